@@ -1,0 +1,6 @@
+"""``python -m ebrank``."""
+
+from ebrank.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Maximum-likelihood mixture weights: the one solver behind every plug-in family."""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import nnls
+
+from ebrank.core.errors import FitError
+from ebrank.core.types import Array
+
+# The fit stops when the log-likelihood is provably within this of its maximum ...
+GAP = 1e-3
+# ... or, for very many units, within rounding error of it.
+GAP_PER_UNIT = 1e-9
+MAX_ITERATIONS = 300
+# Damps a Newton step along directions in which neighbouring components are indistinguishable.
+RIDGE = 1e-10
+# A step keeps this share of every unit's density, or Newton's model would discard an outlier.
+KEEP = 0.05
+
+
+def solve_weights(
+    likelihood: Array, counts: Array, start: Array | None = None, *, gap: float = GAP
+) -> Array:
+    """The weights w on the simplex that maximise ``counts @ log(likelihood @ w)``.
+
+    Each Newton step solves a non-negative least-squares problem. By concavity, the distance to
+    the maximum is at most n·(max gradient − 1), and the fit ends only when that is under ``gap``.
+
+    Parameters
+    ----------
+    likelihood
+        Units × components. Scale each row so that its largest entry is of order one.
+    counts
+        How many units each row stands for.
+    start
+        Weights to start from, such as those of a similar problem.
+    """
+    total = counts.sum()
+    share = counts / total
+    tolerance = max(gap / total, GAP_PER_UNIT)
+    weights = _usable_start(likelihood, share, start)
+    for _ in range(MAX_ITERATIONS):
+        density = likelihood @ weights
+        gradient = (share / density) @ likelihood
+        if gradient.max() - 1 <= tolerance:
+            return weights
+        weights = _newton_step(likelihood, share, weights, density, gradient)
+    raise FitError("The prior's weights did not converge. Try another prior family.")
+
+
+def _usable_start(likelihood: Array, share: Array, start: Array | None) -> Array:
+    """Weights under which no unit is far less likely than it will be at the optimum."""
+    components = likelihood.shape[1]
+    weights = np.full(components, 1 / components) if start is None else start / start.sum()
+    # At the optimum a row's density is at least its share of its best component's.
+    starved = np.flatnonzero(likelihood @ weights < KEEP * share * likelihood.max(axis=1))
+    if starved.size:
+        weights = weights + np.bincount(
+            likelihood[starved].argmax(axis=1), share[starved], components
+        )
+    return weights / weights.sum()
+
+
+def _newton_step(
+    likelihood: Array, share: Array, weights: Array, density: Array, gradient: Array
+) -> Array:
+    free = np.flatnonzero((weights > 0) | (gradient > 1))
+    columns = likelihood[:, free]
+    scaled = columns * (np.sqrt(share) / density)[:, None]
+    hessian = scaled.T @ scaled
+    # The floor keeps a component that no unit supports from wrecking the conditioning.
+    size = np.sqrt(np.maximum(hessian.diagonal(), 1e-4))
+    hessian /= size * size[:, None]
+    hessian.flat[:: free.size + 1] += RIDGE
+    root, _ = lapack.dpotrf(hessian)
+    pull, _ = lapack.dtrtrs(root, (gradient[free] - 1) / size, trans=1)
+    current = weights[free]
+    target = nnls(root, root @ (current * size) + pull, maxiter=50 * free.size)[0] / size
+
+    direction = target - current
+    change = columns @ direction / density
+    step = min(1.0, (1 - KEEP) / max(-change.min(), 1e-300))
+    slope = (gradient[free] - 1) @ direction
+    while step > 1e-12 and (
+        share @ np.log1p(step * change) - step * direction.sum() < 1e-4 * step * slope - 1e-15
+    ):
+        step /= 2
+    moved = np.zeros_like(weights)
+    moved[free] = (1 - step) * current + step * target
+    return moved / moved.sum()

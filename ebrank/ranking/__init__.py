@@ -1,0 +1,1 @@
+"""Posteriors, their ensemble, and the rankings made from them."""

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+DATA = Path(os.environ.get("EBRANK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of real data sets, which is not distributed with ebrank."""
+    if not DATA.is_dir():
+        pytest.skip("the real data sets are absent: set EBRANK_TEST_DATA to their folder")
+    return DATA
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command line in this process, for its status, output and standard error."""
+    from ebrank.cli.main import main
+
+    def run(*arguments):
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
