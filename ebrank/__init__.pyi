@@ -16,9 +16,9 @@ from .priors.fitting import fit as fit
 from .priors.gaussian import Gaussian as Gaussian
 from .priors.hierarchical import Hierarchical as Hierarchical
 from .priors.mixture import NormalMixture as NormalMixture
-from .priors.mixture import load_prior as load_prior
 from .priors.npmle import NPMLE as NPMLE
 from .priors.scale_mixture import ScaleMixture as ScaleMixture
+from .priors.storage import load_prior as load_prior
 from .ranking.comparison import compare as compare
 from .ranking.draws import posterior_draws as posterior_draws
 from .ranking.draws import rank_draws as rank_draws

@@ -1,0 +1,187 @@
+"""Compression: any number of units become a few thousand weighted nodes.
+
+Everything ebrank computes of a unit is smooth in its estimate, on the scale of its standard error,
+and in log se. So units are binned into cells that are small on those scales, and a cell is replaced
+by up to four nodes with the same mean and covariance. Sums over nodes then equal sums over units to
+third order, and a unit alone in its cell is kept as it is.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.types import Array
+
+# Positions within a cell are rounded to multiples of 1/STEPS. Sums over up to 2²⁹ units are then
+# exact, so cells do not depend on the order of the rows or on how they were split.
+STEPS = 2.0**24
+# Cell edges are offset by this, so that round numbers do not fall on them.
+OFFSET = 0.4871
+# A cell's key is its column, as a float, with the row in the 16 bits that this leaves free.
+EXACT_BITS = 35
+ROW_ZERO = 1 << 15
+
+
+class Nodes(NamedTuple):
+    """Points that each stand for ``weight`` units."""
+
+    estimate: Array
+    se: Array
+    weight: Array
+
+
+class Cells(NamedTuple):
+    """Occupied cells: their keys, and the sums of 1, x, y, x², xy and y² within each."""
+
+    keys: Array
+    sums: Array
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows ``height`` apart in log se, cut into cells ``width`` standard errors wide.
+
+    More than 2^``bits`` cells from ``centre``, cells widen in proportion to the distance.
+    """
+
+    centre: float
+    se: float
+    width: float
+    height: float
+    bits: int = EXACT_BITS
+
+    def cells(self, estimate: Array, se: Array, weight: Array | None = None) -> Cells:
+        """Bin one block of units."""
+        weight = np.ones(len(estimate)) if weight is None else weight
+        level = np.log(se / self.se) / self.height + OFFSET
+        row = np.floor(level)
+        place = (estimate - self.centre) / self._cell_width(row) + OFFSET
+        return Cells(*_bin(place, level, weight, self.bits))
+
+    def nodes(self, blocks: Iterable[Cells]) -> Nodes:
+        """Add the cells of all blocks, and replace each cell by its nodes."""
+        keys, sums = _add(blocks)
+        row = (keys & np.uint64(0xFFFF)).astype(float) - ROW_ZERO
+        column = (keys & ~np.uint64(0xFFFF)).view(float)
+        cell, place, level, weight = _corners(column, sums, self.bits)
+        return Nodes(
+            self.centre + (place - OFFSET) * self._cell_width(row)[cell],
+            self.se * np.exp((row[cell] + level - OFFSET) * self.height),
+            weight,
+        )
+
+    def compress(self, nodes: Nodes) -> Nodes:
+        """Weighted points, compressed on this grid."""
+        return self.nodes([self.cells(*nodes)])
+
+    def _cell_width(self, row: Array) -> Array:
+        return self.width * self.se * np.exp(row * self.height)
+
+
+def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> Array:
+    """Quantiles of weighted points, interpolated between the middles of their weights."""
+    order = np.argsort(values)
+    reached = np.cumsum(weight[order])
+    return np.interp(np.multiply(q, reached[-1]), reached - weight[order] / 2, values[order])
+
+
+def _add(blocks: Iterable[Cells]) -> Cells:
+    """The sum of the blocks, in order of key. Merging as they come bounds the memory."""
+    waiting: list[Cells] = []
+    size, merged = 0, 1 << 19
+    for block in blocks:
+        waiting.append(block)
+        size += len(block.keys)
+        if size > 2 * merged:
+            waiting = [_merge(waiting)]
+            size = len(waiting[0].keys)
+            merged = max(merged, size)
+    return _merge(waiting)
+
+
+def _merge(blocks: list[Cells]) -> Cells:
+    keys = np.concatenate([block.keys for block in blocks])
+    sums = np.concatenate([block.sums for block in blocks])
+    keys, cell = np.unique(keys, return_inverse=True)
+    return Cells(keys, np.stack([np.bincount(cell, moment) for moment in sums.T], axis=1))
+
+
+@kernel
+def _span(place: float, bits: int) -> float:
+    """How many of the smallest cells make up the cell at this place."""
+    if -(1 << bits) <= place < (1 << bits):
+        return 1.0
+    # A cell includes its lower edge, so −2ᵏ belongs with the places just inside it.
+    fraction, exponent = math.frexp(place)
+    return math.ldexp(1.0, exponent - bits - (fraction == -0.5))
+
+
+@kernel
+def _bin(place: Array, level: Array, weight: Array, bits: int) -> tuple[Array, Array]:
+    """Sum each point into its cell, found through an open-addressed hash table."""
+    size = len(place)
+    shift = 62
+    while (1 << (64 - shift)) < 2 * size:
+        shift -= 1
+    last = (1 << (64 - shift)) - 1
+    slots = np.zeros(last + 1, np.int32)
+    keys = np.empty(size + 1, np.uint64)
+    columns = keys.view(np.float64)
+    sums = np.empty((size, 6))
+    count = 0
+    for i in range(size):
+        span = _span(place[i], bits)
+        row = np.floor(level[i])
+        # Adding 0 turns −0 into 0. The spare key reinterprets the column's bits.
+        column = columns[size] = np.floor(place[i] / span) * span + 0.0
+        key = keys[size] | np.uint64(row + ROW_ZERO)
+        mixed = (key ^ (key >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(mixed >> np.uint64(shift))
+        while slots[slot] and keys[slots[slot] - 1] != key:
+            slot = (slot + 1) & last
+        if not slots[slot]:
+            keys[count] = key
+            for moment in range(6):
+                sums[count, moment] = 0.0
+            count += 1
+            slots[slot] = count
+        cell = slots[slot] - 1
+        x, y, w = (place[i] - column) / span, level[i] - row, weight[i]
+        sums[cell, 0] += w
+        sums[cell, 1] += w * np.rint(x * STEPS)
+        sums[cell, 2] += w * np.rint(y * STEPS)
+        sums[cell, 3] += w * np.rint(x * x * STEPS)
+        sums[cell, 4] += w * np.rint(x * y * STEPS)
+        sums[cell, 5] += w * np.rint(y * y * STEPS)
+    return keys[:count].copy(), sums[:count].copy()
+
+
+@kernel
+def _corners(column: Array, sums: Array, bits: int) -> tuple[Array, Array, Array, Array]:
+    """Nodes at the mean ± each column of the covariance's Cholesky factor."""
+    cells = np.empty(4 * len(column), np.int64)
+    nodes = np.empty((3, len(cells)))
+    count = 0
+    for cell in range(len(column)):
+        total = sums[cell, 0] * STEPS
+        x, y = sums[cell, 1] / total, sums[cell, 2] / total
+        # A variance within rounding of 0 is 0: those nodes would coincide.
+        var_y = sums[cell, 5] / total - y * y
+        sd_y = math.sqrt(var_y) if var_y > 4 / STEPS else 0.0
+        slant = (sums[cell, 4] / total - x * y) / sd_y if sd_y else 0.0
+        var_x = sums[cell, 3] / total - x * x - slant * slant
+        sd_x = math.sqrt(var_x) if var_x > 4 / STEPS else 0.0
+        across, up = 2 if sd_x else 1, 2 if sd_y else 1
+        span = _span(column[cell], bits)
+        for corner in range(across * up):
+            side, tier = 2 * (corner % across) - 1, 2 * (corner // across) - 1
+            cells[count] = cell
+            nodes[0, count] = column[cell] + span * (x + tier * slant + side * sd_x)
+            nodes[1, count] = y + tier * sd_y
+            nodes[2, count] = sums[cell, 0] / (across * up)
+            count += 1
+    return cells[:count], nodes[0, :count], nodes[1, :count], nodes[2, :count]

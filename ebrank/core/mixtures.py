@@ -1,0 +1,202 @@
+"""Mixtures of normals, in which an sd of 0 is an atom: posteriors, tails and quantiles.
+
+Where a function takes ``folded``, it means the law of |θ|.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from ebrank.core.compiled import kernel
+from ebrank.core.types import Array
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# A normal has under 1e-19 of its mass more than this many sds above its mean.
+REACH = 9.0
+# Stands for an infinite probit, so that differences of probits stay finite.
+CERTAIN = 1e145
+
+
+class Mixture(NamedTuple):
+    """Arrays of one shape, with the components along the last axis."""
+
+    log_weight: Array
+    mean: Array
+    sd: Array
+
+    @property
+    def weight(self) -> Array:
+        return np.exp(self.log_weight)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation."""
+        weight = self.weight
+        mean = (weight * self.mean).sum(axis=-1)
+        variance = (weight * (self.sd**2 + (self.mean - mean[..., None]) ** 2)).sum(axis=-1)
+        return mean, np.sqrt(variance)
+
+    def pooled(self) -> "Mixture":
+        """From draws × units × components, each unit's average over the draws."""
+        draws, units, _ = self.mean.shape
+        log_weight, mean, sd = (
+            np.ascontiguousarray(part.transpose(1, 0, 2)).reshape(units, -1) for part in self
+        )
+        return Mixture(log_weight - math.log(draws), mean, sd)
+
+    def probit_above(self, threshold: float, *, share: float = 0.0, folded: bool = False) -> Array:
+        """Φ⁻¹ of pr(θ > threshold) + share·pr(θ = threshold), for units × components.
+
+        It orders units as the log-odds do, stays finite where the probability rounds to 0 or 1,
+        and is linear in the estimate when the posterior is normal.
+        """
+        above, below = _log_tails(*self, float(threshold), float(share), folded)
+        size = np.minimum(-ndtri_exp(np.minimum(above, below)), CERTAIN)
+        return np.where(above > below, size, -size)
+
+
+def log_normal(deviation: Array, variance: Array) -> Array:
+    """The log density of a normal with mean 0."""
+    return -0.5 * (deviation**2 / variance + np.log(variance)) - LOG_ROOT_TWO_PI
+
+
+def log_sum(terms: Array) -> Array:
+    """log Σ exp, over the last axis."""
+    peak = terms.max(axis=-1)
+    return peak + np.log(np.exp(terms - peak[..., None]).sum(axis=-1))
+
+
+def log_joint(prior: Mixture, estimate: Array, se: Array) -> Array:
+    """log pr(component, estimate), for units on the last axis but one."""
+    return prior.log_weight + log_normal(
+        estimate[:, None] - prior.mean, prior.sd**2 + se[:, None] ** 2
+    )
+
+
+def update(prior: Mixture, estimate: Array, se: Array) -> Mixture:
+    """The posterior of θ given estimate ~ N(θ, se²)."""
+    joint = log_joint(prior, estimate, se)
+    joint -= joint.max(axis=-1, keepdims=True)
+    gain = prior.sd**2 / (prior.sd**2 + se[:, None] ** 2)
+    return Mixture(
+        joint - np.log(np.exp(joint).sum(axis=-1, keepdims=True)),
+        prior.mean + gain * (estimate[:, None] - prior.mean),
+        np.sqrt(gain) * se[:, None],
+    )
+
+
+def log_selected(mean: Array, variance: Array, limit: Array) -> Array:
+    """log pr(|Y| > limit) for Y ~ N(mean, variance)."""
+    sd = np.sqrt(variance)
+    return np.logaddexp(log_ndtr((mean - limit) / sd), log_ndtr((-mean - limit) / sd))
+
+
+@kernel
+def normal_above(x: float) -> float:
+    """1 − Φ(x)."""
+    return 0.5 * math.erfc(x * math.sqrt(0.5))
+
+
+@kernel
+def _log_normal_above(x: float) -> float:
+    if x < 30:
+        return math.log(normal_above(x))
+    r = 1 / (x * x)  # Mills' ratio; the next term is under 2e-10.
+    return -0.5 * x * x - math.log(x) - LOG_ROOT_TWO_PI + math.log1p(r * (r * (3 - 15 * r) - 1))
+
+
+@kernel
+def _log_add(a: float, b: float) -> float:
+    high, low = max(a, b), min(a, b)
+    return high + math.log1p(math.exp(low - high)) if low > high - 40 else high
+
+
+@kernel
+def _log_tails(
+    log_weight: Array, mean: Array, sd: Array, threshold: float, share: float, folded: bool
+) -> Array:
+    """For each unit, the logs of its mass above and below the threshold."""
+    tails = np.empty((2, len(mean)))
+    for unit in range(len(mean)):
+        above = below = -math.inf
+        for k in range(mean.shape[1]):
+            if log_weight[unit, k] < min(above, below) - 40:
+                continue
+            m, s = abs(mean[unit, k]) if folded else mean[unit, k], sd[unit, k]
+            if s == 0:
+                part = share if m == threshold else (1.0 if m > threshold else 0.0)
+                up, down = np.log(part), np.log1p(-part)
+            else:
+                x = (threshold - m) / s
+                small = _log_normal_above(abs(x))
+                large = math.log1p(-math.exp(small)) if small > -40 else 0.0
+                up, down = (small, large) if x > 0 else (large, small)
+                if folded:
+                    mirror = _log_normal_above((max(threshold, 0.0) + m) / s)
+                    up = min(_log_add(up, mirror), 0.0)
+                    down += np.log1p(-min(math.exp(mirror - down), 1.0))
+            above = _log_add(above, log_weight[unit, k] + up)
+            below = _log_add(below, log_weight[unit, k] + down)
+        tails[0, unit], tails[1, unit] = above, below
+    return tails
+
+
+@kernel
+def mass_above(
+    weight: Array, mean: Array, sd: Array, t: float, folded: bool
+) -> tuple[float, float]:
+    """One mixture's mass above t, and its mass at t."""
+    above = at = 0.0
+    for k in range(len(weight)):
+        m, s = abs(mean[k]) if folded else mean[k], sd[k]
+        if s == 0 and m == t:
+            at += weight[k]
+        elif t < m - REACH * s or (folded and t < 0):
+            above += weight[k]
+        elif t < m + REACH * s:
+            above += weight[k] * normal_above((t - m) / s)
+            if folded and t + m < REACH * s:
+                above += weight[k] * normal_above((t + m) / s)
+    return above, at
+
+
+@kernel
+def upper_quantile(weight: Array, mean: Array, sd: Array, tail: float, folded: bool) -> float:
+    """The smallest t above which one mixture has at most ``tail`` of mass, for 0 < tail < 1."""
+    low, high = math.inf, -math.inf
+    for k in range(len(weight)):
+        m = abs(mean[k]) if folded else mean[k]
+        low, high = min(low, m - REACH * sd[k]), max(high, m + REACH * sd[k])
+    low = 0.0 if folded else low
+    over, under = 1 - tail, -tail  # The excess of mass above ``low`` and above ``high``.
+    for k in range(len(weight)):
+        m = abs(mean[k]) if folded else mean[k]
+        if sd[k] == 0 and low <= m <= high:
+            above, at = mass_above(weight, mean, sd, m, folded)
+            if above > tail:
+                low, over = m, above - tail
+            elif above + at > tail:
+                return m
+            else:
+                high, under = m, above + at - tail
+    # Between atoms the tail is continuous: the Illinois method, halving when it stalls.
+    side, width = 0, math.inf
+    for step in range(2000):
+        t = low + (high - low) * over / (over - under)
+        if step % 3 == 2:
+            if high - low > width / 4:
+                t = (low + high) / 2
+            width = high - low
+        if not low < t < high:
+            t = (low + high) / 2
+            if not low < t < high:
+                break
+        excess = mass_above(weight, mean, sd, t, folded)[0] - tail
+        if abs(excess) <= 1e-13 * min(tail, 1 - tail):
+            return t
+        if excess > 0:
+            low, over, under, side = t, excess, under / 2 if side > 0 else under, 1
+        else:
+            high, under, over, side = t, excess, over / 2 if side < 0 else over, -1
+    return high

@@ -1,0 +1,173 @@
+"""The chance that a unit beats a rival drawn from the ensemble H̄: the heart of an expected rank.
+
+H̄ has features on every scale, from atoms to the widest posterior. It is laid out as a binary tree
+of intervals, halved until its cdf is straight within each. A posterior component then meets each
+interval at the coarsest level it cannot resolve, so a comparison takes a few dozen terms however
+many units there are.
+"""
+
+import math
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.mixtures import REACH, Mixture, normal_above
+from ebrank.core.types import Array
+
+# An interval is halved once more after its cdf is straight to within the larger of these, which
+# leaves a quarter of that error: in ranks, and as a share of the distance to the nearer end.
+RANK_ERROR = 0.004
+RELATIVE_ERROR = 1e-3
+# An interval this narrow, in a component's sds, acts as a normal with its mean and variance.
+UNRESOLVED = 0.6
+# A component this wide, in widths of an interval, has a straight cdf across it.
+STRAIGHT = 100.0
+# Up to this many components, each is its own leaf and the comparison is in closed form.
+FEW = 400
+
+# A tree is its rows in preorder. NEXT is the row after a subtree; EVEN marks a uniform leaf.
+LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, EVEN = range(7)
+
+
+def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) -> Array:
+    """Lay out the ensemble of ``units`` units; that of |θ| if ``folded``."""
+    # A component whose sd is lost in the rounding of its mean acts as an atom.
+    leaves = sd <= 1e-15 * np.abs(mean)
+    if len(weight) <= FEW and not folded:
+        leaves[:] = True
+    tree = np.empty((0, 7))
+    if not leaves.all():
+        w, m, s = weight[~leaves], mean[~leaves], sd[~leaves]
+        if folded:
+            w, m, s = np.tile(w, 2), np.concatenate([m, -m]), np.tile(s, 2)
+        low, high = 0.0 if folded else (m - REACH * s).min(), (m + REACH * s).max()
+        tree = _grow(w, m, s, low, high, weight[~leaves].sum(), RANK_ERROR / units)
+    w, m, s = weight[leaves], np.abs(mean[leaves]) if folded else mean[leaves], sd[leaves]
+    following = len(tree) + 1.0 + np.arange(len(w))
+    rows = np.array([m - REACH * s, m + REACH * s, w, m, s**2, following, 0 * w])
+    return np.concatenate([tree, rows.T])
+
+
+def contest(tree: Array, posterior: Mixture, folded: bool) -> Array:
+    """For each unit, pr(a rival is above it) and pr(a rival is below it), with ties split."""
+    return _contest(tree, posterior.weight, posterior.mean, posterior.sd, folded)
+
+
+@kernel
+def _grow(
+    weight: Array, mean: Array, sd: Array, low: float, high: float, total: float, floor: float
+) -> Array:
+    """Halve [low, high] depth first. The mass above t is base + slope·(b − t) + the active terms.
+
+    A component leaves the active list, a prefix of ``order``, once it is outside the interval or
+    straight across it.
+    """
+    order = np.arange(len(weight))
+    tree = np.empty((256, 7))
+    # a, b, the mass above each, base, slope, and the number of active components (−1 for a leaf).
+    stack = [(low, high, total, 0.0, 0.0, 0.0, len(weight))]
+    size = 0
+    while stack:
+        a, b, above_a, above_b, base, slope, active = stack.pop()
+        if size == len(tree):
+            tree = np.concatenate((tree, tree))
+        mid, width, mass = (a + b) / 2, b - a, above_a - above_b
+        leaf = active < 0 or not a < mid < b
+        tree[size, LOW], tree[size, HIGH], tree[size, MASS] = a, b, mass
+        tree[size, MEAN], tree[size, VARIANCE] = mid, width * width / 12
+        tree[size, EVEN] = 1.0 if leaf else 0.0
+        size += 1
+        if leaf:
+            continue
+        above_mid = hidden = 0.0
+        kept = 0
+        for position in range(active):
+            k = order[position]
+            w, m, s = weight[k], mean[k], sd[k]
+            if m - REACH * s >= b:
+                base += w
+            elif m + REACH * s <= a:
+                continue
+            elif s > STRAIGHT * width:
+                end = normal_above((b - m) / s)
+                base += w * end
+                slope += w * (normal_above((a - m) / s) - end) / width
+            else:
+                above_mid += w * normal_above((mid - m) / s)
+                # Narrow components can cancel at the midpoint and still bend the cdf.
+                hidden += w * w if 3 * s < width and a - 3 * s < m < b + 3 * s else 0.0
+                order[position], order[kept] = order[kept], k
+                kept += 1
+        base_mid = base + slope * (b - mid)
+        above_mid = min(max(above_mid + base_mid, above_b), above_a)
+        nearer = min(above_b, total - above_a)
+        error = max(abs(above_mid - (above_a + above_b) / 2), math.sqrt(hidden) / 4)
+        straight = error <= max(floor, RELATIVE_ERROR * nearer) and mass <= nearer / 3 + 20 * floor
+        if straight or mass <= floor:
+            kept = -1
+        stack.append((mid, b, above_mid, above_b, base, slope, kept))
+        stack.append((a, mid, above_a, above_mid, base_mid, slope, kept))
+
+    for row in range(size - 1, -1, -1):
+        tree[row, NEXT] = row + 1
+        if not tree[row, EVEN]:
+            left, right = row + 1, int(tree[row + 1, NEXT])
+            tree[row, NEXT] = tree[right, NEXT]
+            p = tree[right, MASS] / tree[row, MASS] if tree[row, MASS] > 0 else 0.5
+            apart = tree[right, MEAN] - tree[left, MEAN]
+            tree[row, MEAN] = tree[left, MEAN] + p * apart
+            within = (1 - p) * tree[left, VARIANCE] + p * tree[right, VARIANCE]
+            tree[row, VARIANCE] = within + p * (1 - p) * apart * apart
+    return tree[:size]
+
+
+@kernel
+def _excess(x: float, sd: float) -> float:
+    """E max(x + sd·Z, 0)."""
+    if abs(x) >= REACH * sd:
+        return max(x, 0.0)
+    return x * normal_above(-x / sd) + sd * math.exp(-0.5 * (x / sd) ** 2) / math.sqrt(2 * math.pi)
+
+
+@kernel
+def _meet(tree: Array, m: float, s: float) -> tuple[float, float]:
+    """The rivals' mass above and below θ ~ N(m, s²)."""
+    above = below = 0.0
+    reach = 7 * s  # Leaves out 1e-12 of a rival.
+    row = 0
+    while row < len(tree):
+        a, b, mass = tree[row, LOW], tree[row, HIGH], tree[row, MASS]
+        following = int(tree[row, NEXT])
+        if a > m + reach:
+            share = 1.0
+        elif b < m - reach:
+            share = 0.0
+        elif b - a <= UNRESOLVED * s or (following == row + 1 and not tree[row, EVEN]):
+            spread = math.sqrt(s * s + tree[row, VARIANCE])
+            share = normal_above((m - tree[row, MEAN]) / spread) if spread else 0.5
+        elif following == row + 1:
+            share = (_excess(b - m, s) - _excess(a - m, s)) / (b - a)
+        else:
+            row += 1
+            continue
+        above += mass * share
+        below += mass * (1 - share)
+        row = following
+    return above, below
+
+
+@kernel
+def _contest(tree: Array, weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
+    chances = np.zeros((2, len(weight)))
+    for unit in range(len(weight)):
+        for k in range(weight.shape[1]):
+            w, m, s = weight[unit, k], mean[unit, k], sd[unit, k]
+            if w < 1e-16:
+                continue
+            above, below = _meet(tree, abs(m) if folded else m, s)
+            if folded and abs(m) < 7 * s:
+                mirror = _meet(tree, -abs(m), s)[1]
+                above, below = above - mirror, below + mirror
+            chances[0, unit] += w * above
+            chances[1, unit] += w * below
+    return chances

@@ -1,0 +1,58 @@
+"""Noticing that a table holds only the rows that passed a p-value cut-off."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri, pdtr
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+
+# A cut-off below this |z| (p = 0.6) is not looked for.
+LOWEST_CUTOFF = 0.5
+# Rounded estimates blur the edge by up to this much in z.
+BLUR = 0.15
+# The chance of seeing a cut-off in a whole study.
+FALSE_ALARM = 1e-4
+USUAL_CUTOFFS = np.outer(10.0 ** -np.arange(1, 13), [5, 2, 1]).ravel()
+
+
+def z_cutoff(p: float) -> float:
+    """The |z| that a two-sided p-value cut-off selects beyond; 0 for p = 1."""
+    if not 0 < p <= 1:
+        raise InputError(f"The cut-off {p} is not a p-value: give one above 0 and at most 1.")
+    return abs(float(ndtri(p / 2)))
+
+
+def could_be_cut(near_zero: int, count: int) -> bool:
+    """Whether so few of ``count`` units are within ``LOWEST_CUTOFF`` of 0 that it is worth a look."""
+    return near_zero <= 0.1 * count
+
+
+def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
+    """The two-sided p-value cut-off that these z-scores plainly show, or None.
+
+    Noise of sd 1 blurs any edge in the true effects: if a share q of |z| lies below a, then about
+    Φ(Φ⁻¹(q) − d) lies below a − d, whatever the effects are. A much sharper edge is selection.
+    With ``signed``, the edge must show on both sides of 0, since a one-sided edge is more often
+    the floor of a scale (a count of 0). Turn it off for p-values, or where signs are arbitrary.
+    """
+    size = np.abs(z)
+    count = len(z)
+    if count < 20 or not could_be_cut(np.count_nonzero(size < LOWEST_CUTOFF), count):
+        return None
+    # Just past the edge |z| is about exponential, so its quantiles extrapolate to the edge.
+    first, second = np.quantile(size, [0.1, 0.19])
+    edge = max(2 * first - second, size.min())
+    if edge < LOWEST_CUTOFF or first == second:
+        return None
+    near = size < edge + 2 * BLUR
+    if signed and not 0.1 < np.mean(z[near] > 0) < 0.9:
+        return None
+    # Halved, because |z| has two edges.
+    expected = count * ndtr(ndtri(min(near.mean(), 0.99)) - 3 * BLUR) / 2
+    observed = np.count_nonzero(size < edge - BLUR)
+    if observed > expected / 10 or pdtr(observed, expected) > FALSE_ALARM:
+        return None
+    distance = np.abs(-ndtri(USUAL_CUTOFFS / 2) - edge)
+    if distance.min() < 0.02 + 1 / np.sqrt(count):
+        return float(f"{USUAL_CUTOFFS[distance.argmin()]:.0e}")
+    return float(2 * ndtr(-edge)) or None

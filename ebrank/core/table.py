@@ -1,0 +1,177 @@
+"""Tabulate, then gather: a smooth function of (estimate, se) for millions of units."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ebrank.core.cells import Nodes, weighted_quantile
+from ebrank.core.compiled import THREADS, in_threads, kernel
+from ebrank.core.types import Array
+
+# Estimates and standard errors → quantities × units.
+Function = Callable[[Array, Array], Array]
+
+# Below this many units, evaluating each one is about as quick as filling a table.
+FEW_UNITS = 5000
+# Knots are STEP apart in z near the centre, and spread out in proportion beyond |z| = KNEE.
+STEP = 0.1
+KNEE = 6.0
+# The table stops at this |z|, and at this distance from the median in log se.
+FARTHEST_Z = 1e7
+FARTHEST_LOG_SE = 20.0
+# The error of cubic interpolation, as a share of the fourth difference.
+CUBIC_ERROR = 3 / 128
+# A patch's error estimate reaches this many knots away.
+MARGIN = 3
+
+
+class Axes(NamedTuple):
+    """Rows ``height`` apart in log se; columns in (estimate − centre)/√(se² + blur²).
+
+    ``blur`` is the sd of the prior's narrowest feature: nothing changes faster than that.
+    """
+
+    centre: float
+    blur: float
+    height: float
+    se: float = 1.0
+    first_row: float = 0.0
+    first_column: float = 0.0
+
+    def locate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
+        z = (estimate - self.centre) / np.sqrt(se * se + self.blur**2)
+        row = np.log(se / self.se) / self.height - self.first_row
+        return row, np.arcsinh(z / KNEE) * (KNEE / STEP) - self.first_column
+
+    def knots(self, row: Array, column: Array) -> tuple[Array, Array]:
+        se = self.se * np.exp((row + self.first_row) * self.height)
+        z = KNEE * np.sinh((column + self.first_column) * (STEP / KNEE))
+        return self.centre + z * np.sqrt(se * se + self.blur**2), se
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A function, interpolated on the patches where that is accurate and called elsewhere."""
+
+    function: Function
+    axes: Axes
+    values: Array  # rows × columns × quantities
+    trusted: Array  # rows × columns: the patch that starts at each knot
+
+    def __call__(self, estimate: Array, se: Array) -> Array:
+        if not self.trusted.size:
+            return self.function(estimate, se)
+        values, direct = _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
+        if direct.size:
+            values[:, direct] = self.function(estimate[direct], se[direct])
+        return values
+
+    def exact_leaders(self, quantity: int, nodes: Nodes, count: float) -> Self:
+        """The table, but evaluating directly about ``count`` units that lead in this quantity."""
+        if not self.trusted.size:
+            return self
+        values, direct = _gather(self.values, self.trusted, *self.axes.locate(*nodes[:2]))
+        weight = nodes.weight.copy()
+        # Units off the table are evaluated directly anyway; counting none of them errs safely.
+        weight[direct] = 0
+        if not weight.any():
+            return self
+        inside = weight > 0
+        bar = weighted_quantile(values[quantity, inside], weight[inside], 1 - count / weight.sum())
+        leading = _around(self.values[..., quantity], 0, 1).max(axis=(-2, -1)) > bar
+        return replace(self, trusted=self.trusted & ~leading)
+
+
+def tabulate(
+    function: Function, nodes: Nodes, axes: Axes, tolerance: Callable[[Array, Array], Array]
+) -> Table:
+    """Fill a table where the units are dense, and check each patch by its fourth differences.
+
+    ``tolerance(values, se)`` is the error allowed in each of the function's values.
+    """
+    nowhere = Table(function, axes, np.empty((0, 0, 0)), np.empty((0, 0), bool))
+    if nodes.weight.sum() < FEW_UNITS:
+        return nowhere
+    axes = axes._replace(se=float(weighted_quantile(nodes.se, nodes.weight, 0.5)))
+    row, column = axes.locate(nodes.estimate, nodes.se)
+    near = np.abs(row) * axes.height <= FARTHEST_LOG_SE
+    near &= np.abs(column) <= np.arcsinh(FARTHEST_Z / KNEE) * KNEE / STEP
+    if not near.any():
+        return nowhere
+    row, column = np.floor(row[near]).astype(int), np.floor(column[near]).astype(int)
+    first_row, first_column = row.min() - 2 * MARGIN, column.min() - 2 * MARGIN
+    axes = axes._replace(first_row=first_row, first_column=first_column)
+    row, column = row - first_row, column - first_column
+    units = np.zeros((row.max() + 2 * MARGIN + 1, column.max() + 2 * MARGIN + 1))
+    np.add.at(units, (row, column), nodes.weight[near])
+
+    # A knot costs as much as a unit, so it pays only where patches hold more than one.
+    dense = _box_sum(units, 1, 1) > 9
+    row, column = np.nonzero(_box_sum(dense, MARGIN, MARGIN))
+    if not row.size:
+        return nowhere
+    estimate, se = axes.knots(row, column)
+    parts = in_threads(lambda i: function(estimate[i::THREADS], se[i::THREADS]), range(THREADS))
+    order = np.concatenate([np.arange(i, len(se), THREADS) for i in range(THREADS)])
+    filled = np.concatenate(list(parts), axis=1)
+    values, allowed = np.full((2, *units.shape, len(filled)), np.nan)
+    values[row[order], column[order]] = filled.T
+    allowed[row[order], column[order]] = tolerance(filled, se[order]).T
+
+    error = np.full(values.shape, np.nan)
+    error[2:-2, 2:-2] = CUBIC_ERROR * (
+        np.abs(np.diff(values, 4, axis=0))[:, 2:-2] + np.abs(np.diff(values, 4, axis=1))[2:-2]
+    )
+    doubtful = ~(error <= allowed).all(axis=-1)
+    return Table(function, axes, values, _box_sum(doubtful, 0, 1) == 0)
+
+
+def _around(values: Array, before: int, after: int) -> Array:
+    """Each entry's square of neighbours, on two new last axes."""
+    padded = np.pad(values, (before, after), mode="edge")
+    return sliding_window_view(padded, (before + after + 1,) * 2)
+
+
+def _box_sum(values: Array, before: int, after: int) -> Array:
+    return _around(values, before, after).sum(axis=(-2, -1))
+
+
+@kernel
+def _cubic(t: float) -> tuple[float, float, float, float]:
+    """Lagrange's weights for knots at −1, 0, 1 and 2."""
+    outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+    return -outer * (t - 2), inner * (t - 1), -inner * t, outer * (t + 1)
+
+
+@kernel
+def _gather(values: Array, trusted: Array, row: Array, column: Array) -> tuple[Array, Array]:
+    """Bicubic interpolation, and the units that are on no trusted patch."""
+    rows, columns, quantities = values.shape
+    gathered = np.empty((quantities, len(row)))
+    direct = np.empty(len(row), np.int64)
+    count = 0
+    for unit in range(len(row)):
+        inside = 1 <= row[unit] < rows - 2 and 1 <= column[unit] < columns - 2
+        i, j = (math.floor(row[unit]), math.floor(column[unit])) if inside else (0, 0)
+        if not (inside and trusted[i, j]):
+            direct[count] = unit
+            count += 1
+            continue
+        down, (a, b, c, d) = _cubic(row[unit] - i), _cubic(column[unit] - j)
+        left = np.uint64(j - 1)  # Unsigned indices spare the test for counting from the end.
+        for q in range(np.uint64(quantities)):
+            total = 0.0
+            for k in range(4):
+                r = np.uint64(i - 1 + k)
+                total += down[k] * (
+                    a * values[r, left, q]
+                    + b * values[r, left + np.uint64(1), q]
+                    + c * values[r, left + np.uint64(2), q]
+                    + d * values[r, left + np.uint64(3), q]
+                )
+            gathered[q, unit] = total
+    return gathered, direct[:count]

@@ -1,0 +1,250 @@
+"""Estimates and standard errors, however they were handed in, checked once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array, By
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ebrank.io.blocks import Result
+
+STATUS = (
+    "ok",
+    "missing estimate",
+    "missing se",
+    "infinite estimate",
+    "infinite se",
+    "se not positive",
+    "value out of range",
+)
+# Beyond this, the square of estimate/se overflows.
+LARGEST = 1e70
+
+
+def status_codes(estimate: Array, se: Array) -> Array:
+    """For each row, the index in ``STATUS`` of why it cannot be used; 0 if it can."""
+    codes = np.zeros(len(estimate), np.uint8)
+    usable = (estimate >= -LARGEST) & (estimate <= LARGEST) & (se >= 1 / LARGEST) & (se <= LARGEST)
+    rows = np.flatnonzero(~usable)
+    y, s = estimate[rows], se[rows]
+    reasons = [(s <= 0), np.isnan(y), np.isnan(s), np.isinf(y), np.isinf(s)]
+    codes[rows] = np.select(reasons, [5, 1, 2, 3, 4], default=6)
+    return codes
+
+
+def working_se(estimate: Array, se: Array, df: Array | None) -> Array:
+    """The se for which a normal test gives the p-value of the t-test on ``df`` degrees of freedom.
+
+    Rows with no positive, finite ``df`` keep their se.
+    """
+    if df is None:
+        return se
+    from ebrank.core.student import widening
+
+    rows = np.flatnonzero((df > 0) & np.isfinite(df) & (status_codes(estimate, se) == 0))
+    widened = se.copy()
+    widened[rows] *= widening(estimate[rows] / se[rows], df[rows])
+    return widened
+
+
+def resolve_by(by: str | None, *, genetic: bool = False) -> By:
+    """What "best" means. In genetic data a sign only says which allele was coded."""
+    if by is None:
+        return "magnitude" if genetic else "effect"
+    for known in get_args(By):
+        if by == known:
+            return known
+    raise InputError(f"by={by!r} is not known: use effect, lowest or magnitude.")
+
+
+@dataclass(frozen=True, eq=False)
+class Summaries:
+    """A study in memory. As ``Blocks`` it yields its usable units, with their working se."""
+
+    estimate: Array
+    se: Array
+    df: Array | None = None
+    dataset: xr.Dataset | None = None
+
+    @property
+    def genetic(self) -> bool:
+        if self.dataset is None:
+            return False
+        return bool(self.dataset.attrs.get("genetic", "effect_allele" in self.dataset))
+
+    @cached_property
+    def codes(self) -> Array:
+        return status_codes(self.estimate, self.se)
+
+    @cached_property
+    def count(self) -> int:
+        """The number of usable units."""
+        return len(self.codes) - int(np.count_nonzero(self.codes))
+
+    @cached_property
+    def usable(self) -> Array | slice:
+        """An index for the usable rows."""
+        return slice(None) if self.count == len(self.codes) else self.codes == 0
+
+    @cached_property
+    def units(self) -> tuple[Array, Array]:
+        """The usable units' estimates and working standard errors."""
+        se = working_se(self.estimate, self.se, self.df)
+        return self.estimate[self.usable], se[self.usable]
+
+    def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
+        from ebrank.io.blocks import map_arrays
+
+        return map_arrays(function, *self.units)
+
+    def spread(self, values: Array) -> Array:
+        """Values for the usable units (last axis), in their rows, with NaN in the others."""
+        if isinstance(self.usable, slice):
+            return values
+        rows = np.full((*values.shape[:-1], len(self.codes)), np.nan)
+        rows[..., self.usable] = values
+        return rows
+
+    def status(self) -> Array:
+        """Each row's status in words. A reason found while reading is kept."""
+        words = np.empty(len(self.codes), object)
+        words[:] = STATUS[0]
+        rows = np.flatnonzero(self.codes)
+        words[rows] = np.array(STATUS, object)[self.codes[rows]]
+        if self.dataset is not None and "status" in self.dataset:
+            given = self.dataset["status"].values[rows]
+            known = np.array([isinstance(word, str) and word != STATUS[0] for word in given], bool)
+            words[rows[known]] = given[known]
+        return words
+
+    def coordinates(self) -> xr.Coordinates:
+        """The ``unit`` coordinate: the ids, or else positions from 0."""
+        import pandas as pd
+        import xarray as xr
+
+        if self.dataset is not None and "unit" in self.dataset.indexes:
+            return self.dataset["unit"].coords  # type: ignore[return-value]
+        return xr.Coordinates({"unit": pd.RangeIndex(len(self.estimate))})
+
+    def table(self, columns: dict[str, Array], **attrs: Any) -> xr.Dataset:
+        """A Dataset of every row: what came in, then ``columns`` of the usable units."""
+        import xarray as xr
+
+        carried = {} if self.dataset is None else self.dataset.data_vars
+        variables: dict[Any, Any] = {"estimate": ("unit", self.estimate), "se": ("unit", self.se)}
+        variables |= {name: ("unit", self.spread(values)) for name, values in columns.items()}
+        # fastpath: xarray would otherwise scan the words for dates.
+        variables["status"] = xr.Variable(("unit",), self.status(), fastpath=True)
+        variables |= {name: v.variable for name, v in carried.items() if name not in variables}
+        return xr.Dataset(variables, self.coordinates(), {"genetic": int(self.genetic), **attrs})
+
+
+def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
+    """Check two arrays, a Dataset, a data frame or a file's path, as ``fit`` and ``rank`` take."""
+    if isinstance(data, Summaries):
+        return data
+    if se is not None:
+        estimate = _numbers(data, "estimate")
+        if estimate.ndim != 1:
+            raise InputError(f"estimate has shape {estimate.shape}: give one value for each unit.")
+        se = _aligned(se, data)
+        return Summaries(
+            estimate,
+            _for_each(se, "se", estimate),
+            None if df is None else _degrees(df, estimate),
+            _labels(data),
+        )
+    dataset = _dataset(data)
+    estimate = _numbers(dataset["estimate"].values, "estimate")
+    df = dataset["df"].values if df is None and "df" in dataset else df
+    return Summaries(
+        estimate,
+        _for_each(dataset["se"].values, "se", estimate),
+        None if df is None else _degrees(df, estimate),
+        dataset,
+    )
+
+
+def _dataset(data: Any) -> xr.Dataset:
+    from os import PathLike
+
+    import xarray as xr
+
+    if isinstance(data, str | PathLike):
+        from ebrank.io.reading import read
+
+        return read(data)
+    if isinstance(data, xr.Dataset) and {"estimate", "se"} <= set(data.variables):
+        dimensions = data["estimate"].dims
+        if len(dimensions) != 1:
+            raise InputError(f"estimate has dimensions {dimensions}: stack them into one first.")
+        return data if dimensions[0] == "unit" else data.rename({dimensions[0]: "unit"})
+    if not hasattr(data, "columns") and not isinstance(data, dict | xr.Dataset):
+        raise InputError("Give estimates with their standard errors, a Dataset or a data frame.")
+    from ebrank.io.frames import frame_to_dataset
+
+    return frame_to_dataset(data)
+
+
+def _index(values: Any) -> Any:
+    """The labels of a pandas Series or a DataArray; None for a bare array."""
+    if hasattr(values, "indexes") and values.ndim == 1:
+        return values.indexes.get(values.dims[0])
+    return values.index if hasattr(values, "iloc") else None
+
+
+def _labels(estimate: Any) -> xr.Dataset | None:
+    index = _index(estimate)
+    if index is None:
+        return None
+    import xarray as xr
+
+    return xr.Dataset(coords={"unit": index.to_flat_index().rename("unit")})
+
+
+def _aligned(se: Any, estimate: Any) -> Any:
+    """Labelled standard errors, in the order of equally labelled estimates."""
+    have, want = _index(se), _index(estimate)
+    if have is None or want is None or have.equals(want):
+        return se
+    if not have.is_unique or len(have) != len(want) or not want.isin(have).all():
+        raise InputError("estimate and se have different labels: align them, or pass bare arrays.")
+    return np.asarray(se)[have.get_indexer(want)]
+
+
+def _numbers(values: Any, name: str) -> Array:
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError
+        if np.ma.isMaskedArray(values):
+            values = values.astype(float).filled(np.nan)
+        return np.array(values, dtype=float, order="C", copy=None)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be real numbers, with NaN for missing values.") from None
+
+
+def _for_each(values: Any, name: str, estimate: Array) -> Array:
+    numbers = _numbers(values, name)
+    if numbers.ndim == 0:
+        return np.full(estimate.shape, numbers)
+    if numbers.shape != estimate.shape:
+        raise InputError(
+            f"There are {estimate.size} estimates but {name} has shape {numbers.shape}: "
+            "give one value for each."
+        )
+    return numbers
+
+
+def _degrees(df: Any, estimate: Array) -> Array:
+    if np.ndim(df) == 0 and not _numbers(df, "df") > 0:
+        raise InputError(f"df is {df}: degrees of freedom must be above 0.")
+    return _for_each(df, "df", estimate)

@@ -1,0 +1,154 @@
+"""What a family is given to fit: a study, compressed."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from ebrank.core.cells import EXACT_BITS, Cells, Grid, Nodes, weighted_quantile
+from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
+from ebrank.core.types import Array
+from ebrank.io.blocks import Blocks, collect
+from ebrank.priors.mixture import NormalMixture
+
+# Up to this many units or nodes are used as they are.
+FEW_NODES = 2000
+# Cells for the ensemble, in se and in log se. Its tails are then right to about 1e-4 of themselves.
+FINE_CELL = (0.2, 0.1)
+# Cells for fitting, which cost under 0.01 of log-likelihood in a million units.
+COARSE_CELL = (0.5, 0.25)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Weighted nodes whose log-likelihood is that of the study's units.
+
+    Attributes
+    ----------
+    estimate, se, weight
+        At most a few thousand nodes. Up to 2,000 units are their own nodes, sorted.
+    symmetric
+        The prior must be symmetric about 0. The estimates have then lost their signs.
+    cutoff
+        Only units with |estimate/se| above this were kept; 0 for a whole study.
+    observed
+        The usable units themselves.
+    """
+
+    estimate: Array
+    se: Array
+    weight: Array
+    symmetric: bool
+    cutoff: float
+    observed: Blocks
+
+    @property
+    def count(self) -> int:
+        """The number of units."""
+        return self.observed.count
+
+    @cached_property
+    def centre(self) -> float:
+        """The median estimate, with noisy units counting for less; 0 if ``symmetric``."""
+        if self.symmetric:
+            return 0.0
+        precision = 1 / (self.se**2 + self.se_quantile(0.25) ** 2)
+        return float(weighted_quantile(self.estimate, self.weight * precision, 0.5))
+
+    @cached_property
+    def spread(self) -> float:
+        """A robust sd of the more precise half of the estimates, and at least their typical se."""
+        precise = self.se <= self.se_quantile(0.5) * (1 + 1e-9)
+        distance = np.abs(self.estimate[precise] - self.centre)
+        typical = float(weighted_quantile(distance, self.weight[precise], 0.5)) / 0.6745
+        return max(typical, self.se_quantile(0.25))
+
+    def se_quantile(self, q: float) -> float:
+        """A quantile of the units' standard errors."""
+        return float(weighted_quantile(self.se, self.weight, q))
+
+
+@runtime_checkable
+class Family(Protocol):
+    """A way to fit a prior. Everything else is written once, for the prior it returns."""
+
+    def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture: ...
+
+
+def compress(blocks: Blocks, *, folded: bool) -> Nodes:
+    """The study's nodes, in one order whatever that of its rows; of |estimate| if ``folded``."""
+    if blocks.count <= FEW_NODES:
+        estimate, se = collect(blocks, _both)
+        estimate = np.abs(estimate) if folded else estimate
+        order = np.lexsort([estimate, se])
+        return Nodes(estimate[order], se[order], np.ones(blocks.count))
+    centre = 0.0
+    if not folded:
+        estimates = collect(blocks, _estimate)
+        estimates.partition(blocks.count // 2)
+        centre = float(estimates[blocks.count // 2])
+        del estimates
+    grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL)
+    return grid.nodes(blocks.map(partial(_cells, grid, folded)))
+
+
+def gather_evidence(
+    blocks: Blocks, nodes: Nodes, *, symmetric: bool, cutoff: float | None = None
+) -> Evidence:
+    """Coarsen a study's nodes for fitting, and settle the p-value ``cutoff`` it was cut at."""
+    centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, nodes.weight, 0.5))
+    fine, se = nodes, float(nodes.se.min())
+    # Very precise units fill many cells. Those far from the centre are widened until few remain.
+    for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
+        if len(nodes.weight) <= FEW_NODES * (1 if nodes is fine else 2):
+            break
+        nodes = Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits).compress(nodes)
+    return Evidence(*nodes, symmetric, _selection(blocks, cutoff, symmetric), blocks)
+
+
+def _selection(blocks: Blocks, cutoff: float | None, symmetric: bool) -> float:
+    """The |z| below which rows were left out: as given, or as the data plainly show."""
+    if cutoff is not None:
+        limit = z_cutoff(cutoff)
+        below = sum(blocks.map(partial(_count_within, 0.9 * limit))) if limit else 0
+        if below > 0.02 * blocks.count:
+            raise InputError(
+                f"{below:,} rows have p well above the cut-off {cutoff:g}. A cut-off says how the "
+                "rows were already selected: give the right one, or leave it out."
+            )
+        return limit
+    if not could_be_cut(sum(blocks.map(partial(_count_within, LOWEST_CUTOFF))), blocks.count):
+        return 0.0
+    found = find_cutoff(collect(blocks, np.divide), signed=not symmetric)
+    if found is None:
+        return 0.0
+    warnings.warn(
+        f"The rows stop sharply at p = {found:.3g}, so the prior is fitted as if only those below "
+        "it were kept. Give the cut-off if it was another, or 1 if no rows were left out.",
+        EbrankWarning,
+        stacklevel=2,
+    )
+    return z_cutoff(found)
+
+
+def _both(estimate: Array, se: Array) -> Array:
+    return np.array([estimate, se])
+
+
+def _estimate(estimate: Array, se: Array) -> Array:
+    return estimate
+
+
+def _smallest_se(estimate: Array, se: Array) -> float:
+    return float(se.min(initial=np.inf))
+
+
+def _count_within(z: float, estimate: Array, se: Array) -> int:
+    return int(np.count_nonzero(np.abs(estimate) < z * se))
+
+
+def _cells(grid: Grid, folded: bool, estimate: Array, se: Array) -> Cells:
+    return grid.cells(np.abs(estimate) if folded else estimate, se)

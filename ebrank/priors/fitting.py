@@ -1,0 +1,158 @@
+"""``fit``: the table of families, and the one route from a study to its prior."""
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+from importlib import import_module
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebrank.core.cells import Nodes
+from ebrank.core.compiled import one_blas_thread
+from ebrank.core.errors import InputError
+from ebrank.core.types import By, Seed
+from ebrank.io.blocks import Blocks
+from ebrank.io.summaries import resolve_by, summarise
+from ebrank.priors.evidence import Family, compress, gather_evidence
+from ebrank.priors.mixture import NormalMixture
+
+# Name → the module of this package and the class in it.
+FAMILIES = {
+    "auto": ("auto", "Auto"),
+    "gaussian": ("gaussian", "Gaussian"),
+    "scale-mixture": ("scale_mixture", "ScaleMixture"),
+    "npmle": ("npmle", "NPMLE"),
+    "hierarchical": ("hierarchical", "Hierarchical"),
+}
+# A centre and a spread cannot be told from fewer.
+FEWEST_UNITS = 3
+
+PriorLike: TypeAlias = "str | PathLike[str] | Family | NormalMixture"
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Units with their prior: all that posteriors, ensembles and ranks are made from.
+
+    If ``folded``, the nodes are those of |estimate|, and signs play no part.
+    """
+
+    blocks: Blocks
+    nodes: Nodes
+    prior: NormalMixture
+    by: By
+    folded: bool
+
+    @property
+    def count(self) -> int:
+        return self.blocks.count
+
+
+def fit(
+    data: Any,
+    se: ArrayLike | None = None,
+    *,
+    prior: PriorLike = "auto",
+    by: By | None = None,
+    dependence: bool | None = None,
+    cutoff: float | None = None,
+    df: ArrayLike | None = None,
+    rng: Seed = None,
+) -> NormalMixture:
+    """Fit a prior to estimates and their standard errors.
+
+    Parameters
+    ----------
+    data, se
+        Two arrays; or a Dataset, a pandas or Polars frame, or a file's path. Rows that cannot be
+        used are left out of the fit.
+    prior
+        ``auto``, ``gaussian``, ``scale-mixture``, ``npmle`` or ``hierarchical``, or a family
+        object with options.
+    by
+        With ``magnitude``, the default for genetic data, the prior is symmetric about 0.
+    dependence
+        Whether the prior's centre and scale may vary with the standard error. By default the
+        family decides.
+    cutoff
+        The two-sided p-value below which rows were kept, if the others were left out. By default
+        a cut-off that the data plainly show is used, with a warning; 1 says that there is none.
+    df
+        Degrees of freedom of the standard errors, if few: a number, or one for each unit.
+    rng
+        A seed or generator, for families that sample.
+
+    Examples
+    --------
+    >>> fit([-3.0, 0.0, 3.0], [1.0, 1.0, 1.0], prior="gaussian").sds.round(3)
+    array([2.236])
+    """
+    summaries = summarise(data, se, df)
+    by = resolve_by(by, genetic=summaries.genetic)
+    return prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng).prior
+
+
+def prepare(
+    blocks: Blocks,
+    prior: PriorLike,
+    by: By,
+    *,
+    dependence: bool | None = None,
+    cutoff: float | None = None,
+    rng: Seed = None,
+) -> Study:
+    """Compress a study and, unless its prior is given, fit it."""
+    chosen = resolve_prior(prior, dependence)
+    if isinstance(chosen, NormalMixture):
+        require_units(blocks.count, 1, "use a prior")
+        folded = by == "magnitude" and chosen.symmetric
+        return Study(blocks, compress(blocks, folded=folded), chosen, by, folded)
+    require_units(blocks.count, FEWEST_UNITS, "fit a prior")
+    folded = by == "magnitude"
+    nodes = compress(blocks, folded=folded)
+    evidence = gather_evidence(blocks, nodes, symmetric=folded, cutoff=cutoff)
+    with one_blas_thread():
+        fitted = chosen.fit(evidence, np.random.default_rng(rng))
+    if not isinstance(fitted, NormalMixture):
+        raise InputError(f"{type(chosen).__name__}.fit must return a NormalMixture.")
+    if folded and not fitted.symmetric:
+        raise InputError(
+            f"{type(chosen).__name__}.fit must return a prior symmetric about 0 when "
+            "evidence.symmetric is set, as it is for by='magnitude'."
+        )
+    return Study(blocks, nodes, fitted, by, folded)
+
+
+def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | NormalMixture:
+    """The family or the fixed prior meant by a name, an object or the path of a saved prior."""
+    chosen: Any = prior
+    name = prior.strip().lower().replace("_", "-") if isinstance(prior, str) else None
+    if name in FAMILIES:
+        module, family = FAMILIES[name]
+        chosen = getattr(import_module(f"ebrank.priors.{module}"), family)()
+    elif isinstance(prior, PathLike) or (name and any(mark in name for mark in "./\\")):
+        from ebrank.priors.storage import load_prior
+
+        chosen = load_prior(chosen)
+    elif isinstance(prior, type) or not isinstance(prior, Family | NormalMixture):
+        raise InputError(
+            f"The prior {prior!r} is not known: use {', '.join(FAMILIES)}, a family object, "
+            "or a saved prior's .json file."
+        )
+    if dependence is None:
+        return chosen
+    if isinstance(chosen, NormalMixture):
+        raise InputError("A given prior is used as it is: leave out the dependence option.")
+    if not is_dataclass(chosen) or "dependence" not in {field.name for field in fields(chosen)}:
+        raise InputError(f"{type(chosen).__name__} has no dependence option: leave it out.")
+    return replace(chosen, dependence=dependence)  # type: ignore[type-var, return-value]
+
+
+def require_units(count: int, fewest: int, task: str) -> None:
+    """Refuse a study with too few usable rows."""
+    if count < fewest:
+        raise InputError(
+            f"Too few usable rows to {task}: {count}, and it takes {fewest}. "
+            "Each needs a finite estimate and a standard error above 0."
+        )
