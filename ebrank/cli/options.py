@@ -1,0 +1,109 @@
+"""The options that several commands share. Each is named as the library's keyword is."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """Several options as one decorator, listed by ``--help`` in this order."""
+
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def output(description: str, *, required: bool = False) -> Callable[[Function], Function]:
+    """``-o``, as ``output``: a Path, or None."""
+    return click.option(
+        "-o", "--output", type=click.Path(path_type=Path), required=required, help=description
+    )
+
+
+def _number_or_name(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    try:
+        return value and float(value)
+    except ValueError:
+        return value
+
+
+def _names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+# Left as text: the reader expands patterns, and takes - for standard input.
+files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+
+# The keywords ``estimate``, ``se``, ``id`` and ``df`` of ``open_study`` and ``read``.
+columns = together(
+    click.option("--estimate", metavar="COLUMN", help="The estimates, if not recognised."),
+    click.option("--se", metavar="COLUMN", help="Their standard errors, if not recognised."),
+    click.option("--id", metavar="COLUMN", help="The units' names, if not recognised."),
+    click.option(
+        "--df",
+        metavar="NUMBER|COLUMN",
+        callback=_number_or_name,
+        help="Degrees of freedom of the standard errors, if few.",
+    ),
+)
+keep = click.option(
+    "--keep",
+    metavar="COLUMN,...",
+    multiple=True,
+    callback=_names,
+    help="More columns to copy to the output.",
+)
+
+prior = click.option(
+    "--prior",
+    metavar="NAME|PRIOR.json",
+    default="auto",
+    help="auto (the default), gaussian, scale-mixture, npmle, hierarchical, or a saved prior.",
+)
+top = click.option(
+    "--top",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="The size of the list wanted. Default: the square root of the number of units.",
+)
+by = click.option(
+    "--by",
+    type=click.Choice(["effect", "lowest", "magnitude"], case_sensitive=False),
+    help="What is best. Default: magnitude for genetic data, otherwise effect (largest first).",
+)
+cutoff = click.option(
+    "--cutoff",
+    metavar="P",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="The input holds only the rows with p below this. 1 says that none were left out.",
+)
+dependence = click.option(
+    "--dependence/--no-dependence",
+    default=None,
+    help="Whether true effects may vary with the standard error. Default: as the data show.",
+)
+# Fixed by default, so that a command gives the same answer twice.
+seed = click.option(
+    "--seed",
+    "rng",
+    metavar="INTEGER",
+    type=click.IntRange(min=0),
+    default=0,
+    help="The seed for anything random. Default: 0.",
+)
+
+# The keywords ``prior``, ``by``, ``cutoff``, ``dependence`` and ``rng`` of ``fit``.
+fitting = together(prior, by, cutoff, dependence, seed)
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run on this Dask cluster, whose workers can see the files.",
+)
