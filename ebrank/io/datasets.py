@@ -1,0 +1,58 @@
+"""Between Polars frames and xarray Datasets over ``unit``."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def is_dataset(value: object) -> bool:
+    """Whether this is an xarray Dataset, without importing xarray to find out."""
+    return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].Dataset)
+
+
+def to_series(name: str, values: Any) -> pl.Series:
+    """A column from any sequence. One of mixed Python objects becomes text."""
+    try:
+        series = pl.Series(name, values)
+        if series.dtype != pl.Object:
+            return series
+    except (TypeError, ValueError, OverflowError):
+        pass
+    cells = np.asarray(values, dtype=object)
+    text = [None if cell is None or cell != cell else str(cell) for cell in cells]
+    return pl.Series(name, text, dtype=pl.String)
+
+
+def dataset_to_frame(dataset: Any, dimension: str = "unit") -> pl.DataFrame:
+    """The variables over one dimension, after its coordinate as ``id``."""
+    names = [name for name, variable in dataset.variables.items() if variable.dims == (dimension,)]
+    columns = {str(name): dataset[name].values for name in names if name != dimension}
+    if dimension in names:
+        columns = {"id": None} | columns | {"id": dataset[dimension].values}
+    return pl.DataFrame([to_series(name, values) for name, values in columns.items()])
+
+
+def _to_numpy(column: pl.Series) -> np.ndarray:
+    if isinstance(column.dtype, pl.Enum):
+        return column.dtype.categories.to_numpy()[column.to_physical().to_numpy()]
+    if column.dtype == pl.String:
+        return column.fill_null("").to_numpy()
+    return column.to_numpy(writable=True)
+
+
+def to_dataset(frame: pl.DataFrame, **attrs: object) -> xr.Dataset:
+    """A Dataset whose ``unit`` coordinate is the frame's ``id``."""
+    import xarray as xr
+
+    # A Variable's fast path keeps pandas from inspecting millions of strings for dates.
+    columns = {
+        column.name: xr.Variable(("unit",), _to_numpy(column), fastpath=True) for column in frame
+    }
+    return xr.Dataset(columns, coords={"unit": columns.pop("id")}, attrs=attrs)

@@ -1,0 +1,192 @@
+"""The table of formats: which column plays which role. To add a format, add a row to FORMATS.
+
+Names are compared in lower case with everything but letters and digits removed, so ``stderror``
+stands for ``Std. Error`` and ``std.error``. A role lists regular expressions, the preferred first.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from ebrank.core.errors import InputError
+
+_RATIO = "(?:or|hr|rr|oddsratio|hazardratio)"
+_LIMIT = f"(?:{_RATIO}|beta)?(?:9[059])?(?:ci|cl|conf|confidence)?(?:9[059])?"
+_LIMIT_END = "(?:9[059])?(?:ci|cl|limit|bound|confidencelimit)?(?:9[059])?"
+
+# The usual names. A format's own come first.
+USUAL: Mapping[str, str] = {
+    "id": "id rsids? rsnumber snp snpid markername markerid marker variantid variant rs unit "
+    "unitid identifier geneid gene ensemblgeneid probeid probe genesymbol symbol genename name "
+    "term label study hospital provider facility school",
+    "estimate": "estimates? beta betahat b effects? effectsize effectestimate est coef "
+    "coefficients? log2foldchange logfc log2fc lfc (?:log|ln)(?:or|hr|rr|oddsratio|hazardratio) "
+    "logodds thetahat theta yi pointestimate meandifference meandiff difference diff smd slope "
+    "mean average",
+    "ratio": "or oddsratio hr hazardratio rr riskratio relativerisk rateratio irr expcoef expb "
+    "aor ahr adjusted(?:or|hr)",
+    "se": "se standarderrors? stderr stderror sterr sterror standarderr sebeta betase sebetahat "
+    "lfcse sei secoef coefse seestimate estimatese effectse sem robustse robuststderr bse "
+    "(?:log|ln)(?:or|hr|rr)se se(?:log|ln)?(?:or|hr|rr) (?:or|hr|rr)se",
+    "variance": "variance var vi varbeta samplingvariance",
+    "sd": "sd stddev stdev std standarddeviation sigma",
+    "mean": "mean average",
+    "size": "n samplesize count",
+    "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll){_LIMIT_END} l9[059] {_LIMIT}(?<=[a-z0-9])l lcl? lci 25 0025",
+    "upper": f"{_LIMIT}(?:upper|high|hi|upr|up|ub|ul){_LIMIT_END} u9[059] {_LIMIT}(?<=[a-z0-9])u ucl? uci 975 0975",
+    "interval": f"{_RATIO}?(?:9[059])?(?:ci|confidenceinterval|confint)(?:9[059])?",
+    "statistic": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
+    "stat statistic",
+    "chi_square": "chisq chi2 chisquared? waldchisq waldchisquare",
+    "p": "p pvalues? pvals? prz prt pz pt pwald prchisq",
+    "log10_p": "(?:neg|minus|m|n)?log10p(?:val|value)? (?:neg|minus|m)?logp(?:val|value)? lp",
+    "df": "df dof degreesoffreedom dftotal dfresidual dferror",
+    "observed": "observed obs o observed(?:count|events|deaths|cases)",
+    "expected": "expected exp e expected(?:count|events|deaths|cases)",
+    "successes": "successes success events hits made conversions deaths numerator",
+    "trials": "trials attempts atbats denominator total n",
+    "chromosome": "chromosome chrom chr chrname",
+    "position": "basepairlocation position pos bp chrpos location bppos",
+    "effect_allele": "effectallele ea a1 allele1 testedallele codedallele riskallele alt altallele",
+    "other_allele": "otherallele nea oa noneffectallele a2 allele2 allele0 a0 noncodedallele ref "
+    "refallele",
+    "alleles": "alleles",
+    "test": "test",
+}
+
+# Columns that a format packs into others: given the names by their plain form, role -> (label, value).
+Unpack = Callable[[Mapping[str, str]], Mapping[str, tuple[str, pl.Expr]]]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A program's output: the names that give it away, and those it uses in its own way."""
+
+    name: str
+    signature: str
+    roles: Mapping[str, str] = field(default_factory=dict)
+    unpack: Unpack | None = None
+    genetic: bool = True
+
+
+def _inside(source: str, pattern: str, roles: Sequence[str]) -> Unpack:
+    def unpack(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
+        parts = pl.col(names[source]).str.extract_groups(pattern)
+        return {role: (names[source], parts.struct[n]) for n, role in enumerate(roles)}
+
+    return unpack
+
+
+def _other_of_two(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
+    """PLINK 2 tests REF in some rows and ALT in others."""
+    if not {"ref", "alt"} <= names.keys():
+        return {}
+    a1, ref, alt = (pl.col(names[name]) for name in ("a1", "ref", "alt"))
+    return {"other_allele": ("REF or ALT", pl.when(a1 == ref).then(alt).otherwise(ref))}
+
+
+def _vcf_sample(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
+    """The values are in the trait's column, in the order that FORMAT gives for that row."""
+    columns = list(names.values())
+    traits = columns[columns.index(names["format"]) + 1 :]
+    if len(traits) != 1:
+        raise InputError(
+            f"This VCF has {len(traits)} traits ({', '.join(traits[:5])}). "
+            "Name one as the estimate (--estimate)."
+        )
+    keys, values = (pl.col(name).str.split(":") for name in (names["format"], traits[0]))
+
+    def entry(key: str) -> tuple[str, pl.Expr]:
+        place = keys.list.eval(pl.element() == key).list.arg_max()
+        value = values.list.get(place, null_on_oob=True)
+        return f"{key} of {traits[0]}", pl.when(keys.list.contains(key)).then(value)
+
+    roles = {"estimate": "ES", "se": "SE", "statistic": "EZ", "log10_p": "LP"}
+    return {role: entry(key) for role, key in roles.items()}
+
+
+_VARIANT = ("chromosome", "position", "other_allele", "effect_allele")
+
+# The first row whose signature is all there is taken.
+FORMATS = (
+    Format("GWAS-VCF", "chrom pos ref alt info format", unpack=_vcf_sample),
+    Format(
+        "GWAS Catalog harmonised",
+        "hmeffectallele hmbeta|hmoddsratio",
+        {
+            "id": "hmrsid hmvariantid",
+            "estimate": "hmbeta",
+            "ratio": "hmoddsratio",
+            "lower": "hmcilower",
+            "upper": "hmciupper",
+            "chromosome": "hmchrom",
+            "position": "hmpos",
+            "effect_allele": "hmeffectallele",
+            "other_allele": "hmotherallele",
+        },
+    ),
+    Format("GWAS-SSF", "basepairlocation effectallele", {"id": "rsid variantid"}),
+    Format("PLINK 2", "id a1 obsct", {"other_allele": "omitted ax"}, _other_of_two),
+    Format("PLINK 1.9", "chr snp bp nmiss|fa"),
+    Format("REGENIE", "genpos id allele0 allele1", {"position": "genpos"}),
+    Format(
+        "SAIGE",
+        "allele1 allele2 a[cf]allele2",
+        {
+            "id": "markerid rsid snpid",
+            "effect_allele": "allele2",
+            "other_allele": "allele1",
+            "statistic": "",
+            "variance": "",
+        },
+    ),
+    Format(
+        "BOLT-LMM",
+        "snp allele1 allele0 pboltlmm(inf)?|plinreg",
+        {"p": "pboltlmminf pboltlmm plinreg"},
+    ),
+    Format("METAL", "allele1 allele2 direction", {"id": "markername"}),
+    Format("fastGWA", "chr snp pos a1 a2 af1", {"statistic": ""}),
+    Format("GCTA", "chr snp bp a1 freq b"),
+    Format("GEMMA", "rs ps allele1 allele0", {"position": "ps", "p": "pwald plrt pscore"}),
+    Format(
+        "SNPTEST",
+        "rsid allelea alleleb",
+        {
+            "id": "rsid alternateids id",
+            "estimate": ".*frequentistadd.*beta1.*",
+            "se": ".*frequentistadd.*se1.*",
+            "p": ".*frequentistaddwaldpvalue.* .*frequentistadd.*pvalue.*",
+            "ratio": "",
+            "effect_allele": "alleleb",
+            "other_allele": "allelea",
+        },
+    ),
+    Format("daner", r"snp a1 frqa\d+ frqu\d+"),
+    Format("LDSC", "snp a1 a2 z n"),
+    Format(
+        "FinnGen",
+        "ref alt sebeta|allinvvarmetasebeta",
+        {
+            "estimate": "allinvvarmetabeta beta",
+            "se": "allinvvarmetasebeta sebeta",
+            "p": "allinvvarmetap pval",
+            "log10_p": "allinvvarmetamlogp mlogp",
+        },
+    ),
+    Format(
+        "Neale lab",
+        "variant minorallele",
+        unpack=_inside("variant", "^([^:]+):([^:]+):([^:]+):([^:]+)$", _VARIANT),
+    ),
+    Format("GWAMA", "rsnumber referenceallele", {"effect_allele": "referenceallele", "se": "se"}),
+    Format(
+        "EPACTS",
+        "chrom beg|begin markerid",
+        unpack=_inside("markerid", r"^([^:]+):(\d+)_([^/]+)/([^_]+)", _VARIANT),
+    ),
+    Format("DESeq2", "basemean log2foldchange", genetic=False),
+    Format("limma", "logfc t pvalue", {"estimate": "logfc"}, genetic=False),
+)
+PLAIN = Format("table", "", genetic=False)

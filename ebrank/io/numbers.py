@@ -1,0 +1,105 @@
+"""Numbers as people and programs write them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.types import Array
+
+MISSING = ["", ".", "-", "na", "#na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"]
+
+_EXPONENT = r"([eE][-+]?\d+)?$"
+# 1,234 and 1.234 are a thousand times apart, and only the file's other numbers tell which is meant.
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?$"
+_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def is_missing(text: pl.Series) -> pl.Series:
+    """Where a cell is empty or holds a usual mark for a missing value."""
+    return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Without blanks, currency, significance stars and typographic signs."""
+    return (
+        text.str.strip_chars()
+        .str.replace_all("[−–]", "-")
+        .str.replace_all(r"[$€£]\s?|\s?[€%]$|\*+$|^'", "")
+        .str.replace_all(r"(\d)[\s'’](\d{3})\b", "${1}${2}")
+        .str.replace_all(r"(\d)[\s'’](\d{3})\b", "${1}${2}")
+        .str.replace(r"(\d)(?:[dD]|\s?[x×]\s?10\^?)([-+]\d+)$", "${1}e${2}")
+    )
+
+
+def decimal_mark(columns: Iterable[pl.Series], default: str) -> str:
+    """The decimal mark that these columns show: a point, a comma, or "" if they do not settle it."""
+    text = pl.concat([pl.Series([""]), *(c.alias("") for c in columns if c.dtype == pl.String)])
+    if not text.str.contains(",", literal=True).any():
+        return "."
+    text = _bare(text)
+    clear = text.filter(~text.str.contains(_EITHER))
+    shown = [
+        mark
+        for mark, other in (".,", ",.")
+        if clear.str.contains(rf"^[-+]?[\d{other}]*\{mark}\d+{_EXPONENT}").any()
+    ]
+    return shown[0] if len(shown) == 1 else "" if shown else default
+
+
+def standard_text(text: pl.Series, mark: str) -> pl.Series:
+    """Rewrite numbers with a decimal point and no grouping. An ambiguous one is left unreadable."""
+    cell = pl.col("cell")
+    own, other = (",", ".") if mark == "," else (".", ",")
+    rewritten = (
+        pl.when(cell.str.contains(_EITHER) & cell.str.contains(",") & pl.lit(not mark))
+        .then(cell)
+        .when(cell.str.contains(_GROUPED.format(other, own)))
+        .then(cell.str.replace_all(other, "", literal=True).str.replace(",", "."))
+        .otherwise(cell.str.replace(",", "."))
+    )
+    return _bare(text).to_frame("cell").select(rewritten).to_series()
+
+
+def to_numbers(cells: pl.Series, mark: str = ".") -> pl.Series:
+    """Floats, and null where a cell is not a number."""
+    if cells.dtype != pl.String:
+        if cells.dtype.is_numeric():
+            return cells.cast(pl.Float64)
+        cells = as_strings(cells)
+    if mark == ",":
+        values = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+    else:
+        values = cells.cast(pl.Float64, strict=False)
+    if values.null_count() > cells.null_count():
+        odd = (values.is_null() & cells.str.contains(r"\d")).arg_true()
+        if len(odd):
+            text = cells.gather(odd)
+            scale = 1 + 99 * text.str.contains(r"%\s*$").cast(pl.Float64)
+            values = values.scatter(
+                odd, standard_text(text, mark).cast(pl.Float64, strict=False) / scale
+            )
+    return values
+
+
+def as_strings(cells: pl.Series) -> pl.Series:
+    """Any column as text. Whole numbers that were stored as floats lose their ``.0``."""
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Duration):
+        return pl.Series(cells.name, [str(cell) for cell in cells.to_list()], dtype=pl.String)
+    return cells.cast(pl.String)
+
+
+def log_of(cells: pl.Series, values: Array, mark: str) -> Array:
+    """The natural log of ``values``, taken from their text where they are too small for a float."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = np.log(values)
+        tiny = np.flatnonzero((values >= 0) & (values < np.finfo(float).tiny))
+        if len(tiny) and cells.dtype == pl.String:
+            parts = (
+                standard_text(cells.gather(tiny), mark).str.to_lowercase().str.split_exact("e", 1)
+            )
+            digits, power = (part.cast(pl.Float64, strict=False) for part in parts.struct.unnest())
+            logs[tiny] = np.log(digits.to_numpy()) + np.log(10) * power.fill_null(0).to_numpy()
+    return logs

@@ -1,0 +1,272 @@
+"""Reading a study: one file or several, whole or in batches."""
+
+from __future__ import annotations
+
+import atexit
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.io.agreement import reconcile
+from ebrank.io.columns import Options
+from ebrank.io.datasets import to_dataset
+from ebrank.io.plans import Plan, make_plan
+from ebrank.io.recipes import RECIPES
+from ebrank.io.tables import Table, open_table
+from ebrank.io.writing import PathLike
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@contextmanager
+def _within(name: str) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One table of a study. ``prefix`` keeps its row numbers apart from the other tables'."""
+
+    path: PathLike | None
+    table: Table
+    plan: Plan
+    prefix: str = ""
+    skipped: Counter[str] = field(default_factory=Counter)
+    words: Counter[str] = field(default_factory=Counter)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        self.skipped.clear()
+        self.words.clear()
+        rows = 0
+        for frame in self.table.frames(self.plan.sources, self.skipped):
+            with _within(self.table.name):
+                batch = self.plan.batch(self.plan.main_rows(frame, self.skipped), rows, self.words)
+            if self.prefix and "id" not in self.plan.columns:
+                batch = batch.with_columns(id=self.prefix + pl.col("id"))
+            rows += batch.height
+            if batch.height:
+                yield batch
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """A study that can be read any number of times, in bounded memory. See `open_study`."""
+
+    _parts: tuple[_Part, ...]
+    schema: pl.Schema
+
+    @property
+    def paths(self) -> tuple[PathLike, ...]:
+        """The files, with any pattern expanded; ``"-"`` for standard input."""
+        return tuple(part.path for part in self._parts if part.path is not None)
+
+    @property
+    def genetic(self) -> bool:
+        """Whether the study is in a GWAS format or has allele columns."""
+        return any(part.plan.genetic for part in self._parts)
+
+    @property
+    def description(self) -> str:
+        """One line on which columns are taken, and how."""
+        return "; ".join(dict.fromkeys(part.plan.description for part in self._parts))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the last reading skipped or took as missing."""
+        skipped = sum((part.skipped for part in self._parts), Counter[str]())
+        words = sum((part.words for part in self._parts), Counter[str]())
+        notes = [
+            f"Skipped {count:,} {what.format(s='s' * (count > 1))}."
+            for what, count in skipped.items()
+        ]
+        if words:
+            cells = ", ".join(f"{word!r} ({count:,})" for word, count in words.items())
+            notes.append(f"Took these in place of numbers as missing: {cells}.")
+        return tuple(notes)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The rows of the main test, in order, as frames with the columns of ``schema``."""
+        empty = pl.DataFrame(schema=self.schema)
+        for part in self._parts:
+            for batch in part.batches():
+                if batch.schema != self.schema:
+                    filled = pl.concat([empty, batch], how="diagonal")
+                    batch = filled.with_columns(pl.col(pl.Float64).fill_null(np.nan))
+                yield batch
+
+    def parts(self) -> list[Source]:
+        """One Source for each file, all with this one's columns."""
+        return [Source((part,), self.schema) for part in self._parts]
+
+    def to_dataset(self) -> xr.Dataset:
+        """The whole study in memory, as `read` returns it."""
+        frame = pl.concat([pl.DataFrame(schema=self.schema), *self.batches()])
+        estimate, se = pl.col("estimate"), pl.col("se")
+        frame = frame.with_columns(
+            estimate=pl.when(estimate.is_finite()).then(estimate).otherwise(np.nan),
+            se=pl.when(se.is_finite() & (se > 0)).then(se).otherwise(np.nan),
+        )
+        for note in self.notes:
+            warnings.warn(note, EbrankWarning, stacklevel=3)
+        return to_dataset(frame, genetic=int(self.genetic), description=self.description)
+
+    def __repr__(self) -> str:
+        return f"<Source of {', '.join(p.table.name for p in self._parts)}; {self.description}>"
+
+
+def make_options(estimate: Any, se: Any, id: Any, df: Any, keep: Any, need: Any) -> Options:
+    """Check the reading options."""
+    if need not in ("estimates", "pvalues"):
+        raise InputError(f"need is 'estimates' or 'pvalues', not {need!r}.")
+    for option, name in (("estimate", estimate), ("se", se), ("id", id)):
+        if not isinstance(name, str | None):
+            raise InputError(f"With a table, {option} is the name of one of its columns.")
+    if df is not None:
+        try:
+            df = float(df)
+        except (TypeError, ValueError):
+            if not isinstance(df, str):
+                raise InputError("With a table, df is a number or the name of a column.") from None
+        if not isinstance(df, str) and not df > 0:
+            raise InputError(f"Degrees of freedom must be above 0, not {df:g}.")
+    return Options(
+        estimate, se, id, df, (keep,) if isinstance(keep, str) else tuple(keep or ()), need
+    )
+
+
+def study_of(tables: Sequence[tuple[PathLike | None, Table]], options: Options) -> Source:
+    """Plan the reading of these tables as one study."""
+    parts = []
+    schema: dict[str, Any] = {}
+    for path, table in tables:
+        with _within(table.name):
+            plan = reconcile(make_plan(table, options), table, options)
+        schema |= plan.batch(table.sample.clear(), 0, Counter()).schema
+        # A study of many files would otherwise hold, and send to workers, the first rows of each.
+        table.sample = table.sample.clear()
+        parts.append(_Part(path, table, plan, f"{table.name}:" if len(tables) > 1 else ""))
+    scales = {RECIPES[part.plan.recipe].scale: part.table.name for part in parts}
+    if len(scales) > 1:
+        kinds = " but ".join(f"{name} has {scale}" for scale, name in scales.items())
+        raise InputError(f"These files are not one study: {kinds}. Give them separately.")
+    return Source(tuple(parts), pl.Schema(schema))
+
+
+def _expand(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """The files that the paths and patterns name, with chr2 before chr10."""
+    listed = list(paths) if isinstance(paths, list | tuple | set | Iterator) else [paths]
+    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise InputError("Give the path of a file, several paths, or a pattern such as 'chr*.tsv'.")
+    files: dict[object, PathLike] = {}
+    for given in listed:
+        if str(given) == "-":
+            files["-"] = "-"
+            continue
+        path = Path(given).expanduser()
+        matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        if not matches:
+            raise InputError(f"There is no file {given}. Check the path.")
+        for match in sorted(matches, key=lambda m: re.sub(r"\d+", lambda d: d[0].zfill(20), m)):
+            if Path(match).is_dir():
+                raise InputError(f"{match} is a folder. Name its files, as in '{match}/*.tsv'.")
+            if Path(match).resolve() in files:
+                raise InputError(f"{match} is given twice, which would count its rows twice.")
+            files[Path(match).resolve()] = Path(match)
+    return list(files.values())
+
+
+def _open(path: PathLike, options: Options) -> Table:
+    if path != "-" and Path(path).is_file():
+        return open_table(Path(path).absolute(), str(path), options.score)
+    # A pipe can be read only once, and a study is read more than once.
+    with tempfile.NamedTemporaryFile(prefix="ebrank-", delete=False) as copy:
+        atexit.register(Path(copy.name).unlink, missing_ok=True)
+        if path == "-":
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        elif Path(path).is_fifo():
+            with Path(path).open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+        else:
+            raise InputError(f"{path} is not a file. Give a table, or - for standard input.")
+    return open_table(
+        Path(copy.name), "standard input" if path == "-" else str(path), options.score
+    )
+
+
+def open_study(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    estimate: str | None = None,
+    se: str | None = None,
+    id: str | None = None,
+    df: str | float | None = None,
+    keep: Iterable[str] = (),
+    need: str = "estimates",
+) -> Source:
+    """Open a study for reading in batches. The parameters are those of `read`."""
+    options = make_options(estimate, se, id, df, keep, need)
+    return study_of([(path, _open(path, options)) for path in _expand(paths)], options)
+
+
+def read(
+    path: PathLike | Iterable[PathLike],
+    *,
+    estimate: str | None = None,
+    se: str | None = None,
+    id: str | None = None,
+    df: str | float | None = None,
+    keep: Iterable[str] = (),
+    need: str = "estimates",
+) -> xr.Dataset:
+    """Read a study's estimates and standard errors, in whichever format it has.
+
+    Parameters
+    ----------
+    path
+        A file, several files, a pattern such as ``"chr*.tsv.gz"``, or ``"-"`` for standard input.
+        Text (compressed or not), Parquet, Excel and netCDF are told apart by their content.
+    estimate, se, id
+        The names of these columns, where the usual rules do not find the ones you want.
+    df
+        Degrees of freedom: a number, or the name of a column.
+    keep
+        Further columns to carry along, as text.
+    need : {"estimates", "pvalues"}
+        With ``"pvalues"``, p-values alone will do, and their natural logs are given as ``log_p``.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``unit``, which holds the ids as text, with one entry for each row of the main test,
+        in file order. A row that cannot be used has NaN in ``estimate`` or ``se``, and ``status``
+        says why. Degrees of freedom, chromosome, position, alleles and counts come along where
+        the file has them. The attribute ``description`` says which columns were taken, and
+        ``genetic`` is 1 for genetic data.
+
+    Examples
+    --------
+    >>> data = ebrank.read("study.tsv.gz")  # doctest: +SKIP
+    >>> data.attrs["description"]  # doctest: +SKIP
+    'REGENIE: id = ID, estimate = BETA, se = SE, rows with TEST = ADD'
+    """
+    options: dict[str, Any] = {"estimate": estimate, "se": se, "id": id, "df": df, "keep": keep}
+    return open_study(path, need=need, **options).to_dataset()
