@@ -82,11 +82,16 @@ class Grid:
         return self.width * self.se * np.exp(row * self.height)
 
 
+def weighted_distribution(values: Array, weight: Array) -> tuple[Array, Array]:
+    """The share of weight up to the middle of each distinct value's own, and those values."""
+    values, which = np.unique(values, return_inverse=True)
+    share = np.bincount(which, weight) / weight.sum()
+    return np.cumsum(share) - share / 2, values
+
+
 def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> Array:
     """Quantiles of weighted points, interpolated between the middles of their weights."""
-    order = np.argsort(values)
-    reached = np.cumsum(weight[order])
-    return np.interp(np.multiply(q, reached[-1]), reached - weight[order] / 2, values[order])
+    return np.interp(q, *weighted_distribution(values, weight))
 
 
 def _add(blocks: Iterable[Cells]) -> Cells:

@@ -127,7 +127,8 @@ def tabulate(
         np.abs(np.diff(values, 4, axis=0))[:, 2:-2] + np.abs(np.diff(values, 4, axis=1))[2:-2]
     )
     doubtful = ~(error <= allowed).all(axis=-1)
-    return Table(function, axes, values, _box_sum(doubtful, 0, 1) == 0)
+    unfilled = np.isnan(values[..., 0])
+    return Table(function, axes, values, _box_sum(doubtful, 0, 1) + _box_sum(unfilled, 1, 2) == 0)
 
 
 def _around(values: Array, before: int, after: int) -> Array:

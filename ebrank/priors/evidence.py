@@ -1,13 +1,20 @@
 """What a family is given to fit: a study, compressed."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from ebrank.core.cells import EXACT_BITS, Cells, Grid, Nodes, weighted_quantile
+from ebrank.core.cells import (
+    EXACT_BITS,
+    Cells,
+    Grid,
+    Nodes,
+    weighted_distribution,
+    weighted_quantile,
+)
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
 from ebrank.core.types import Array
@@ -68,7 +75,16 @@ class Evidence:
 
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
-        return float(weighted_quantile(self.se, self.weight, q))
+        return float(np.interp(q, *self._se_distribution))
+
+    def subset(self, nodes: Array) -> Self:
+        """The evidence of some of the nodes."""
+        estimate, se, weight = self.estimate[nodes], self.se[nodes], self.weight[nodes]
+        return replace(self, estimate=estimate, se=se, weight=weight)
+
+    @cached_property
+    def _se_distribution(self) -> tuple[Array, Array]:
+        return weighted_distribution(self.se, self.weight)
 
 
 @runtime_checkable

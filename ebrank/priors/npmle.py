@@ -1,0 +1,94 @@
+"""The nonparametric maximum-likelihood prior, smoothed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebrank.core.dependence import Dependence
+from ebrank.core.errors import InputError
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.precision import dependent_fit, resolution
+from ebrank.priors.profile import CENTRE, Fit, Shape, Term, flat_curves, optimise, weigh
+from ebrank.priors.shapes import Standardised
+
+# The spacing of means, in sds of the sharpest likelihood a component has. A peak between two of
+# them costs a unit about spacing⁴/64 of log-likelihood: 2e-4 smoothed, and 2e-6 classical.
+SPACING, CLASSICAL_SPACING = 0.35, 0.1
+MOST_COMPONENTS, MOST_ATOMS = 120, 800
+# The bandwidth is the widest whose log-likelihood is within this of the narrowest's.
+SLACK = 3.0
+# The search ends when it has the bandwidth within this ratio.
+BANDWIDTH_RATIO = 1.1
+
+
+@dataclass(frozen=True)
+class NPMLE:
+    """Any distribution of θ, as normals of one sd on a grid of means.
+
+    Parameters
+    ----------
+    bandwidth
+        That sd. By default it is the widest that the data do not speak against; 0 gives the
+        classical, discrete NPMLE.
+    dependence
+        Let the centre and scale vary with the standard error, where the data support that.
+    """
+
+    bandwidth: float | None = None
+    dependence: bool = False
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is not None and not 0 <= self.bandwidth < np.inf:
+            raise InputError(f"bandwidth is {self.bandwidth}: give 0 or a positive number.")
+
+    def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
+        found = dependent_fit(evidence) if self.dependence else None
+        curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
+        if self.bandwidth is None:
+            fit = widen(sharpest(evidence, curves, terms))
+        else:
+            fit = optimise(_at(evidence, curves, terms, self.bandwidth))
+        return fit.prior("npmle", parameters={"bandwidth": fit.shape.sds.min()})
+
+
+def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) -> Fit:
+    """The fit at the narrowest bandwidth worth trying. No wider one has a higher likelihood."""
+    return _at(evidence, curves, terms, max(resolution(evidence), evidence.spread / 20))
+
+
+def widen(sharp: Fit) -> Fit:
+    """Bisect for the widest bandwidth that loses no more than ``SLACK``."""
+    best = sharp = optimise(sharp)
+    low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
+    while high > low * BANDWIDTH_RATIO:
+        middle = np.sqrt(low * high)
+        trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle)
+        if trial.log_likelihood >= sharp.log_likelihood - SLACK:
+            best, low = trial, middle
+        else:
+            high = middle
+    return best
+
+
+def _at(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], bandwidth: float) -> Fit:
+    shape = _grid(Standardised(evidence, curves), bandwidth)
+    # The weights can already put the mass anywhere, so the centre needs no constant of its own.
+    return weigh(evidence, shape, curves, tuple(term for term in terms if term != CENTRE))
+
+
+def _grid(study: Standardised, bandwidth: float) -> Shape:
+    if bandwidth == 0:
+        for spacing in np.array([1, 2, 4, 8]) * CLASSICAL_SPACING * study.noise:
+            if len((shape := study.grid(0.0, spacing)).means) <= MOST_ATOMS:
+                return shape
+        raise InputError(
+            f"These estimates are too precise for a classical NPMLE of {MOST_ATOMS} atoms: "
+            "leave the bandwidth to be chosen."
+        )
+    spacing = SPACING * np.hypot(bandwidth, study.noise)
+    # Long tails would take too many components of one width, so the far ones widen.
+    for growth in (0.0, 0.025, 0.05, 0.1, 0.2, 0.4):
+        if len((shape := study.grid(bandwidth, spacing, growth)).means) <= MOST_COMPONENTS:
+            break
+    return shape

@@ -1,0 +1,156 @@
+"""Whether, and how, the true effects depend on the precision they are measured with."""
+
+import numpy as np
+
+from ebrank.core.cells import weighted_quantile
+from ebrank.core.dependence import Dependence
+from ebrank.core.types import Array
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.profile import (
+    POWER,
+    Fit,
+    Term,
+    centre_terms,
+    flat_curves,
+    optimise,
+    weigh,
+)
+from ebrank.priors.shapes import scale_ladder
+
+# The curves level off outside these quantiles of se, where few units could correct them ...
+HELD_SHARE = 0.005
+# ... and always leave at least this many units, or a tenth of them, at each end.
+HELD_UNITS = 20
+# A standard error may be computed from its estimate, as √(p(1−p)/n) and 1/√observed are. A curve
+# would then fit the noise, and the likelihood cannot tell. So a dependence is used only if se
+# varies at least this much from its 5th to its 95th percentile, ...
+LEAST_SE_RATIO = 3.0
+# ... the centre explains less than this share of the estimates' variance, ...
+MOST_EXPLAINED = 0.7
+# ... and the residuals are no smaller than the noise, within this many of their standard errors.
+RESIDUAL_ERRORS = 2.5
+# Each coefficient needs this many units.
+UNITS_PER_TERM = 15
+
+CANDIDATES: tuple[tuple[Term, ...], ...] = (
+    (("centre", 1),),
+    (("centre", 1), ("centre", 2)),
+    (POWER,),
+    (POWER, ("log_scale", 2)),
+)
+
+
+def level_curves(evidence: Evidence) -> Dependence:
+    """Flat curves, ready to vary between the central quantiles of the standard error."""
+    share = float(np.clip(HELD_UNITS / evidence.count, HELD_SHARE, 0.1))
+    low, middle, high = (np.log(evidence.se_quantile(q)) for q in (share, 0.5, 1 - share))
+    return flat_curves(evidence, (float(low - middle), float(high - middle)))
+
+
+def term_cost(evidence: Evidence) -> float:
+    """The log-likelihood a coefficient must gain: a 5% test, and stricter with few units."""
+    return 2 + 30 / evidence.count
+
+
+def may_depend(evidence: Evidence) -> bool:
+    """Whether the standard errors vary enough to learn a dependence from."""
+    ratio = evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
+    return ratio >= LEAST_SE_RATIO and evidence.count >= 2 * UNITS_PER_TERM
+
+
+def add_dependence(fit: Fit) -> Fit:
+    """The fit with each term of dependence that earns its cost; unchanged if that is unsafe."""
+    evidence = fit.evidence
+    if not may_depend(evidence):
+        return fit
+    cost, best = term_cost(evidence), fit
+    candidates = [c for c in CANDIDATES if not (evidence.symmetric and c[0][0] == "centre")]
+    while True:
+        promises = {
+            new: _promise(best, new) - cost * len(new)
+            for terms in candidates
+            if (new := tuple(term for term in terms if term not in best.terms))
+            and (len(best.terms) + len(new)) * UNITS_PER_TERM <= evidence.count
+        }
+        # The score test is only a guide, so a term that comes close is given its chance.
+        if not promises or max(promises.values()) < -cost / 4:
+            break
+        new = max(promises, key=promises.__getitem__)
+        trial = optimise(best, best.terms + new)
+        if trial.log_likelihood - best.log_likelihood > cost * len(new):
+            best = trial
+        else:
+            candidates = [terms for terms in candidates if new[0] not in terms]
+    return best if is_safe(best) else fit
+
+
+def heavy_tailed_fit(evidence: Evidence, floor: float = 0.0) -> Fit:
+    """A scale mixture with no dependence yet. No outlier can steer one that starts from here."""
+    curves = level_curves(evidence)
+    return optimise(weigh(evidence, scale_ladder(evidence, floor), curves, centre_terms(evidence)))
+
+
+def select_dependence(evidence: Evidence) -> Dependence | None:
+    """The dependence that the data support and that is safe to use, if there is one."""
+    fit = dependent_fit(evidence)
+    if fit is None:
+        return None
+    centre, log_scale = (
+        getattr(fit.curves, name)[: 1 + max([p for curve, p in fit.terms if curve == name] + [0])]
+        for name in ("centre", "log_scale")
+    )
+    return Dependence(centre, log_scale, fit.curves.reference, fit.curves.limits)
+
+
+def dependent_fit(evidence: Evidence) -> Fit | None:
+    """``select_dependence``, as the fit that found it."""
+    if not may_depend(evidence):
+        return None
+    fit = add_dependence(heavy_tailed_fit(evidence, resolution(evidence)))
+    return fit if fit.varies else None
+
+
+def resolution(evidence: Evidence) -> float:
+    """The sd of the narrowest normal that these data could tell from an atom.
+
+    The information about a variance near 0 is Σ 1/(2 se⁴). The few most precise units are counted
+    as no better than the next, so that one of them cannot set the answer.
+    """
+    se = np.maximum(evidence.se, evidence.se_quantile(min(5 / evidence.count + 0.002, 0.25)))
+    return float(se.min() * (evidence.weight @ (se.min() / se) ** 4 / 2) ** -0.25)
+
+
+def is_safe(fit: Fit) -> bool:
+    """Whether the fitted curves are free of the signs that se was computed from the estimate."""
+    evidence = fit.evidence
+    if not fit.curves.centre[1:].any():
+        return True
+    centre = fit.curves(evidence.se)[0][0]
+    residual = evidence.estimate - centre
+    explained, left = (_variance(part, evidence.weight) for part in (centre, residual))
+    noisy = evidence.se >= evidence.se_quantile(0.75)
+    excess = min(_excess(residual, evidence, units) for units in (noisy, slice(None)))
+    return explained < MOST_EXPLAINED * (explained + left) and excess > -RESIDUAL_ERRORS
+
+
+def _promise(fit: Fit, new: tuple[Term, ...]) -> float:
+    """The log-likelihood that these terms would gain, by the score test."""
+    gradient, information = fit.slopes(fit.terms + new)
+    size = np.sqrt(information.diagonal())
+    gradient = gradient / size
+    return float(gradient @ np.linalg.solve(information / np.outer(size, size), gradient) / 2)
+
+
+def _variance(values: Array, weight: Array) -> float:
+    """The variance, with the farthest values drawn in so that an outlier cannot inflate it."""
+    share = max(0.005, 2 / weight.sum())
+    values = np.clip(values, *weighted_quantile(values, weight, [share, 1 - share]))
+    return float(np.average((values - np.average(values, weights=weight)) ** 2, weights=weight))
+
+
+def _excess(residual: Array, evidence: Evidence, units: Array | slice) -> float:
+    """How many standard errors the mean of (residual/se)² is above 1."""
+    weight = evidence.weight[units]
+    squares = np.minimum((residual[units] / evidence.se[units]) ** 2, 25)
+    # Stated standard errors are seldom right to better than a few percent.
+    return float((np.average(squares, weights=weight) - 1) / np.sqrt(2 / weight.sum() + 0.02**2))
