@@ -1,0 +1,69 @@
+"""``ebrank demo``."""
+
+from pathlib import Path
+
+import click
+
+from ebrank.cli import options
+
+UNITS, TOP, SHOWN = 50_000, 100, 10
+# Each ranking in words, and the column in which its best units are largest.
+RANKINGS = {
+    "the raw estimate": "estimate",
+    "Z-score": "z_percentile",
+    "expected rank (column rank)": "percentile",
+    "chance of being in the top (column top_rank)": "top_percentile",
+}
+
+
+@click.command("demo")
+@options.output("Also write the simulated study to this file, to try other commands on.")
+@options.seed
+def command(output: Path | None, rng: int) -> None:
+    """Rank a simulated study, and check against the truth."""
+    import polars as pl
+
+    from ebrank.cli import listing
+    from ebrank.cli.pipeline import start_job
+    from ebrank.cli.printing import say, say_table
+    from ebrank.io.reading import make_options, study_of
+    from ebrank.io.tables import MemoryTable
+    from ebrank.io.writing import write_table
+    from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
+
+    study = simulate_study(UNITS, rng)
+    if output:
+        write_table(study, output)
+    reading = make_options(None, None, None, None, (), "estimates")
+    source = study_of([(None, MemoryTable(study.drop("truth"), "the demo"))], reading)
+    leaders = listing.Leaders(SHOWN)
+    with start_job(
+        source, {"prior": "auto", "by": "effect", "dependence": None, "rng": rng}
+    ) as job:
+        ranking = job.rank(TOP)
+        table = pl.concat(leaders.watch(ranking.frames(job.rows, {})))
+
+    listing.say_item(
+        "Study",
+        f"Simulated, with seed {rng}: {UNITS:,} units, of which {REAL_SHARE:.0%} have a real "
+        f"effect. Standard errors run from {SE_RANGE[0]:g} to {SE_RANGE[1]:g}. ebrank is given "
+        "only the estimates and their standard errors.",
+    )
+    listing.say_prior(ranking.study.prior)
+    listing.say_list(ranking)
+    listing.say_leaders(leaders, TOP)
+    listing.say_item(
+        "Truth", f"Each ranking lists {TOP} units. How many are in the true top {TOP}?"
+    )
+    say()
+    say_table(
+        ["ranked by", "found"],
+        [
+            [name, true_hits(table[column], study["truth"], TOP)]
+            for name, column in RANKINGS.items()
+        ],
+    )
+    say()
+    if output:
+        listing.say_item("Wrote", f"the study, with its true effects, to {output}")
+    listing.say_item("Next", "Rank your own estimates: ebrank rank FILE -o ranks.tsv")

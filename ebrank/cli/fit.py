@@ -1,0 +1,48 @@
+"""``ebrank fit``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ebrank.cli import options
+
+
+@click.command("fit")
+@options.files
+@options.output("Save the prior to this .json file.")
+@options.fitting
+@options.columns
+@options.scheduler
+def command(
+    files: tuple[str, ...], output: Path | None, scheduler: str | None, **settings: Any
+) -> None:
+    """Fit a prior to a study, and save it to use again.
+
+    FILE is as for `ebrank rank`.
+
+    \b
+    ebrank fit 'chr*.tsv.gz' -o prior.json
+    ebrank rank follow-up.tsv --prior prior.json
+    """
+    from ebrank.cli import listing
+    from ebrank.cli.pipeline import start_job
+    from ebrank.io.reading import open_study
+    from ebrank.io.writing import check_output
+
+    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
+    source = open_study(files, **reading)
+    if output:
+        check_output(output, [*source.paths, settings["prior"]], suffixes=(".json",))
+    with start_job(source, settings, output, scheduler) as job:
+        prior = job.fit().prior
+        inflation = job.inflation()
+    if output:
+        prior.save(output)
+
+    listing.say_read(job, inflation)
+    listing.say_prior(prior)
+    if output:
+        listing.say_item("Wrote", f"the prior to {output}")
+    else:
+        listing.say_item("Next", "Add -o prior.json to save the prior.")

@@ -1,0 +1,166 @@
+"""What ``rank``, ``fit`` and ``demo`` show in the terminal."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from ebrank.cli.pipeline import Job, reasons
+from ebrank.cli.printing import say, say_table
+from ebrank.core.types import Array
+
+if TYPE_CHECKING:
+    from ebrank.priors.mixture import NormalMixture
+    from ebrank.ranking.streaming import Ranking
+
+WIDEST = 100
+LABEL_WIDTH = 8
+# Longer ids are cut short here, and only here.
+ID_WIDTH = 36
+ORDERS = {"effect": "largest effect", "lowest": "lowest effect", "magnitude": "magnitude"}
+
+
+class Leaders:
+    """The best few rows of a table that streams past; of its leads alone, if it has loci."""
+
+    def __init__(self, count: int, *, leads: bool = False) -> None:
+        self.count, self.leads = count, leads
+        self.rows = pl.DataFrame()
+
+    def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Pass the frames on."""
+        key = "locus" if self.leads else "top_rank"
+        for frame in frames:
+            ranks = frame[key].filter(frame["lead"]) if self.leads else frame[key].drop_nulls()
+            if len(ranks) and self.count:
+                near = frame[key] <= ranks.bottom_k(self.count).max()
+                best = frame.filter(near & frame["lead"] if self.leads else near)
+                joined = pl.concat([self.rows, best], how="diagonal")
+                self.rows = joined.sort(key, maintain_order=True).head(self.count)
+            yield frame
+
+
+def say_item(label: str, text: str) -> None:
+    """Print a paragraph beside its label."""
+    width = min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
+    for line in text.splitlines():
+        indent = " " * (LABEL_WIDTH + len(line) - len(line.lstrip()))
+        wrapped = textwrap.fill(
+            line,
+            width,
+            initial_indent=label.ljust(LABEL_WIDTH),
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        say(wrapped)
+        label = ""
+
+
+def say_read(job: Job, inflation: float | None) -> None:
+    """What was read, and what of it could not be used."""
+    rows, paths = job.rows, job.source.paths
+    total, name = rows.tally.total(), "standard input" if paths == ("-",) else paths[0]
+    lines = [
+        f"{counted(total, 'row')} from {name if len(paths) == 1 else f'{len(paths)} files'}",
+        job.source.description,
+    ]
+    if total > rows.count:
+        lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {reasons(rows)}")
+    if inflation is not None:
+        lines.append(f"Inflation factor λ = {inflation:.3f}")
+    elif job.source.genetic:
+        lines.append("No inflation factor λ, since the rows look selected by their p-values")
+    say_item("Read", "\n".join(lines))
+
+
+def say_prior(prior: NormalMixture) -> None:
+    """The prior in words."""
+    say_item("Prior", prior.describe())
+
+
+def say_list(ranking: Ranking) -> None:
+    """What the top list is, and how much of it can be believed."""
+    top, by = ranking.top, ranking.study.by
+    rule = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}[by]
+    say_item(
+        "List",
+        f"The top {top:,} of {ranking.study.count:,} by {ORDERS[by]}: "
+        f"true effects {rule} {_threshold(ranking)}.\n"
+        f"Expect {_about(ranking.expected_hits)} of these {top:,} to be truly in the top {top:,}."
+        if top > 1
+        else f"The best of {ranking.study.count:,} by {ORDERS[by]}: "
+        f"a true effect {rule} {_threshold(ranking)}.\n"
+        f"The chance that the first has one is {ranking.expected_hits:.0%}.",
+    )
+
+
+def say_loci(ranking: Ranking, listed: Array, window: int) -> None:
+    """How the list falls into loci, and what that assumes. ``listed`` counts it by locus."""
+    loci = int((listed > 0).sum())
+    say_item(
+        "Loci",
+        f"The top {ranking.top:,} fall in {counted(loci, 'locus', 'loci')}. Below, each locus is "
+        f"shown by its lead variant, which stands for all within {window / 1000:,g} kb. This "
+        "assumes that distance reflects linkage disequilibrium; the probabilities treat variants "
+        "as independent, and a lead need not be causal.",
+    )
+
+
+def say_leaders(leaders: Leaders, top: int, listed: Array | None = None) -> None:
+    """The head of the list, as a table."""
+    rows = leaders.rows
+    if rows.is_empty():
+        return
+    cells: dict[str, Any] = {
+        "top\nrank": [Decimal(f"{rank:.1f}".removesuffix(".0")) for rank in rows["top_rank"]],
+        "\nid": [id if len(id) <= ID_WIDTH else id[: ID_WIDTH - 1] + "…" for id in rows["id"]],
+    }
+    if listed is not None:
+        places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
+        cells["\nposition"] = places.to_series()
+    se = rows["se"].median()
+    cells["\nestimate"], cells["\nse"] = _aligned(rows["estimate"], se), _aligned(rows["se"], se)
+    cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
+    cells["\nsd"] = _aligned(rows["posterior_sd"], se)
+    cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
+    if listed is not None:
+        cells["listed\nin locus"] = [
+            int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]
+        ]
+    say()
+    say_table(list(cells), zip(*cells.values(), strict=True))
+    say()
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """A number with its noun."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def _about(count: float) -> str:
+    return f"about {count:,.{1 if count < 9.95 else 0}f}"
+
+
+def _threshold(ranking: Ranking) -> str:
+    """With enough digits to place it among the estimates, however far those are from 0."""
+    size = abs(ranking.threshold) / ranking.study.nodes.se.mean()
+    return f"{ranking.threshold:.{min(3 + int(math.log10(max(size, 1))), 12)}g}"
+
+
+def _aligned(values: pl.Series, se: Any) -> list[Decimal | float]:
+    """Numbers with their points in line, and the decimals that show a typical se to two digits."""
+    decimals = max(1 - math.floor(math.log10(se)), 0)
+    if decimals > 6 or values.abs().max() > 1e9:  # type: ignore[operator]
+        return values.to_list()
+    return [Decimal(f"{value:z.{decimals}f}") for value in values]
+
+
+def _chance(probability: float) -> Decimal:
+    return Decimal(f"{probability:.3f}")

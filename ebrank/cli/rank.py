@@ -1,0 +1,88 @@
+"""``ebrank rank``."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ebrank.cli import options
+
+SHOWN = 15
+
+
+@click.command("rank")
+@options.files
+@options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
+@options.top
+@options.fitting
+@options.columns
+@options.keep
+@click.option(
+    "--window",
+    metavar="KB",
+    type=click.IntRange(0, 10**6),
+    default=500,
+    help="With positions, how far a locus reaches from its lead. Default: 500; 0 for no loci.",
+)
+@click.option(
+    "--show",
+    metavar="ROWS",
+    type=click.IntRange(min=0),
+    default=SHOWN,
+    help=f"How much of the list to print. Default: {SHOWN}.",
+)
+@options.scheduler
+def command(
+    files: tuple[str, ...],
+    output: Path | None,
+    top: int | None,
+    window: int,
+    show: int,
+    scheduler: str | None,
+    **settings: Any,
+) -> None:
+    """Rank the units of a study by their true effects.
+
+    FILE is a table of estimates and standard errors, or what a GWAS or expression program wrote.
+    Several files, or a pattern, are one study; - is standard input.
+
+    \b
+    ebrank rank hospitals.csv --by lowest --top 10
+    ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
+    """
+    from ebrank.cli import listing
+    from ebrank.cli.pipeline import start_job
+    from ebrank.io.reading import open_study
+    from ebrank.io.writing import check_output, write_table
+
+    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df", "keep")}
+    source = open_study(files, **reading)
+    inputs = [*source.paths, settings["prior"]]
+    if output:
+        check_output(output, inputs)
+    with start_job(source, settings, output, scheduler) as job:
+        ranking = job.rank(top)
+        inflation = job.inflation()
+        extras, listed = job.loci(ranking, 1000 * window) or ({}, None)
+        columns = {name: job.scratch.column([v], v.dtype) for name, v in extras.items()}
+        del extras
+        leaders = listing.Leaders(show, leads=listed is not None)
+        total = job.rows.tally.total()
+        frames = leaders.watch(ranking.frames(job.rows, columns))
+        frames = job.progress.through("Writing" if output else "Listing", frames, total)
+        if output:
+            write_table(frames, output, inputs)
+        else:
+            deque(frames, maxlen=0)
+
+    listing.say_read(job, inflation)
+    listing.say_prior(ranking.study.prior)
+    listing.say_list(ranking)
+    if listed is not None:
+        listing.say_loci(ranking, listed, 1000 * window)
+    listing.say_leaders(leaders, ranking.top, listed)
+    if output:
+        listing.say_item("Wrote", f"{listing.counted(total, 'row')} to {output}")
+    else:
+        listing.say_item("Next", "Add -o ranks.tsv to write every row's results.")

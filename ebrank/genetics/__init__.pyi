@@ -1,0 +1,5 @@
+from .inflation import inflation_factor as inflation_factor
+from .loci import mark_loci as mark_loci
+from .power import trend_power as trend_power
+from .power import trend_se as trend_se
+from .trend import trend_test as trend_test
