@@ -1,0 +1,165 @@
+"""One study, fitted and ranked once, for every plot and sentence that is made of it."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ebrank.core.cells import weighted_quantile
+from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.types import Array, By, Seed
+from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
+from ebrank.io.datasets import to_series
+from ebrank.io.summaries import Summaries, resolve_by, summarise
+from ebrank.priors.evidence import Evidence, gather_evidence
+from ebrank.priors.fitting import PriorLike, Study, prepare
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ranks import rank, resolve_top
+
+
+class Loci(NamedTuple):
+    """Each variant's place in the genome, its locus, and whether it leads that."""
+
+    places: Array
+    locus: Array
+    lead: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """A study with its prior and its ranks. `analyse` makes one, and every plot takes it."""
+
+    summaries: Summaries
+    study: Study
+    ranks: xr.Dataset
+    cutoff: float | None
+    seed: int
+
+    @property
+    def prior(self) -> NormalMixture:
+        return self.study.prior
+
+    @property
+    def by(self) -> By:
+        return self.study.by
+
+    @property
+    def count(self) -> int:
+        """The number of usable units."""
+        return self.study.count
+
+    @property
+    def top(self) -> int:
+        return int(self.ranks.attrs["top"])
+
+    @property
+    def threshold(self) -> float:
+        """The true effect that it takes to be in the top list."""
+        return float(self.ranks.attrs["threshold"])
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """What a family is fitted to: it knows the data's centre, and any cut-off."""
+        study = self.study
+        with warnings.catch_warnings(action="ignore", category=EbrankWarning):
+            return gather_evidence(
+                study.blocks, study.nodes, symmetric=study.folded, cutoff=self.cutoff
+            )
+
+    @property
+    def centre(self) -> float:
+        """What an ordinary unit's effect is."""
+        return 0.0 if self.by == "magnitude" else self.evidence.centre
+
+    @cached_property
+    def baseline(self) -> float:
+        """What a test compares a unit with: 0, unless that lies outside the estimates."""
+        nodes = self.study.nodes
+        low, high = weighted_quantile(nodes.estimate, nodes.weight, [0.02, 0.98])
+        return 0.0 if low < 0 < high else self.centre
+
+    @cached_property
+    def rows(self) -> Array:
+        """The row of each usable unit."""
+        return np.flatnonzero(self.summaries.codes == 0)
+
+    @cached_property
+    def loci(self) -> Loci | None:
+        """The usable variants' loci, or None if they have no positions."""
+        if not all(name in self.ranks for name in COLUMNS):
+            return None
+        variants = pl.DataFrame([to_series(name, self.usable(name)) for name in COLUMNS])
+        places = genome_places([variants], self.count)
+        if places.max() == UNPLACED:
+            return None
+        return Loci(places, *find_loci(places, self.usable("top_rank"), WINDOW))
+
+    def usable(self, column: str) -> Array:
+        """A column of the ranks, without the rows that could not be used."""
+        return self.ranks[column].values[self.summaries.usable]
+
+    def leaders(self, number: int) -> Array:
+        """The rows of the best units by ``top_rank``, best first."""
+        return best_rows(self.ranks["top_rank"].values, min(number, self.count))
+
+    def names(self, rows: Array) -> list[str]:
+        """The ids of these rows."""
+        return [str(name) for name in self.ranks.indexes["unit"][rows]]
+
+    def __repr__(self) -> str:
+        return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior}"
+
+
+def best_rows(ranks: Array, number: int) -> Array:
+    """The rows with the ``number`` smallest ranks, in order. Ties go by row."""
+    rows = np.flatnonzero(ranks <= np.partition(ranks, number - 1)[number - 1])
+    return rows[np.argsort(ranks[rows], kind="stable")][:number]
+
+
+def analyse(
+    data: Any,
+    se: ArrayLike | None = None,
+    *,
+    prior: PriorLike | None = None,
+    top: int | None = None,
+    by: By | None = None,
+    dependence: bool | None = None,
+    cutoff: float | None = None,
+    df: ArrayLike | None = None,
+    rng: Seed = None,
+) -> Analysis:
+    """Fit and rank once, to draw several plots of one study.
+
+    Parameters
+    ----------
+    data, se, prior, top, by, dependence, cutoff, df, rng
+        As for ``rank``; the prior is ``auto`` by default. If ``data`` is a result of ``rank``,
+        its ``top`` and ``by`` are the defaults.
+
+    Examples
+    --------
+    >>> analyse([2.0, 9.0, 0.1, -1.0], [0.5, 8.0, 0.5, 0.5], top=1).leaders(2)
+    array([0, 1])
+    """
+    if isinstance(data, Analysis):
+        if any(given is not None for given in (se, prior, top, by, dependence, cutoff, df, rng)):
+            raise InputError("An analysis is used as it is: give the options to analyse().")
+        return data
+    earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
+    summaries = summarise(data, se, df)
+    by = resolve_by(by or earlier.get("by"), genetic=summaries.genetic)
+    top = resolve_top(earlier.get("top") if top is None else top, summaries.count)
+    chosen = "auto" if prior is None else prior
+    study = prepare(summaries, chosen, by, dependence=dependence, cutoff=cutoff, rng=rng)
+    ranks = rank(summaries, prior=study.prior, top=top, by=by)
+    if prior is None and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
+        raise InputError("These ranks were not made with the default prior: pass theirs as prior=.")
+    seed = int(np.random.default_rng(rng).integers(2**32))
+    return Analysis(summaries, study, ranks, cutoff, seed)

@@ -1,0 +1,121 @@
+"""The Manhattan plot."""
+
+import re
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy.special import log_ndtr
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.genetics.loci import POSITION_BITS, UNPLACED
+from ebrank.report import style
+from ebrank.report.analysis import Analysis, analyse, best_rows
+from ebrank.report.scales import Scale, name_points, tally
+
+WIDE = (10.0, 3.6)
+# One point is drawn for each occupied cell, and a cell is smaller than a point.
+CELLS = (700, 200)
+GENOME_WIDE = 5e-8
+GAP = 0.004
+# No two chromosomes' names are closer than this share of the axis.
+NAME_GAP = 0.02
+NAMED = 8
+SHADES = np.array(["#7C858F", "#B9C0C8"])
+
+
+def plot_manhattan(
+    data: Any, se: ArrayLike | None = None, *, ax: Axes | None = None, **options: Any
+) -> Axes:
+    """P-values along the genome, with the top list in colour and its best lead variants named.
+
+    Parameters
+    ----------
+    data, se, **options
+        As for ``rank``, with ``chromosome`` and ``position``; or the result of ``analyse``, alone.
+    ax
+        Where to draw; by default, a new figure.
+    """
+    analysis = analyse(data, se, **options)
+    if analysis.loci is None:
+        raise InputError("A Manhattan plot needs the columns chromosome and position.")
+    ax = style.axes(ax, WIDE)
+    placed = np.flatnonzero(analysis.loci.places != UNPLACED)
+    x, starts, ends, names = _layout(analysis, placed)
+    estimate, se = (column[placed] for column in analysis.summaries.units)
+    y = -(log_ndtr(-np.abs(estimate / se)) + np.log(2)) / np.log(10)
+    line = -np.log10(GENOME_WIDE)
+    across = Scale(starts[0], max(ends[-1], starts[0] + 1e-6))
+    tall = y.max() > 4 * line
+    up = Scale(0, max(1.1 * y.max(), 1.1 * line), "compressed" if tall else "linear", 0, line)
+
+    def draw(units: Array | slice, **look: Any) -> None:
+        row, column = np.nonzero(tally(x[units], y[units], across, up, CELLS))
+        left, height = across.middles(CELLS[0])[column], up.middles(CELLS[1])[row]
+        # Lines of one colour draw many times faster than a scatter of several.
+        shade = np.searchsorted((starts[1:] + ends[:-1]) / 2, left) % 2
+        for part in (0, 1):
+            points = {"color": SHADES[part], "ms": 3 if len(x) > 1000 else 5, "mew": 0, **look}
+            ax.plot(left[shade == part], height[shade == part], "o", rasterized=True, **points)
+            look.pop("label", None)
+
+    draw(slice(None))
+    ranks = analysis.usable("top_rank")[placed]
+    draw(ranks <= analysis.top, color=style.BLUE, ms=4.5, label=f"The top {analysis.top:,}")
+    ax.axhline(line, color=style.VERMILION, ls="--", lw=1, label="p = 5 × 10⁻⁸")
+    up.apply(ax, "y", "−log₁₀ p")
+    ax.set_ylim(bottom=0)
+    if len(names) == 1:
+        across.apply(ax, "x", f"Position on chromosome {style.literal(names[0])} (Mb)")
+    else:
+        ax.set(xlim=across.edges(1, 0.01), xlabel="Chromosome")
+        _name_chromosomes(ax, names, (starts + ends) / 2, NAME_GAP * (ends[-1] - starts[0]))
+    leads = np.flatnonzero(analysis.loci.lead[placed] & (ranks <= analysis.top))
+    if len(leads):
+        named = leads[best_rows(ranks[leads], min(NAMED, len(leads)))]
+        ids = analysis.names(analysis.rows[placed[named]])
+        name_points(ax, [re.sub(r"^(rs\d+):.*", r"\1", id) for id in ids], x[named], y[named])
+    style.legend(ax)
+    return ax
+
+
+def _layout(analysis: Analysis, placed: Array) -> tuple[Array, Array, Array, list[str]]:
+    """Each variant's megabase along the axis, and the chromosomes' starts, ends and names."""
+    assert analysis.loci is not None
+    number, base = np.divmod(analysis.loci.places[placed], 1 << POSITION_BITS)
+    megabase = base / 1e6
+    low, high = np.full(number.max() + 1, np.inf), np.zeros(number.max() + 1)
+    np.minimum.at(low, number, megabase)
+    np.maximum.at(high, number, megabase)
+    member = np.zeros(len(low), int)
+    member[number] = placed
+    typed = analysis.ranks["chromosome"].values[analysis.rows[member]]
+    names = [re.sub(r"(?i)^\s*(chr)?0*|\.0$", "", str(name)) for name in typed]
+    order = sorted(np.flatnonzero(high), key=lambda k: _genome_order(names[k]))
+    lengths = (high - low)[order]
+    steps = lengths + GAP * (lengths.sum() or 1)
+    starts = low[order[0]] + np.cumsum(steps) - steps
+    low[order] -= starts
+    return megabase - low[number], starts, starts + lengths, [names[k] for k in order]
+
+
+def _genome_order(name: str) -> tuple[bool, int, str]:
+    """2 before 10, and the numbered before X, Y and the rest."""
+    return not name[:1].isdigit(), name.upper() not in "XY", re.sub(r"\d+", _padded, name)
+
+
+def _padded(digits: re.Match[str]) -> str:
+    return digits[0].zfill(20)
+
+
+def _name_chromosomes(ax: Axes, names: list[str], middles: Array, gap: float) -> None:
+    ticks: dict[float, str] = {}
+    last = -np.inf
+    for name, middle in zip(names, middles, strict=True):
+        label = style.literal(name, 12)
+        if middle - last >= gap * max(len(label), 2) / 2:
+            ticks[last := middle] = label
+    ax.set_xticks(list(ticks), list(ticks.values()))
+    ax.tick_params("x", length=0)

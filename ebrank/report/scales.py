@@ -1,0 +1,171 @@
+"""Axes that keep both the bulk and the outliers in view, and binning along them."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import Bbox
+from numpy.typing import ArrayLike
+
+from ebrank.core.types import Array
+from ebrank.io.blocks import map_arrays
+from ebrank.report import style
+
+# More points than this are binned, in about as many cells as the eye can tell apart.
+MOST_POINTS = 2000
+CELLS = (130, 90)
+# An axis is linear until a value lies this many times as far out as the 90th percentile.
+OUTLYING = 8.0
+MARGIN = 0.04
+# Percentiles of this many evenly spaced values are close enough to choose an axis.
+SAMPLE = 20_000
+BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+
+
+def sample(values: Array) -> Array:
+    """A few thousand values that stand for all."""
+    return values[:: max(len(values) // SAMPLE, 1)]
+
+
+def tick(value: float, _position: object = None) -> str:
+    """A tick label in plain digits, unless they would be too many."""
+    plain = value == 0 or 1e-4 <= abs(value) < 1e9
+    return (f"{value:,.10g}" if plain else f"{value:.3g}").replace("-", "−")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An axis from ``low`` to ``high``: linear, log, or linear only near ``centre``."""
+
+    low: float
+    high: float
+    kind: Literal["linear", "log", "compressed"] = "linear"
+    centre: float = 0.0
+    width: float = 1.0
+
+    @classmethod
+    def spanning(cls, values: Array, centre: float, include: ArrayLike = ()) -> Self:
+        """A scale for these values, whose far ends are compressed if they hold outliers."""
+        ends = np.append([values.min(), values.max()], include)
+        low, high = float(ends.min()), float(ends.max())
+        if low == high:
+            return cls(low - (abs(low) or 1) / 2, high + (abs(low) or 1) / 2)
+        bulk = float(np.quantile(np.abs(sample(values) - centre), 0.9, method="lower"))
+        if bulk and max(high - centre, centre - low) > OUTLYING * bulk:
+            return cls(low, high, "compressed", centre, 2 * bulk)
+        return cls(low, high)
+
+    @classmethod
+    def logarithmic(cls, values: Array) -> Self:
+        """A log scale for positive values, at least a factor of two wide."""
+        low, high = float(values.min()), float(values.max())
+        widening = max(np.sqrt(2 * low / high), 1.0)
+        return cls(low / widening, high * widening, "log")
+
+    def forward(self, values: ArrayLike) -> Array:
+        if self.kind == "compressed":
+            return np.arcsinh(np.subtract(values, self.centre) / self.width)
+        return np.log(values) if self.kind == "log" else np.asarray(values, float)
+
+    def inverse(self, places: ArrayLike) -> Array:
+        if self.kind == "compressed":
+            return self.centre + self.width * np.sinh(places)
+        return np.exp(places) if self.kind == "log" else np.asarray(places, float)
+
+    def edges(self, bins: int, margin: float = 0.0) -> Array:
+        """The edges of bins that are equally wide on the page."""
+        low, high = self.forward([self.low, self.high])
+        extra = margin * (high - low)
+        return self.inverse(np.linspace(low - extra, high + extra, bins + 1))
+
+    def middles(self, bins: int) -> Array:
+        """The middles of ``edges(bins)`` on the page."""
+        return self.edges(2 * bins)[1::2]
+
+    def bin(self, values: Array, bins: int) -> Array:
+        """Each value's bin among ``edges(bins)``."""
+        low, high = self.forward([self.low, self.high])
+        place = (self.forward(values) - low) * (bins / (high - low))
+        return np.clip(place, 0, bins - 1).astype(np.intp)
+
+    def apply(self, ax: Axes, side: Literal["x", "y"], label: str) -> None:
+        """Make this the scale of one side of a plot."""
+        axis = ax.xaxis if side == "x" else ax.yaxis
+        set_scale = ax.set_xscale if side == "x" else ax.set_yscale
+        if self.kind == "log":
+            set_scale("log")
+            decades = np.log10(self.high / self.low)
+            steps = (1, 1.5, 2, 3, 5, 7) if decades < 1 else (1, 2, 5) if decades < 2.5 else (1,)
+            axis.set_major_locator(LogLocator(subs=steps, numticks=7))
+        elif self.kind == "compressed":
+            set_scale("function", functions=(self.forward, self.inverse))
+            axis.set_ticks(self._round_ticks())
+            label += " (ends squeezed)"
+        else:
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(FuncFormatter(tick))
+        axis.set_minor_locator(NullLocator())
+        axis.set_label_text(label)
+        ax.set(**{f"{side}lim": self.edges(1, MARGIN)})
+
+    def _round_ticks(self) -> list[float]:
+        """The roundest numbers that keep their distance on the page."""
+        low, high = self.edges(1, MARGIN)
+        gap = np.ptp(self.forward([low, high])) / 9
+        first, last = np.floor(np.log10([self.width, high - low]))
+        origin = float(np.round(self.centre, -int(first)))
+        ticks = [origin]
+        for step in (1, 5, 2):
+            for distance in step * 10 ** np.arange(last, first - 2, -1):
+                for place in (origin - distance, origin + distance):
+                    clear = np.abs(self.forward(ticks) - self.forward(place)).min() > gap
+                    if clear and low <= place <= high:
+                        ticks.append(place)
+        return sorted(ticks)
+
+
+def tally(
+    x: Array, y: Array, across: Scale, up: Scale, cells: tuple[int, int] = CELLS, *weight: Array
+) -> Array:
+    """The number of points in each cell, or the sum of their ``weight``: rows × columns."""
+    columns, rows = cells
+
+    def block(x: Array, y: Array, *weight: Array) -> Array:
+        cell = up.bin(y, rows) * columns + across.bin(x, columns)
+        return np.bincount(cell, *weight, minlength=rows * columns)
+
+    return np.reshape(sum(map_arrays(block, x, y, *weight)), (rows, columns))
+
+
+def cloud(ax: Axes, x: Array, y: Array, across: Scale, up: Scale) -> None:
+    """Grey points; or, when they are many, cells that darken with their number."""
+    if len(x) <= MOST_POINTS:
+        size = float(np.clip(200 / np.sqrt(len(x)), 6, 30))
+        ax.scatter(x, y, size, style.GREY, alpha=0.55, linewidths=0, rasterized=len(x) > 200)
+        return
+    counts = np.ma.masked_equal(tally(x, y, across, up), 0)
+    shade = LogNorm(1, max(counts.max(), 10))
+    edges = across.edges(CELLS[0]), up.edges(CELLS[1])
+    ax.pcolormesh(*edges, counts, cmap=style.DENSITY, norm=shade, rasterized=True)
+
+
+def name_points(ax: Axes, names: list[str], x: Array, y: Array) -> None:
+    """Label points in order, passing over any whose label would cover an earlier one."""
+    places = (ax.transScale + ax.transLimits).transform(np.c_[x, y])
+    size = style.FONT_SIZE - 2
+    width, height = ax.get_window_extent().size * 72 / ax.figure.dpi
+    taken: list[Bbox] = []
+    for name, point, (across, up) in zip(names, np.c_[x, y], places, strict=True):
+        label = style.literal(name, 16)
+        # A letter is about 0.65 as wide as the type is high.
+        length = 0.65 * size * len(label)
+        left = np.clip(across * width - length / 2, 2, width - length)
+        box = Bbox.from_bounds(left, up * height, length, 1.3 * size)
+        if not box.count_overlaps(taken):
+            taken.append(box)
+            offset = (left + length / 2 - across * width, 4)
+            text = ax.annotate(label, point, offset, textcoords="offset points", ha="center")
+            text.set(size=size, zorder=8, in_layout=False, bbox=BACKING)
