@@ -1,0 +1,58 @@
+"""Checks on arguments, and which columns of a table make its tests."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.io.summaries import _numbers
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+INPUTS = ("log_p", "estimate", "se", "df", "observed", "expected")
+
+
+def numbers(values: Any, name: str) -> Array:
+    """One float for each unit."""
+    array = _numbers(values, name)
+    if array.ndim != 1:
+        raise InputError(f"{name} has shape {array.shape}: give one value for each unit.")
+    return array
+
+
+def check_rate(rate: float, name: str) -> None:
+    """Refuse an error rate that is not a probability."""
+    if not 0 < rate < 1:
+        raise InputError(f"{name} must be between 0 and 1, such as 0.05; it is {rate}.")
+
+
+def table_inputs(data: Any, *, retest: bool) -> tuple[xr.Dataset, dict[str, Any]]:
+    """A table as a Dataset, and the columns to test: its p-values, else counts, else estimates.
+
+    With ``retest`` the question is not the one that the table's own p-values answer.
+    """
+    dataset = _dataset(data)
+    columns = {name: dataset[name].values for name in INPUTS if name in dataset}
+    estimates = {name: columns[name] for name in ("estimate", "se", "df") if name in columns}
+    estimated = "se" in estimates and np.isfinite(estimates["se"]).any()
+    if "log_p" in columns and not np.isnan(columns["log_p"]).all() and not (retest and estimated):
+        if not estimated:
+            return dataset, {"log_p": columns["log_p"]}
+        return dataset, {"log_p": columns["log_p"], **estimates}
+    if {"observed", "expected"} <= columns.keys():
+        return dataset, {name: columns[name] for name in ("observed", "expected")}
+    return dataset, estimates
+
+
+def _dataset(data: Any) -> xr.Dataset:
+    from ebrank.io.datasets import is_dataset
+    from ebrank.io.frames import frame_to_dataset
+    from ebrank.io.reading import read
+
+    if isinstance(data, str | PathLike):
+        return read(data, need="pvalues")
+    if is_dataset(data) and set(data.dims) == {"unit"} and {"estimate", "se"} <= set(data):
+        return data
+    return frame_to_dataset(data, need="pvalues")

@@ -1,0 +1,130 @@
+"""One input on three scales: p, −log p and probit (Cox, section 2)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from scipy import special
+
+from ebrank.core.errors import InputError
+from ebrank.core.selection import z_cutoff
+from ebrank.core.types import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Alternative = Literal["two-sided", "greater", "less"]
+
+# Stands for the log of a p-value of 1, whose probit is infinite.
+LOG_LARGEST = -1e-16
+LOG_TWO = float(np.log(2))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PValues:
+    """The tests of a study, kept as logs. Made by :func:`pvalues`; a missing test is NaN.
+
+    If only tests with p below ``cutoff`` are present, a null p/cutoff is uniform. The
+    ``exponential`` and ``probit`` scales are then those of p/cutoff.
+    """
+
+    alternative: Alternative = "two-sided"
+    cutoff: float = 1.0
+    given_log_p: Array | None = None
+    given_z: Array | None = None
+    dataset: xr.Dataset | None = None
+
+    @cached_property
+    def log_p(self) -> Array:
+        """The natural log of each p-value."""
+        if self.given_log_p is not None:
+            return self.given_log_p
+        if self.alternative == "two-sided":
+            return np.minimum(special.log_ndtr(-np.abs(self.z)) + LOG_TWO, 0)
+        return special.log_ndtr(-self.z if self.alternative == "greater" else self.z)
+
+    @property
+    def p(self) -> Array:
+        """The p-values, which underflow to 0 below 1e-308."""
+        return np.exp(self.log_p)
+
+    @cached_property
+    def exponential(self) -> Array:
+        """Cox's Z = −log p, a unit exponential under the null."""
+        return np.maximum(np.log(self.cutoff) - self.log_p, 0)
+
+    @cached_property
+    def probit(self) -> Array:
+        """Cox's T = Φ⁻¹(1 − p), a standard normal under the null."""
+        return -special.ndtri_exp(np.minimum(-self.exponential, LOG_LARGEST))
+
+    @cached_property
+    def z(self) -> Array:
+        """The z-scores; only their sizes, unless ``signed``."""
+        if self.given_z is not None:
+            return self.given_z
+        if self.alternative == "two-sided":
+            return np.abs(special.ndtri_exp(self.log_p - LOG_TWO))
+        low = special.ndtri_exp(np.minimum(self.log_p, LOG_LARGEST))
+        return low if self.alternative == "less" else -low
+
+    @property
+    def signed(self) -> bool:
+        """Whether the direction of each effect is known."""
+        return self.given_z is not None or self.alternative != "two-sided"
+
+    @property
+    def z_cutoff(self) -> float:
+        """The size of z that a test had to reach to be present."""
+        return z_cutoff(self.cutoff)
+
+    @cached_property
+    def usable(self) -> Array:
+        """Which tests are not missing."""
+        return ~np.isnan(self.z if self.given_log_p is None else self.log_p)
+
+    @cached_property
+    def count(self) -> int:
+        """The number of tests that are not missing."""
+        return int(np.count_nonzero(self.usable))
+
+    @cached_property
+    def order(self) -> Array:
+        """The places of the usable tests, strongest first."""
+        return np.argsort(np.where(self.usable, self.log_p, np.inf))[: self.count]
+
+    @cached_property
+    def descending(self) -> Array:
+        """The usable values of ``exponential``, largest first."""
+        return np.sort(self.exponential)[: self.count][::-1]
+
+    def require(self, fewest: int, method: str, advice: str = "") -> None:
+        """Refuse a study with too few tests for a method."""
+        if self.count < fewest:
+            raise InputError(
+                f"Too few values for {method}: it needs at least {fewest}, and has {self.count}. "
+                f"{advice}".strip()
+            )
+
+    def require_whole(self, method: str) -> None:
+        """Refuse a study from which the weak tests were removed."""
+        if self.cutoff < 1:
+            raise InputError(
+                f"{method} needs the whole study, but only p < {self.cutoff:g} is present."
+            )
+
+    def table(self, columns: dict[str, Array], **attrs: Any) -> xr.Dataset:
+        """These columns as a Dataset over ``unit``, with the input's ids."""
+        import xarray as xr
+
+        coords = None if self.dataset is None else self.dataset.coords
+        # fastpath: xarray would otherwise scan the words for dates.
+        variables = {name: xr.Variable(("unit",), x, fastpath=True) for name, x in columns.items()}
+        return xr.Dataset(variables, coords, attrs)
+
+    def __repr__(self) -> str:
+        selected = f", all below {self.cutoff:g}" if self.cutoff < 1 else ""
+        return f"<PValues: {self.count:,} tests, {self.alternative}{selected}>"

@@ -1,0 +1,111 @@
+"""A verdict in words that need no training in statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ebrank.discovery.verdicts import Verdict
+
+# A fitted null whose mean and sd are this close to 0 and 1 is not worth describing.
+CLOSE = 0.02
+CONVINCING = 0.05
+
+
+def format_p(log_p: float) -> str:
+    """A probability to two digits, from its natural log, however small it is."""
+    if log_p > -700:
+        return f"{math.exp(log_p):.2g}"
+    power = log_p / math.log(10)
+    digits, _, carry = f"{10 ** (power % 1):.1e}".partition("e")
+    return f"{digits}e{math.floor(power) + int(carry)}"
+
+
+def headline(verdict: Verdict) -> str:
+    """The answer, in one sentence."""
+    found, robust, count = verdict.discovered.sum(), verdict.robust.sum(), verdict.tests.count
+    if verdict.answer == "no":
+        return f"No clear signal: none of the {count:,} results stands out from noise."
+    if verdict.answer == "yes":
+        more = f", and {found - robust:,} more if the noise is as stated" if found > robust else ""
+        return (
+            f"Yes, there is a signal: {robust:,} of {count:,} results {_stand(robust)} out{more}."
+        )
+    if found:
+        return (
+            f"Unclear: {found:,} of {count:,} results {_stand(found)} out if the noise is as "
+            "stated, but none does if it is as large as it looks."
+        )
+    return "Unclear: no single result stands out, but together they are stronger than noise."
+
+
+def paragraphs(verdict: Verdict) -> Iterator[str]:
+    """What was tested, the best result, the pattern of the rest, and the list of findings."""
+    tests = verdict.tests
+    if missing := tests.usable.size - tests.count:
+        yield f"Rows without a usable test ({missing:,}) were left out."
+    if tests.cutoff < 1:
+        yield (
+            f"The table holds only results with p below {tests.cutoff:.3g}. Each is judged against "
+            "noise that passed the same cut-off, and all counts refer to the rows present."
+        )
+    yield _strongest(verdict)
+    yield _pattern(verdict)
+    found = int(verdict.discovered.sum())
+    if found:
+        yield (
+            f"At a false discovery rate of {100 * verdict.fdr:g}%, the list of findings has "
+            f"{found:,}. If the noise is as stated, expect up to about {_round(found * verdict.fdr)} "
+            "of them to be false."
+        )
+    else:
+        yield (
+            f"Nothing can be listed at a false discovery rate of {100 * verdict.fdr:g}%. That does "
+            "not show that there are no effects: they may be too small for this study."
+        )
+    if found > tests.count / 2 and tests.cutoff == 1:
+        yield (
+            "Most results differ from the value tested, which says little about which are best. "
+            "Rank them instead, or test against a typical value."
+        )
+
+
+def _strongest(verdict: Verdict) -> str:
+    tests, best = verdict.tests, verdict.maximum
+    name = f"number {best.index + 1:,}"
+    if tests.dataset is not None and "unit" in tests.dataset.coords:
+        name = str(tests.dataset["unit"][best.index].item()) or name
+    text = (
+        f"The strongest result is {name}, with p = {format_p(tests.log_p[best.index])}. The chance "
+        f"that noise alone would do as well in {tests.count:,} tries is {format_p(best.log_pvalue)}."
+    )
+    if verdict.spacing is None or best.pvalue > CONVINCING:
+        return text
+    gap = f"(spacing test, p = {format_p(verdict.spacing.log_pvalue)})"
+    if verdict.spacing.pvalue <= CONVINCING:
+        return f"{text} It also stands apart from the next best {gap}."
+    return f"{text} Others are close behind it {gap}."
+
+
+def _pattern(verdict: Verdict) -> str:
+    text = f"Sorted by strength: {verdict.renyi.reading[0].lower()}{verdict.renyi.reading[1:]}"
+    if verdict.empirical is None:
+        return text
+    mean, sd = (verdict.empirical[1][name] for name in ("null_mean", "null_sd"))
+    if abs(mean) < CLOSE and abs(sd - 1) < CLOSE:
+        return f"{text} The middle of the results has the stated spread, so the noise looks right."
+    centre = f", and is centred on z = {mean:.2f}" if abs(mean) >= CLOSE else ""
+    text += f" The middle of the results is spread {sd:.2f} times as widely as stated{centre}."
+    if sd < 1 - CLOSE:
+        text += " So the list of findings is cautious; the empirical local rates allow for this."
+    return text
+
+
+def _stand(count: int) -> str:
+    return "stands" if count == 1 else "stand"
+
+
+def _round(count: float) -> str:
+    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
