@@ -51,7 +51,7 @@ def command(output: Path | None, rng: int) -> None:
     )
     listing.say_prior(ranking.study.prior)
     listing.say_list(ranking)
-    listing.say_leaders(leaders, TOP)
+    listing.say_leaders(leaders)
     listing.say_item(
         "Truth", f"Each ranking lists {TOP} units. How many are in the true top {TOP}?"
     )

@@ -23,6 +23,8 @@ WIDEST = 100
 LABEL_WIDTH = 8
 # Longer ids are cut short here, and only here.
 ID_WIDTH = 36
+# What the table gives up, in this order, to fit the terminal.
+SPARE_COLUMNS = ("\nsd", "\nse", "\nestimate")
 ORDERS = {"effect": "largest effect", "lowest": "lowest effect", "magnitude": "magnitude"}
 
 
@@ -48,12 +50,11 @@ class Leaders:
 
 def say_item(label: str, text: str) -> None:
     """Print a paragraph beside its label."""
-    width = min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
     for line in text.splitlines():
         indent = " " * (LABEL_WIDTH + len(line) - len(line.lstrip()))
         wrapped = textwrap.fill(
             line,
-            width,
+            _width(),
             initial_indent=label.ljust(LABEL_WIDTH),
             subsequent_indent=indent,
             break_long_words=False,
@@ -101,19 +102,19 @@ def say_list(ranking: Ranking) -> None:
     )
 
 
-def say_loci(ranking: Ranking, listed: Array, window: int) -> None:
+def say_loci(listed: Array, window: int) -> None:
     """How the list falls into loci, and what that assumes. ``listed`` counts it by locus."""
     loci = int((listed > 0).sum())
     say_item(
         "Loci",
-        f"The top {ranking.top:,} fall in {counted(loci, 'locus', 'loci')}. Below, each locus is "
-        f"shown by its lead variant, which stands for all within {window / 1000:,g} kb. This "
-        "assumes that distance reflects linkage disequilibrium; the probabilities treat variants "
-        "as independent, and a lead need not be causal.",
+        f"The list falls in {counted(loci, 'locus', 'loci')}. Below, each locus is shown by its "
+        f"lead variant, which stands for all within {window / 1000:,g} kb. That assumes distance "
+        "reflects linkage disequilibrium. The chances treat variants as independent, and a lead "
+        "need not be causal.",
     )
 
 
-def say_leaders(leaders: Leaders, top: int, listed: Array | None = None) -> None:
+def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     """The head of the list, as a table."""
     rows = leaders.rows
     if rows.is_empty():
@@ -130,10 +131,16 @@ def say_leaders(leaders: Leaders, top: int, listed: Array | None = None) -> None
     cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
     cells["\nsd"] = _aligned(rows["posterior_sd"], se)
     cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
+    if "rank_lower" in rows:
+        ends = rows.select("rank_lower", "rank_upper").iter_rows()
+        cells["true rank\ninterval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
+    if "probability_above" in rows:
+        cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
     if listed is not None:
-        cells["listed\nin locus"] = [
-            int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]
-        ]
+        cells["in\nlist"] = [int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]]
+    for spare in SPARE_COLUMNS:
+        if _table_width(cells) > _width():
+            cells.pop(spare, None)
     say()
     say_table(list(cells), zip(*cells.values(), strict=True))
     say()
@@ -144,21 +151,35 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def _width() -> int:
+    return min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
+
+
+def _table_width(cells: dict[str, Any]) -> int:
+    """A header is padded by two, and columns are two apart."""
+    headers = (max(map(len, name.split("\n"))) + 2 for name in cells)
+    values = (max(len(str(value)) for value in column) for column in cells.values())
+    return sum(max(pair) + 2 for pair in zip(headers, values, strict=True)) - 2
+
+
 def _about(count: float) -> str:
     return f"about {count:,.{1 if count < 9.95 else 0}f}"
 
 
 def _threshold(ranking: Ranking) -> str:
-    """With enough digits to place it among the estimates, however far those are from 0."""
-    size = abs(ranking.threshold) / ranking.study.nodes.se.mean()
-    return f"{ranking.threshold:.{min(3 + int(math.log10(max(size, 1))), 12)}g}"
+    return f"{ranking.threshold:.{_digits(ranking.threshold, ranking.study.nodes.se.mean())}g}"
 
 
-def _aligned(values: pl.Series, se: Any) -> list[Decimal | float]:
-    """Numbers with their points in line, and the decimals that show a typical se to two digits."""
-    decimals = max(1 - math.floor(math.log10(se)), 0)
+def _digits(value: float, se: float) -> int:
+    """Enough to tell a value from its neighbours, however far they all are from 0."""
+    return min(3 + int(math.log10(max(abs(value) / se, 1))), 12)
+
+
+def _aligned(values: pl.Series, se: Any) -> list[Decimal]:
+    """Numbers with their points in line, rounded to a twentieth of a typical se or finer."""
+    decimals = max(math.ceil(math.log10(20 / se)), 0)
     if decimals > 6 or values.abs().max() > 1e9:  # type: ignore[operator]
-        return values.to_list()
+        return [Decimal(f"{value:.{_digits(value, se)}g}") for value in values]
     return [Decimal(f"{value:z.{decimals}f}") for value in values]
 
 

@@ -6,9 +6,11 @@ step imports what it needs when its turn comes.
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,7 +25,7 @@ from ebrank.cli.progress import Progress, show_progress
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.io.reading import Source
-from ebrank.io.scratch import Scratch
+from ebrank.io.scratch import Column, Scratch
 from ebrank.io.spool import Rows, Spool, is_usable
 from ebrank.io.summaries import resolve_by
 
@@ -60,20 +62,34 @@ class Job:
         self.progress.start("Ranking")
         return rank_study(study, top, self.scratch)
 
-    def loci(self, ranking: Ranking, window: int) -> tuple[dict[str, Array], Array] | None:
-        """The columns ``locus`` and ``lead``, and each locus's count in the top list, if placed."""
+    def store(self, columns: Iterable[tuple[str, Array]]) -> dict[str, Column]:
+        """Move columns out of memory as they are made."""
+        return {name: self.scratch.column([values], values.dtype) for name, values in columns}
+
+    def uncertainty(self, study: Study, asked: Mapping[str, Any]) -> dict[str, Column]:
+        """The columns of ``uncertainty`` that were asked for."""
+        if all(value is None or value is False for value in asked.values()):
+            return {}
+        from ebrank.ranking.uncertainty import extra_columns
+
+        self.progress.start("Measuring uncertainty")
+        return self.store(extra_columns(study, **asked))
+
+    def loci(self, ranking: Ranking, window: int) -> tuple[dict[str, Column], Array | None]:
+        """Given positions: the columns of loci and leads, and the top list's count by locus."""
         from ebrank.genetics.loci import COLUMNS, UNPLACED, find_loci, genome_places
 
         if not window or not set(COLUMNS) <= set(self.source.schema):
-            return None
+            return {}, None
         self.progress.start("Finding loci")
         frames = self.rows.frames([*COLUMNS, "status"])
         places = genome_places((f.filter(is_usable(f)) for f in frames), self.rows.count)
         if places.max() == UNPLACED:
-            return None
+            return {}, None
         ranks = ranking.top_ranks()
         locus, lead = find_loci(places, ranks, window)
-        return {"locus": locus, "lead": lead}, np.bincount(locus[ranks <= ranking.top])
+        listed = np.bincount(locus[ranks <= ranking.top])
+        return self.store([("locus", locus), ("lead", lead)]), listed
 
     def inflation(self) -> float | None:
         """λ, if this is a whole genetic study."""
@@ -90,6 +106,9 @@ def start_job(
     scheduler: str | None = None,
 ) -> Iterator[Job]:
     """Read a study, here or on a cluster. It is kept until the ``with`` block ends."""
+    # Numba makes a great many lasting objects. Sweeping them would take a sixth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # The system's temporary folder is often small, or held in memory.
     beside = output is not None and "TMPDIR" not in os.environ
     folder = output.expanduser().resolve().parent if output and beside else None
@@ -124,8 +143,8 @@ def start_job(
 
 
 def reasons(rows: Rows) -> str:
-    """Why the unusable rows are so, the commonest reason first."""
-    return ", ".join(f"{n:,} {why}" for why, n in rows.tally.most_common() if why != "ok")
+    """Why the unusable rows are so."""
+    return ", ".join(f"{n:,} {why}" for why, n in sorted(rows.tally.items()) if why != "ok")
 
 
 def _load(prior: str, dependence: bool | None) -> Any:

@@ -16,6 +16,15 @@ SHOWN = 15
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
 @options.top
 @options.fitting
+@click.option(
+    "--interval",
+    metavar="PROBABILITY",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Add credible intervals, such as 0.9, for each true effect and true rank.",
+)
+@click.option("--above", metavar="C", type=float, help="Add the chance that the effect exceeds C.")
+@click.option("--s-values", is_flag=True, help="Add the share of wrong signs down to each unit.")
+@click.option("--r-values", is_flag=True, help="Add the least top fraction that lists each unit.")
 @options.columns
 @options.keep
 @click.option(
@@ -57,6 +66,7 @@ def command(
     from ebrank.io.writing import check_output, write_table
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df", "keep")}
+    asked = {name: settings.pop(name) for name in ("interval", "above", "s_values", "r_values")}
     source = open_study(files, **reading)
     inputs = [*source.paths, settings["prior"]]
     if output:
@@ -64,12 +74,11 @@ def command(
     with start_job(source, settings, output, scheduler) as job:
         ranking = job.rank(top)
         inflation = job.inflation()
-        extras, listed = job.loci(ranking, 1000 * window) or ({}, None)
-        columns = {name: job.scratch.column([v], v.dtype) for name, v in extras.items()}
-        del extras
+        extras = job.uncertainty(ranking.study, asked)
+        loci, listed = job.loci(ranking, 1000 * window)
         leaders = listing.Leaders(show, leads=listed is not None)
         total = job.rows.tally.total()
-        frames = leaders.watch(ranking.frames(job.rows, columns))
+        frames = leaders.watch(ranking.frames(job.rows, extras | loci))
         frames = job.progress.through("Writing" if output else "Listing", frames, total)
         if output:
             write_table(frames, output, inputs)
@@ -80,8 +89,8 @@ def command(
     listing.say_prior(ranking.study.prior)
     listing.say_list(ranking)
     if listed is not None:
-        listing.say_loci(ranking, listed, 1000 * window)
-    listing.say_leaders(leaders, ranking.top, listed)
+        listing.say_loci(listed, 1000 * window)
+    listing.say_leaders(leaders, listed)
     if output:
         listing.say_item("Wrote", f"{listing.counted(total, 'row')} to {output}")
     else:

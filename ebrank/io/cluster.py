@@ -72,7 +72,7 @@ class Cluster:
             for note in said:
                 warnings.warn(f"{part.paths[0]}: {note}", EbrankWarning, stacklevel=2)
         self._frames = [
-            _task(partial(_slice, start), file)
+            _task(partial(_slice, slice(start, start + TASK_ROWS)), file)
             for file, tally in zip(files, tallies, strict=True)
             for start in range(0, tally.total(), TASK_ROWS)
         ]
@@ -85,7 +85,7 @@ class Cluster:
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         return _map_units(function, self._units)
 
-    def frames(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         return _each(partial(_select, columns), self._frames)
 
 
@@ -93,8 +93,11 @@ class ChunkedSummaries(Summaries):
     """A Dask-backed Dataset. Its columns come into this process only if a result needs them."""
 
     dataset: xr.Dataset
+    _df: Any
 
     def __init__(self, dataset: xr.Dataset, df: Any) -> None:
+        if df is not None and np.ndim(df) == 0:
+            summarise([], [], df)  # A number is checked now, while it still is one.
         vars(self).update(dataset=dataset, _df=df)
 
     @cached_property
@@ -165,12 +168,12 @@ def _summary(file: tuple[pl.DataFrame, tuple[str, ...]]) -> tuple[Counter[str], 
     return tally_rows(file[0]), file[1]
 
 
-def _slice(start: int, file: tuple[pl.DataFrame, tuple[str, ...]]) -> pl.DataFrame:
-    return file[0].slice(start, TASK_ROWS)
+def _slice(rows: slice, file: tuple[pl.DataFrame, tuple[str, ...]]) -> pl.DataFrame:
+    return file[0][rows]
 
 
-def _select(columns: Sequence[str] | None, frame: pl.DataFrame) -> pl.DataFrame:
-    return frame if columns is None else frame[list(columns)]
+def _select(columns: list[str] | None, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if columns is None else frame[columns]
 
 
 def _checked_units(*columns: Array) -> tuple[Array, Array]:

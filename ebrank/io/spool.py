@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -32,7 +32,7 @@ class Rows(Protocol):
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         """``function(estimate, se)`` of each block of usable rows, in order."""
 
-    def frames(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """The rows as they were read, in order."""
 
 
@@ -85,13 +85,13 @@ class Spool:
 
         return in_threads(apply, range(0, self.count, BLOCK))
 
-    def frames(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         for frame in self._frames:
             if isinstance(frame, tuple):
                 packed = self._packed.read(*frame).tobytes()
                 yield pl.read_ipc(packed, columns=columns)
             else:
-                yield frame if columns is None else frame[list(columns)]
+                yield frame if columns is None else frame[columns]
 
     def _pack(self, frame: pl.DataFrame) -> tuple[int, int]:
         packed, start = io.BytesIO(), self._packed.size

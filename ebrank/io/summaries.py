@@ -164,6 +164,10 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
             _labels(data),
         )
     dataset = _dataset(data)
+    if dataset["estimate"].chunks or dataset["se"].chunks:
+        from ebrank.io.cluster import ChunkedSummaries
+
+        return ChunkedSummaries(dataset, df)
     estimate = _numbers(dataset["estimate"].values, "estimate")
     df = dataset["df"].values if df is None and "df" in dataset else df
     return Summaries(

@@ -15,7 +15,7 @@ def simulate_study(units: int, rng: Seed = None) -> pl.DataFrame:
     """Noisy estimates of unequal precision: ``id``, ``estimate``, ``se`` and ``truth``."""
     rng = np.random.default_rng(rng)
     truth = np.where(rng.random(units) < REAL_SHARE, rng.standard_normal(units), 0.0)
-    se = np.exp(rng.uniform(*np.log(SE_RANGE), units))
+    se = np.exp(rng.uniform(np.log(SE_RANGE[0]), np.log(SE_RANGE[1]), units))
     number = pl.int_range(1, units + 1, eager=True).cast(pl.String).str.zfill(len(str(units)))
     return pl.DataFrame(
         {"id": "unit" + number, "estimate": rng.normal(truth, se), "se": se, "truth": truth}

@@ -63,7 +63,7 @@ def rank_study(study: Study, top: int, scratch: Scratch) -> Ranking:
     """Score and sort the units, with at most three of their columns in memory at once."""
     scorer = make_scorer(study, top)
     scores = [scratch.column() for _ in range(LFSR + 1)]
-    for block in study.blocks.map(scorer):
+    for block in study.blocks.map(scorer.__call__):
         for column, values in zip(scores, block, strict=True):
             column.append(values)
     shift, expected_hits = _top_list(scores[TOP_SCORE].read(), top)
