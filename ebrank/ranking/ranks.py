@@ -18,7 +18,7 @@ from ebrank.core.mixtures import REACH, normal_above
 from ebrank.core.order import midranks, percentiles
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.blocks import collect, map_arrays
-from ebrank.io.summaries import resolve_by, summarise
+from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.fitting import PriorLike, Study, prepare, require_units
 from ebrank.ranking.scores import LFSR, MEAN, RANK_SCORE, SD, TOP_SCORE, make_scorer
 
@@ -85,16 +85,21 @@ def rank(
     by = resolve_by(by, genetic=summaries.genetic)
     top = resolve_top(top, summaries.count)
     study = prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng)
+    return ranking_table(summaries, study, top)
+
+
+def ranking_table(summaries: Summaries, study: Study, top: int) -> xr.Dataset:
+    """The Dataset that ``rank`` returns, for a study that is ready."""
     scorer = make_scorer(study, top)
     scores = collect(summaries, scorer)
-    z = collect(summaries, partial(z_scores, by))
+    z = collect(summaries, partial(z_scores, study.by))
     ranks = list(
         in_threads(partial(order, study, z), (None, scores[RANK_SCORE], scores[TOP_SCORE]))
     )
     columns = ranking_columns(scores, ranks, study.count, top_shift(scores[TOP_SCORE], top))
     return summaries.table(
         columns,
-        by=by,
+        by=study.by,
         top=top,
         threshold=scorer.threshold,
         family=study.prior.family,

@@ -1,0 +1,100 @@
+"""Equal-tailed credible intervals for θ."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
+from ebrank.core.table import Table, tabulate
+from ebrank.core.types import Array
+from ebrank.io.blocks import collect
+from ebrank.priors.fitting import Study
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ensembles import working_prior
+from ebrank.ranking.scores import table_axes
+from ebrank.ranking.tails import in_batches
+
+# The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that
+# is less.
+END_ERROR = 2e-3
+# A component with less of a unit's posterior than this, as a share of the tail, is left out.
+NEGLIGIBLE = 1e-10
+
+
+def effect_intervals(study: Study, level: float) -> Array:
+    """The lower and upper ends, for each usable unit."""
+    axes, spread = table_axes(study)
+    prior = working_prior(study)
+    ends = _Ends(prior, (1 - level) / 2, axes.centre, spread)
+    table = tabulate(partial(in_batches, prior, ends), study.nodes, axes, ends.tolerance)
+    return collect(study.blocks, partial(_intervals, ends, table, study.folded))
+
+
+def posterior_quantiles(posterior: Mixture, tails: Array, folded: bool) -> Array:
+    """For each tail and unit: the t with that mass beyond it, and the share of an atom at t."""
+    return _quantiles(posterior.weight, posterior.mean, posterior.sd, tails, folded)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ends:
+    """The exact ends, less a first guess that leaves something small, whatever the se."""
+
+    prior: NormalMixture
+    tail: float
+    centre: float
+    spread: float
+
+    def __call__(self, estimate: Array, se: Array) -> Array:
+        posterior = self.prior.posterior(estimate, se).pooled()
+        ends, _ = posterior_quantiles(posterior, np.array([1 - self.tail, self.tail]), False)
+        return ends - self.guess(estimate, se)
+
+    def guess(self, estimate: Array, se: Array) -> Array:
+        gain = self.spread**2 / (self.spread**2 + se * se)
+        return self.centre + gain * (estimate - self.centre)
+
+    def tolerance(self, values: Array, se: Array) -> Array:
+        return np.broadcast_to(END_ERROR * np.minimum(se, self.spread), values.shape)
+
+
+def _intervals(exact: _Ends, table: Table, folded: bool, estimate: Array, se: Array) -> Array:
+    seen = np.abs(estimate) if folded else estimate
+    ends = table(seen, se) + exact.guess(seen, se)
+    ends = _onto_atoms(exact.prior, ends, se, exact.tolerance(ends, se))
+    # Adding 0 turns −0 into 0.
+    return np.where(estimate < 0, -ends[::-1], ends) + 0.0 if folded else ends
+
+
+def _onto_atoms(prior: NormalMixture, ends: Array, se: Array, error: Array) -> Array:
+    """An end that rests on an atom must equal it, or the interval could leave the atom out."""
+    atoms = np.unique(prior.means[prior.sds == 0])
+    if not atoms.size:
+        return ends
+    centre, scale = (0.0, 1.0)
+    if prior.dependence is not None:
+        centre, scale = (curve[0] for curve in prior.dependence.take(0)(se))
+    nearest = atoms[np.searchsorted((atoms[1:] + atoms[:-1]) / 2, (ends - centre) / scale)]
+    place = centre + scale * nearest
+    return np.where(np.abs(ends - place) <= error, place, ends)
+
+
+@kernel
+def _quantiles(weight: Array, mean: Array, sd: Array, tails: Array, folded: bool) -> Array:
+    found = np.zeros((2, len(tails), len(weight)))
+    least = NEGLIGIBLE * min(tails[0], tails[-1])
+    kept = np.empty((3, weight.shape[1]))
+    for unit in range(len(weight)):
+        size = 0
+        for k in range(weight.shape[1]):
+            if weight[unit, k] > least:
+                kept[0, size], kept[1, size] = weight[unit, k], mean[unit, k]
+                kept[2, size] = sd[unit, k]
+                size += 1
+        w, m, s = kept[0, :size], kept[1, :size], kept[2, :size]
+        for i in range(len(tails)):
+            t = found[0, i, unit] = upper_quantile(w, m, s, tails[i], folded)
+            above, at = mass_above(w, m, s, t, folded)
+            found[1, i, unit] = (tails[i] - above) / at if at else 0.5
+    return found

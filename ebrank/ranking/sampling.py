@@ -1,0 +1,101 @@
+"""Joint draws of the true effects, of which any part can be made without the rest."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ebrank.core.compiled import in_threads, kernel
+from ebrank.core.types import Array, Seed
+from ebrank.priors.mixture import NormalMixture
+
+# Fewer values than this are drawn sooner than threads are started.
+FEW_VALUES = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """Draws × units. All units of a draw share one draw of the prior, ``given``.
+
+    Each value comes from its own place in one random stream, so it is the same whenever it is
+    asked for. A unit whose estimate is NaN has NaN draws.
+    """
+
+    prior: NormalMixture
+    estimate: Array
+    se: Array
+    given: Array
+    key: np.uint64
+
+    @classmethod
+    def start(cls, prior: NormalMixture, estimate: Array, se: Array, draws: int, rng: Seed) -> Self:
+        """Choose the stream, and spread the draws evenly over those of the prior."""
+        rng = np.random.default_rng(rng)
+        given = ((rng.permutation(draws) + rng.random()) * prior.draws / draws).astype(int)
+        key = rng.integers(1 << 64, dtype=np.uint64)
+        return cls(prior, estimate, se, np.minimum(given, prior.draws - 1), key)
+
+    def __call__(self, draws: Array, units: Array) -> Array:
+        """The values at these positions."""
+        values = np.empty((len(draws), len(units)))
+        if not values.size:
+            return values
+        needed, given = np.unique(self.given[draws], return_inverse=True)
+        prior = _some_draws(self.prior, needed)
+        starts = draws * len(self.se)
+
+        def fill(batch: slice) -> None:
+            some = units[batch]
+            posterior = prior.posterior(self.estimate[some], self.se[some])
+            reached = np.cumsum(posterior.weight, axis=-1)
+            values[:, batch] = _draw(reached, *posterior[1:], given, starts, some, self.key)
+
+        list((map if values.size < FEW_VALUES else in_threads)(fill, prior.batches(len(units))))
+        return values
+
+
+def _some_draws(prior: NormalMixture, draws: Array) -> NormalMixture:
+    if len(draws) == prior.draws:
+        return prior
+    return replace(
+        prior,
+        weights=prior.weights[draws],
+        means=prior.means[draws],
+        sds=prior.sds[draws],
+        dependence=prior.dependence and prior.dependence.take(draws),
+    )
+
+
+@kernel
+def _uniform(key: np.uint64, place: int) -> float:
+    """The number at this place in a SplitMix64 stream, strictly between 0 and 1."""
+    x = key + np.uint64(place) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (np.int64((x ^ (x >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def _draw(
+    reached: Array,
+    mean: Array,
+    sd: Array,
+    given: Array,
+    starts: Array,
+    units: Array,
+    key: np.uint64,
+) -> Array:
+    values = np.empty((len(starts), len(units)))
+    for row in range(len(starts)):
+        d = given[row]
+        for i in range(len(units)):
+            place = 3 * (starts[row] + units[i])
+            k, chosen = 0, _uniform(key, place) * reached[d, i, -1]
+            while reached[d, i, k] < chosen:
+                k += 1
+            # Box and Muller's normal.
+            radius = math.sqrt(-2 * math.log(_uniform(key, place + 1)))
+            normal = radius * math.cos(math.pi * _uniform(key, place + 2))
+            values[row, i] = mean[d, i, k] + sd[d, i, k] * normal
+    return values

@@ -1,0 +1,69 @@
+"""Each unit's chance of lying beyond given thresholds, on the scale on which larger is better."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ebrank.core.mixtures import Mixture
+from ebrank.core.table import Function, Table, tabulate
+from ebrank.core.types import Array, By
+from ebrank.io.blocks import collect
+from ebrank.priors.fitting import Study
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
+from ebrank.ranking.scores import TOLERANCE, table_axes
+
+
+def oriented(theta: Array, by: By) -> Array:
+    """θ, −θ or |θ|: whichever is larger for a better unit."""
+    return np.abs(theta) if by == "magnitude" else -theta if by == "lowest" else theta
+
+
+def oriented_posterior(prior: NormalMixture, by: By, estimate: Array, se: Array) -> Mixture:
+    """Each unit's posterior, averaged over the prior's draws; that of −θ if lowest is best."""
+    posterior = prior.posterior(estimate, se).pooled()
+    return posterior._replace(mean=-posterior.mean) if by == "lowest" else posterior
+
+
+def oriented_ensembles(study: Study) -> list[Ensemble]:
+    """H̄ given each draw of the prior; that of −θ if lowest is best."""
+    return [h.mirrored() if study.by == "lowest" else h for h in ensembles_by_draw(study)]
+
+
+def in_batches(prior: NormalMixture, function: Function, estimate: Array, se: Array) -> Array:
+    """A function of the units' posteriors, holding only a few of those at a time."""
+    return np.concatenate([function(estimate[b], se[b]) for b in prior.batches(len(se))], axis=1)
+
+
+def for_units(study: Study, function: Function) -> Array:
+    """Quantities × units, from a function that is defined where the study's nodes are."""
+    return collect(study.blocks, partial(_unsigned, function) if study.folded else function)
+
+
+def tail_table(
+    study: Study, thresholds: list[tuple[float, float]], tolerance: float = TOLERANCE
+) -> Table:
+    """The probit of being beyond each threshold, given with the share of an atom that it takes."""
+    prior = working_prior(study)
+    exact = partial(in_batches, prior, _Tails(prior, study.by, thresholds))
+    axes, _ = table_axes(study)
+    return tabulate(exact, study.nodes, axes, lambda v, se: tolerance * np.maximum(np.abs(v), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Tails:
+    prior: NormalMixture
+    by: By
+    thresholds: list[tuple[float, float]]
+
+    def __call__(self, estimate: Array, se: Array) -> Array:
+        posterior = oriented_posterior(self.prior, self.by, estimate, se)
+        folded = self.by == "magnitude"
+        return np.array(
+            [posterior.probit_above(t, share=share, folded=folded) for t, share in self.thresholds]
+        )
+
+
+def _unsigned(function: Function, estimate: Array, se: Array) -> Array:
+    return function(np.abs(estimate), se)
