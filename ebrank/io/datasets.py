@@ -11,6 +11,9 @@ import polars as pl
 if TYPE_CHECKING:
     import xarray as xr
 
+# Their rows can share a few Python strings, which saves 50 bytes a cell.
+FEW_VALUES = ("chromosome", "effect_allele", "other_allele")
+
 
 def is_dataset(value: object) -> bool:
     """Whether this is an xarray Dataset, without importing xarray to find out."""
@@ -42,6 +45,8 @@ def dataset_to_frame(dataset: Any, dimension: str = "unit") -> pl.DataFrame:
 def _to_numpy(column: pl.Series) -> np.ndarray:
     if isinstance(column.dtype, pl.Enum):
         return column.dtype.categories.to_numpy()[column.to_physical().to_numpy()]
+    if column.dtype == pl.String and column.name in FEW_VALUES:
+        return _to_numpy(column.fill_null("").cast(pl.Enum(column.fill_null("").unique())))
     if column.dtype == pl.String:
         return column.fill_null("").to_numpy()
     return column.to_numpy(writable=True)

@@ -13,7 +13,7 @@ from ebrank.core.errors import InputError
 
 _RATIO = "(?:or|hr|rr|oddsratio|hazardratio)"
 _LIMIT = f"(?:{_RATIO}|beta)?(?:9[059])?(?:ci|cl|conf|confidence)?(?:9[059])?"
-_LIMIT_END = "(?:9[059])?(?:ci|cl|limit|bound|confidencelimit)?(?:9[059])?"
+_LIMIT_END = "(?:9[059])?(?:ci|cl|limit|bound|confidence(?:limit|interval)|estimate)?(?:9[059])?"
 
 # The usual names. A format's own come first.
 USUAL: Mapping[str, str] = {
@@ -33,8 +33,10 @@ USUAL: Mapping[str, str] = {
     "sd": "sd stddev stdev std standarddeviation sigma",
     "mean": "mean average",
     "size": "n samplesize count",
-    "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll){_LIMIT_END} l9[059] {_LIMIT}(?<=[a-z0-9])l lcl? lci 25 0025",
-    "upper": f"{_LIMIT}(?:upper|high|hi|upr|up|ub|ul){_LIMIT_END} u9[059] {_LIMIT}(?<=[a-z0-9])u ucl? uci 975 0975",
+    "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll){_LIMIT_END} l9[059](?:ci)? lcl? lci "
+    f"{_LIMIT}(?<=.)l",
+    "upper": f"{_LIMIT}(?:upper|higher|high|hi|upr|up|ub|ul){_LIMIT_END} u9[059](?:ci)? ucl? uci "
+    f"{_LIMIT}(?<=.)u",
     "interval": f"{_RATIO}?(?:9[059])?(?:ci|confidenceinterval|confint)(?:9[059])?",
     "statistic": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
     "stat statistic",
@@ -54,9 +56,33 @@ USUAL: Mapping[str, str] = {
     "alleles": "alleles",
     "test": "test",
 }
+# In order of preference: what PLINK and REGENIE call the test of the variant itself.
+MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?")
+TEXT_ROLES = ("id", "chromosome", "effect_allele", "other_allele", "alleles", "test", "interval")
+# What pandas, R and Polars call a first column that has no name.
+ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "indexlevel0", "index")
 
-# Columns that a format packs into others: given the names by their plain form, role -> (label, value).
-Unpack = Callable[[Mapping[str, str]], Mapping[str, tuple[str, pl.Expr]]]
+# Where no usual name is there: words that give a role away in a longer name, as in beta_ldl and
+# se_ldl, and names that mean an estimate only beside a measure of its error.
+ESTIMATE_WORDS = ("beta", "estimate", "effect", "est", "coef", "b", "logfc", "mean", "score")
+RATIO_WORDS = ("or", "hr", "rr")
+SE_WORDS = ("se", "stderror", "sebeta", "sem")
+VAGUE_ESTIMATES = ("value", "y", "rate", "ratio", "proportion", "smr", "sir", "ate", "lift")
+
+_NUMBER = r"([-+−]?\d*\.?\d+(?:[eE][-+]?\d+)?)"
+# Roles whose cells hold two others.
+PAIRS = {
+    "interval": (
+        rf"^[(\[]?\s*{_NUMBER}\s*(?:,|;|to|–|—|-)\s*{_NUMBER}\s*[)\]]?\s*$",
+        ("lower", "upper"),
+    ),
+    "alleles": (r"^(\w+)[,/](\w+)$", ("effect_allele", "other_allele")),
+}
+
+# The roles that a format packs into other columns, each with a label and its values.
+Packed = Mapping[str, tuple[str, pl.Expr]]
+# Takes the names by their plain form, and the column that the user chose as the estimate.
+Unpack = Callable[[Mapping[str, str], str | None], Packed]
 
 
 @dataclass(frozen=True)
@@ -68,17 +94,26 @@ class Format:
     roles: Mapping[str, str] = field(default_factory=dict)
     unpack: Unpack | None = None
     genetic: bool = True
+    #: The row does not apply if the user chooses another estimate than its own.
+    own_estimate_only: bool = False
+
+    def names(self, role: str) -> str:
+        """The names of a role, its own before the usual ones. An empty entry rules the role out."""
+        own = self.roles.get(role)
+        if own == "" or (own and self.own_estimate_only and role != "id"):
+            return own
+        return f"{own or ''} {USUAL[role]}"
 
 
 def _inside(source: str, pattern: str, roles: Sequence[str]) -> Unpack:
-    def unpack(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
-        parts = pl.col(names[source]).str.extract_groups(pattern)
+    def unpack(names: Mapping[str, str], chosen: str | None) -> Packed:
+        parts = pl.col(names[source]).cast(pl.String).str.extract_groups(pattern)
         return {role: (names[source], parts.struct[n]) for n, role in enumerate(roles)}
 
     return unpack
 
 
-def _other_of_two(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
+def _other_of_two(names: Mapping[str, str], chosen: str | None) -> Packed:
     """PLINK 2 tests REF in some rows and ALT in others."""
     if not {"ref", "alt"} <= names.keys():
         return {}
@@ -86,13 +121,14 @@ def _other_of_two(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]
     return {"other_allele": ("REF or ALT", pl.when(a1 == ref).then(alt).otherwise(ref))}
 
 
-def _vcf_sample(names: Mapping[str, str]) -> Mapping[str, tuple[str, pl.Expr]]:
+def _vcf_sample(names: Mapping[str, str], chosen: str | None) -> Packed:
     """The values are in the trait's column, in the order that FORMAT gives for that row."""
     columns = list(names.values())
     traits = columns[columns.index(names["format"]) + 1 :]
+    traits = [chosen] if chosen in traits else traits
     if len(traits) != 1:
         raise InputError(
-            f"This VCF has {len(traits)} traits ({', '.join(traits[:5])}). "
+            f"This VCF has {len(traits)} traits ({', '.join(traits[:5])}), where one is needed. "
             "Name one as the estimate (--estimate)."
         )
     keys, values = (pl.col(name).str.split(":") for name in (names["format"], traits[0]))
@@ -125,6 +161,7 @@ FORMATS = (
             "effect_allele": "hmeffectallele",
             "other_allele": "hmotherallele",
         },
+        own_estimate_only=True,
     ),
     Format("GWAS-SSF", "basepairlocation effectallele", {"id": "rsid variantid"}),
     Format("PLINK 2", "id a1 obsct", {"other_allele": "omitted ax"}, _other_of_two),
@@ -180,7 +217,7 @@ FORMATS = (
         "variant minorallele",
         unpack=_inside("variant", "^([^:]+):([^:]+):([^:]+):([^:]+)$", _VARIANT),
     ),
-    Format("GWAMA", "rsnumber referenceallele", {"effect_allele": "referenceallele", "se": "se"}),
+    Format("GWAMA", "rsnumber referenceallele", {"effect_allele": "referenceallele"}),
     Format(
         "EPACTS",
         "chrom beg|begin markerid",
@@ -189,4 +226,4 @@ FORMATS = (
     Format("DESeq2", "basemean log2foldchange", genetic=False),
     Format("limma", "logfc t pvalue", {"estimate": "logfc"}, genetic=False),
 )
-PLAIN = Format("table", "", genetic=False)
+PLAIN = Format("plain table", "", genetic=False)

@@ -18,6 +18,7 @@ def _guard(text: pl.Series) -> pl.Series:
 
 def as_text(frame: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before each cell and name that a spreadsheet would run."""
+    frame = frame.cast({pl.Categorical: pl.String})
     guarded = frame.with_columns(_guard(column) for column in frame if column.dtype == pl.String)
     names = _guard(pl.Series(frame.columns, dtype=pl.String))
     return guarded.rename(dict(zip(frame.columns, names, strict=True)))

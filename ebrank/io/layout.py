@@ -15,9 +15,10 @@ HEADER_LINES = 200
 VOTERS = 10
 MAX_COLUMNS = 10_000
 
+# The number of known column names among some cells.
 Score = Callable[[Sequence[str]], int]
 
-_VALUE = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?%?|#?NA|-?nan|\.", re.IGNORECASE)
+_VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,12 @@ class Layout:
     separator: str
     header: tuple[str, ...]
     start: int
-    row_names: bool
     padded: bool
 
     @property
     def names(self) -> list[str]:
         """A distinct name for each cell of a row."""
-        return distinct_names(("",) * self.row_names + self.header)
+        return distinct_names(self.header)
 
 
 def distinct_names(cells: Iterable[str]) -> list[str]:
@@ -50,61 +50,59 @@ def _filled(cells: Sequence[str]) -> int:
     return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 
-def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
-    """Take as header the line, split the way, that names known columns and fits the rows below.
+def _values(cells: Iterable[str]) -> int:
+    return sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
 
-    ``score`` counts the known names among a line's cells.
-    """
-    numbered = [
-        (number, line)
+
+def _completed(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The header, with blank names for cells that every row has beyond it."""
+    widths = {len(row) for row in rows}
+    extra = widths.pop() - len(header) if len(widths) == 1 else 0
+    if extra > 0 and max(map(_filled, rows)) <= len(header):
+        return header + [""] * extra
+    # R's write.table leaves out the header cell of the row names.
+    return ["", *header] if extra == 1 and 2 * len({row[0] for row in rows}) > len(rows) else header
+
+
+def _with_breaks(lines: Sequence[str], number: int) -> tuple[str, int]:
+    """A line and its number or, if a quoted cell breaks it, its pieces joined and the last's."""
+    joined = (" ".join(lines[number - 1 : last]) for last in range(number, number + VOTERS))
+    whole = ((line, last) for last, line in enumerate(joined, number) if line.count('"') % 2 == 0)
+    return next(whole, (lines[number - 1], number))
+
+
+def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
+    """Take as header the line, split the way, that names known columns and fits the rows below."""
+    numbers = [
+        number
         for number, line in enumerate(lines, 1)
         if line.strip(' \t,;|"') and not line.startswith("##")
     ][: HEADER_LINES + VOTERS]
-    if not numbered:
+    if not numbers:
         raise InputError(f"{name} is empty. Give a table with a header and a row for each unit.")
-    candidates = []
-    for index, (number, line) in enumerate(numbered[:HEADER_LINES]):
-        if line.count('"') % 2 and index + 1 < len(numbered):
-            # A spreadsheet's header cell can hold a line break.
-            while line.count('"') % 2 and number < min(len(lines), numbered[index][0] + VOTERS):
-                line, number = f"{line} {lines[number]}", number + 1
-            if line.count('"') % 2:
-                number, line = numbered[index]
-        below = [text for n, text in numbered[index + 1 :] if n > number and text[0] != "#"]
-        for separator in SEPARATORS:
-            if separator != " " and separator not in line:
-                continue
-            header = split(re.sub(r"^#+ *", "", line) if line != "#" else line, separator)
-            if len(header) > MAX_COLUMNS:
-                raise InputError(
-                    f"{name} has more than {MAX_COLUMNS:,} columns. Give one row for each unit."
-                )
-            if index and any(_VALUE.fullmatch(cell) for cell in header[1:3]):
-                continue
-            known = score(header)
-            if index and not known:
-                continue
-            rows = [split(text, separator) for text in below[:VOTERS]]
-            width, padded = len(header), any(cell != cell.strip() for cell in header)
-            # R's write.table leaves out the header cell of the row names.
-            row_names = bool(rows) and (
-                all(len(row) == width + 1 for row in rows)
-                and any(row[-1].strip() for row in rows)
-                and len({row[0] for row in rows}) > len(rows) // 2
-            )
-            fitting = sum(
-                _filled(header) <= len(row) and _filled(row) <= width + row_names for row in rows
-            )
-            values = any(_VALUE.fullmatch(cell.strip()) for row in rows for cell in row)
-            fits = 2 * fitting > len(rows) and values
-            layout = Layout(
-                separator, tuple(cell.strip() for cell in header), number, row_names, padded
-            )
-            candidates.append(((known > 0, fits, known), layout))
-        if (
-            candidates
-            and max(merit for merit, _ in candidates) >= (True, True, 2)
-            and (number > max(candidates, key=lambda candidate: candidate[0])[1].start + VOTERS)
-        ):
+    best: tuple[tuple[bool, bool, int], Layout] | None = None
+    for number in numbers[:HEADER_LINES]:
+        if best and best[0] >= (True, True, 2) and number > best[1].start + VOTERS:
             break
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+        line, last = _with_breaks(lines, number)
+        below = [lines[n - 1] for n in numbers if n > last and lines[n - 1][0] != "#"][:VOTERS]
+        for separator in (s for s in SEPARATORS if s in line or s == " "):
+            cells = split(re.sub("^#+ *(?=.)", "", line), separator)
+            if len(cells) > MAX_COLUMNS:
+                raise InputError(
+                    f"{name} has over {MAX_COLUMNS:,} columns. Give a row for each unit."
+                )
+            known = score(cells)
+            if best and known <= _values(cells):
+                continue
+            rows = [split(text, separator) for text in below]
+            header = _completed([cell.strip() for cell in cells], rows)
+            fitting = sum(
+                _filled(header) <= len(row) and _filled(row) <= len(header) for row in rows
+            )
+            merit = (known > 0, 2 * fitting > len(rows) and any(map(_values, rows)), known)
+            if best is None or merit > best[0]:
+                padded = any(cell != cell.strip() for cell in cells)
+                best = merit, Layout(separator, tuple(header), last, padded)
+    assert best is not None
+    return best[1]

@@ -55,10 +55,14 @@ def _unquoted(data: np.ndarray) -> np.ndarray:
     return ~np.logical_xor.accumulate(data == _QUOTE)
 
 
-def is_regular(block: bytes, separator: str, width: int) -> bool:
+def line_ends(block: bytes) -> np.ndarray:
+    """Where the line breaks are."""
+    return np.flatnonzero(np.frombuffer(block, np.uint8) == _NEWLINE)
+
+
+def is_regular(block: bytes, ends: np.ndarray, separator: str, width: int) -> bool:
     """Whether every line has ``width`` cells. Polars would pad a short one and cut a long one."""
     data = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(data == _NEWLINE)
     marks = data == ord(separator)
     if b'"' in block:
         unquoted = _unquoted(data)
@@ -84,4 +88,6 @@ def squeeze(block: bytes) -> bytes:
     # Keep the last blank of a run, unless the run ends its line.
     keep = ~blank
     keep[:-1] |= ~blank[1:] & (data[1:] != _NEWLINE)
-    return data[keep].tobytes().replace(b"\t", b" ").replace(b"\n ", b"\n").removeprefix(b" ")
+    if b"\t" in block:
+        data = np.where(blank, np.uint8(_SPACE), data)
+    return data[keep].tobytes().replace(b"\n ", b"\n").removeprefix(b" ")

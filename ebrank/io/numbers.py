@@ -20,6 +20,17 @@ def is_missing(text: pl.Series) -> pl.Series:
     return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
 
 
+def is_filled(cells: pl.Series) -> bool:
+    """Whether any cell holds a value."""
+    return not all(is_missing(as_strings(some)).all() for some in (cells.head(20), cells))
+
+
+def is_numeric(cells: pl.Series) -> bool:
+    """Whether at least half of the first values are numbers."""
+    cells = cells.head(200)
+    return 2 * to_numbers(cells).count() >= (~is_missing(as_strings(cells))).sum()
+
+
 def _bare(text: pl.Series) -> pl.Series:
     """Without blanks, currency, significance stars and typographic signs."""
     return (
@@ -33,7 +44,7 @@ def _bare(text: pl.Series) -> pl.Series:
 
 
 def decimal_mark(columns: Iterable[pl.Series], default: str) -> str:
-    """The decimal mark that these columns show: a point, a comma, or "" if they do not settle it."""
+    """The decimal mark that these columns show: a point, a comma, or "" if it is in doubt."""
     text = pl.concat([pl.Series([""]), *(c.alias("") for c in columns if c.dtype == pl.String)])
     if not text.str.contains(",", literal=True).any():
         return "."
@@ -67,10 +78,13 @@ def to_numbers(cells: pl.Series, mark: str = ".") -> pl.Series:
         if cells.dtype.is_numeric():
             return cells.cast(pl.Float64)
         cells = as_strings(cells)
-    if mark == ",":
-        values = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
-    else:
-        values = cells.cast(pl.Float64, strict=False)
+    # Among decimal commas a point may group thousands, which the slower rewriting decides.
+    quick = (
+        cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+        if mark == ","
+        else cells
+    )
+    values = quick.cast(pl.Float64, strict=False)
     if values.null_count() > cells.null_count():
         odd = (values.is_null() & cells.str.contains(r"\d")).arg_true()
         if len(odd):
@@ -84,6 +98,8 @@ def to_numbers(cells: pl.Series, mark: str = ".") -> pl.Series:
 
 def as_strings(cells: pl.Series) -> pl.Series:
     """Any column as text. Whole numbers that were stored as floats lose their ``.0``."""
+    if cells.dtype == pl.String:
+        return cells
     if cells.dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Duration):

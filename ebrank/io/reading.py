@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
-import glob
-import os
 import re
-import shutil
-import sys
-import tempfile
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +15,13 @@ import polars as pl
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.io.agreement import reconcile
 from ebrank.io.columns import Options
+from ebrank.io.containers import open_table
 from ebrank.io.datasets import to_dataset
-from ebrank.io.plans import Plan, make_plan
-from ebrank.io.recipes import RECIPES
-from ebrank.io.tables import Table, open_table
+from ebrank.io.paths import expand, rereadable
+from ebrank.io.planning import make_plan
+from ebrank.io.plans import SUMMARY_ID, Plan
+from ebrank.io.tables import Table
+from ebrank.io.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
 from ebrank.io.writing import PathLike
 
 if TYPE_CHECKING:
@@ -50,21 +45,21 @@ class _Part:
     table: Table
     plan: Plan
     prefix: str = ""
-    skipped: Counter[str] = field(default_factory=Counter)
-    words: Counter[str] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        self.skipped.clear()
-        self.words.clear()
-        rows = 0
-        for frame in self.table.frames(self.plan.sources, self.skipped):
+        self.tally.clear()
+        rows, last = 0, ""
+        for frame in self.table.frames(self.plan.sources, self.tally):
             with _within(self.table.name):
-                batch = self.plan.batch(self.plan.main_rows(frame, self.skipped), rows, self.words)
+                batch = self.plan.batch(self.plan.main_rows(frame, self.tally), rows, self.tally)
             if self.prefix and "id" not in self.plan.columns:
                 batch = batch.with_columns(id=self.prefix + pl.col("id"))
-            rows += batch.height
             if batch.height:
+                rows, last = rows + batch.height, batch["id"][-1]
                 yield batch
+        if SUMMARY_ID.fullmatch(last):
+            self.tally[SUMMARY_ROW] += 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,17 +86,11 @@ class Source:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the last reading skipped or took as missing."""
-        skipped = sum((part.skipped for part in self._parts), Counter[str]())
-        words = sum((part.words for part in self._parts), Counter[str]())
-        notes = [
-            f"Skipped {count:,} {what.format(s='s' * (count > 1))}."
-            for what, count in skipped.items()
-        ]
-        if words:
-            cells = ", ".join(f"{word!r} ({count:,})" for word, count in words.items())
-            notes.append(f"Took these in place of numbers as missing: {cells}.")
-        return tuple(notes)
+        """What the last reading left out or had to assume."""
+        return tuple(self._notes().values())
+
+    def _notes(self) -> dict[str, str]:
+        return in_words(sum((part.tally for part in self._parts), Tally()))
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows of the main test, in order, as frames with the columns of ``schema``."""
@@ -125,9 +114,11 @@ class Source:
             estimate=pl.when(estimate.is_finite()).then(estimate).otherwise(np.nan),
             se=pl.when(se.is_finite() & (se > 0)).then(se).otherwise(np.nan),
         )
-        for note in self.notes:
-            warnings.warn(note, EbrankWarning, stacklevel=3)
-        return to_dataset(frame, genetic=int(self.genetic), description=self.description)
+        for kind, note in self._notes().items():
+            if kind != OTHER_TESTS:
+                warnings.warn(note, EbrankWarning, stacklevel=3)
+        notes = {"notes": " ".join(self.notes)} if self.notes else {}
+        return to_dataset(frame, genetic=int(self.genetic), description=self.description, **notes)
 
     def __repr__(self) -> str:
         return f"<Source of {', '.join(p.table.name for p in self._parts)}; {self.description}>"
@@ -153,62 +144,35 @@ def make_options(estimate: Any, se: Any, id: Any, df: Any, keep: Any, need: Any)
     )
 
 
-def study_of(tables: Sequence[tuple[PathLike | None, Table]], options: Options) -> Source:
+def study_of(tables: Iterable[tuple[PathLike | None, Table]], options: Options) -> Source:
     """Plan the reading of these tables as one study."""
     parts = []
     schema: dict[str, Any] = {}
+    doubts: dict[str, list[str]] = {}
     for path, table in tables:
         with _within(table.name):
-            plan = reconcile(make_plan(table, options), table, options)
-        schema |= plan.batch(table.sample.clear(), 0, Counter()).schema
+            plan, doubt = reconcile(make_plan(table, options), table.sample, options)
+        if doubt:
+            doubts.setdefault(re.sub(r"[\d.,]", "", doubt), []).append(f"{table.name}: {doubt}")
+        schema |= plan.batch(table.sample.clear(), 0, Tally()).schema
         # A study of many files would otherwise hold, and send to workers, the first rows of each.
         table.sample = table.sample.clear()
-        parts.append(_Part(path, table, plan, f"{table.name}:" if len(tables) > 1 else ""))
-    scales = {RECIPES[part.plan.recipe].scale: part.table.name for part in parts}
+        parts.append(_Part(path, table, plan))
+    for first, *others in doubts.values():
+        alike = f" {len(others) + 1} files are like this." if others else ""
+        warnings.warn(first + alike, EbrankWarning, stacklevel=2)
+    if len(parts) > 1:
+        parts = [replace(part, prefix=f"{part.table.name}:") for part in parts]
+    scales = {part.plan.way.scale: part.table.name for part in parts}
     if len(scales) > 1:
         kinds = " but ".join(f"{name} has {scale}" for scale, name in scales.items())
         raise InputError(f"These files are not one study: {kinds}. Give them separately.")
     return Source(tuple(parts), pl.Schema(schema))
 
 
-def _expand(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    """The files that the paths and patterns name, with chr2 before chr10."""
-    listed = list(paths) if isinstance(paths, list | tuple | set | Iterator) else [paths]
-    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
-        raise InputError("Give the path of a file, several paths, or a pattern such as 'chr*.tsv'.")
-    files: dict[object, PathLike] = {}
-    for given in listed:
-        if str(given) == "-":
-            files["-"] = "-"
-            continue
-        path = Path(given).expanduser()
-        matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-        if not matches:
-            raise InputError(f"There is no file {given}. Check the path.")
-        for match in sorted(matches, key=lambda m: re.sub(r"\d+", lambda d: d[0].zfill(20), m)):
-            if Path(match).is_dir():
-                raise InputError(f"{match} is a folder. Name its files, as in '{match}/*.tsv'.")
-            if Path(match).resolve() in files:
-                raise InputError(f"{match} is given twice, which would count its rows twice.")
-            files[Path(match).resolve()] = Path(match)
-    return list(files.values())
-
-
 def _open(path: PathLike, options: Options) -> Table:
-    if path != "-" and Path(path).is_file():
-        return open_table(Path(path).absolute(), str(path), options.score)
-    # A pipe can be read only once, and a study is read more than once.
-    with tempfile.NamedTemporaryFile(prefix="ebrank-", delete=False) as copy:
-        atexit.register(Path(copy.name).unlink, missing_ok=True)
-        if path == "-":
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        elif Path(path).is_fifo():
-            with Path(path).open("rb") as pipe:
-                shutil.copyfileobj(pipe, copy)
-        else:
-            raise InputError(f"{path} is not a file. Give a table, or - for standard input.")
     return open_table(
-        Path(copy.name), "standard input" if path == "-" else str(path), options.score
+        rereadable(path), "standard input" if path == "-" else str(path), options.score
     )
 
 
@@ -224,7 +188,7 @@ def open_study(
 ) -> Source:
     """Open a study for reading in batches. The parameters are those of `read`."""
     options = make_options(estimate, se, id, df, keep, need)
-    return study_of([(path, _open(path, options)) for path in _expand(paths)], options)
+    return study_of(((path, _open(path, options)) for path in expand(paths)), options)
 
 
 def read(
@@ -259,8 +223,8 @@ def read(
         Over ``unit``, which holds the ids as text, with one entry for each row of the main test,
         in file order. A row that cannot be used has NaN in ``estimate`` or ``se``, and ``status``
         says why. Degrees of freedom, chromosome, position, alleles and counts come along where
-        the file has them. The attribute ``description`` says which columns were taken, and
-        ``genetic`` is 1 for genetic data.
+        the file has them. The attribute ``description`` says which columns were taken,
+        ``notes`` what was left out, if anything, and ``genetic`` is 1 for genetic data.
 
     Examples
     --------

@@ -45,6 +45,11 @@ def _over(size: Callable[[Values], Array]) -> Callable[[Values], Array]:
     return se
 
 
+def _floored(log_p: Array) -> Array:
+    """A p-value that underflowed to 0 belongs to one of the strongest rows, which must be kept."""
+    return np.where(np.isneginf(log_p), np.log(np.finfo(float).smallest_subnormal), log_p)
+
+
 def _root_ratio(v: Values) -> Array:
     # Adding ¼ removes the leading term of the square root's bias (Brown, Cai and Zhou 2010).
     return np.where(v["observed"] >= 0, np.sqrt((v["observed"] + 0.25) / v["expected"]), np.nan)
@@ -74,12 +79,12 @@ RECIPES = {
     "se": Recipe(("estimate", "se"), _PLAIN + "{se}", lambda v: v["se"]),
     "sample sd": Recipe(
         ("estimate", "mean", "sd", "size"),
-        _PLAIN + "{sd}/√{size}, df = {size} − 1",
+        _PLAIN + "{sd}/√{size}",
         lambda v: v["sd"] / np.sqrt(v["size"]),
     ),
     "sample variance": Recipe(
         ("estimate", "mean", "variance", "size"),
-        _PLAIN + "√({variance}/{size}), df = {size} − 1",
+        _PLAIN + "√({variance}/{size})",
         lambda v: np.sqrt(v["variance"] / v["size"]),
     ),
     "variance": Recipe(
@@ -95,7 +100,7 @@ RECIPES = {
     ),
     "limits": Recipe(
         ("estimate", "lower", "upper"),
-        _PLAIN + "from the {level} limits {lower} and {upper}",
+        "estimate = {estimate}, se from the {level} limits in {lower} and {upper}",
         _from_limits,
     ),
     "statistic": Recipe(
@@ -110,8 +115,8 @@ RECIPES = {
     ),
     "p": Recipe(
         ("estimate", "p"),
-        _PLAIN + "from the two-sided p-value in {p}",
-        _over(lambda v: statistic_of(v["log_p"], v.get("df", np.inf))),
+        "estimate = {estimate}, se from the two-sided p-value in {p}",
+        _over(lambda v: statistic_of(_floored(v["log_p"]), v.get("df", np.inf))),
     ),
     "sd": Recipe(
         ("estimate", "sd"), _PLAIN + "{sd}, taken to be the estimate's own", lambda v: v["sd"]
@@ -139,3 +144,4 @@ RECIPES = {
         "p-values",
     ),
 }
+NUMERIC = {"df", *(role for recipe in RECIPES.values() for role in recipe.roles)}

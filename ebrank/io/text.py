@@ -1,169 +1,119 @@
-"""Reading a text table, compressed or not, in blocks of whole lines."""
+"""A delimited text table. Regular blocks go straight to Polars, and others line by line."""
 
-import codecs
-import io
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import polars as pl
-from charset_normalizer import from_bytes
-from xopen import xopen
 
 from ebrank.core.errors import InputError
-from ebrank.io.layout import Layout, Score, find_layout
-from ebrank.io.lines import MAX_CELL_LINES, is_regular, records, squeeze
+from ebrank.io.decoding import HEAD_BYTES, MAX_LINE_BYTES, TextFile
+from ebrank.io.layout import VOTERS, Score, find_layout
+from ebrank.io.lines import is_regular, line_ends, records, squeeze
+from ebrank.io.tables import Table
+from ebrank.io.tally import COMMENTS, CUT_SHORT, HEADERS, Tally
 
 # Memory in use is a small multiple of this, whatever the size of the file.
 BLOCK_BYTES = 8 << 20
-# The header and the rows that show what the columns hold are taken from this much of the file.
-HEAD_BYTES = 1 << 20
-MAX_LINE_BYTES = 1 << 20
 MAX_PREAMBLE_BYTES = 64 << 20
-ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+# A last cell that is shorter than this many before it is unlikely to be so by chance.
+CELLS_COMPARED = 50
 
 
-class TextTable:
-    """A delimited text file. Every cell is given as text."""
+class TextTable(Table):
+    """A text file's table. Every cell is given as text."""
 
     def __init__(self, path: Path, name: str, score: Score) -> None:
-        self.path, self.name = path, name
-        with self._open() as file:
-            head = file.read(HEAD_BYTES)
-        whole = head if len(head) < HEAD_BYTES or b"\0" in head else head[: head.rfind(b"\n") + 1]
-        guess = from_bytes(
-            whole, steps=1, chunk_size=4, threshold=99, cp_isolation=ENCODINGS
-        ).best()
-        if guess is None or "\0" in str(guess):
-            raise InputError(f"{name} is not a table. Give text (best UTF-8), Parquet or Excel.")
-        self.encoding = "utf_8" if guess.encoding == "ascii" else guess.encoding
-        self._recode = self.encoding != "utf_8" or head.count(b"\r") > head.count(
-            b"\r\n"
-        ) + 1 > head.count(b"\n")
-        with closing(self._blocks(HEAD_BYTES)) as blocks:
-            lines: list[str] = []
-            for count, block in enumerate(blocks, 1):
-                lines += block.decode(errors="replace").replace("\r", "").split("\n")[:-1]
-                if sum(not line.startswith("##") for line in lines[-20:]) == 20:
-                    break
-                if count * HEAD_BYTES > MAX_PREAMBLE_BYTES:
-                    raise InputError(
-                        f"{name} has no table in its first 64 MB. Remove the preamble."
-                    )
-        self.layout: Layout = find_layout(lines, score, name)
-        self.names = self.layout.names
-        with closing(self._frames(self.names, Counter(), HEAD_BYTES)) as frames:
+        self.name, self.file = name, TextFile(path, name)
+        self.layout = find_layout(self._first_lines(), score, name)
+        self.names, self.separator = self.layout.names, self.layout.separator
+        if self.file.encoding == "cp1252":
+            self.remark = "text taken as Windows-1252"
+        with closing(self._frames(self.names, Tally(), HEAD_BYTES)) as frames:
             self.sample = next(frames, pl.DataFrame(schema=dict.fromkeys(self.names, pl.String)))
 
-    def frames(self, columns: Sequence[str], skipped: Counter[str]) -> Iterator[pl.DataFrame]:
-        """These columns, a block at a time. Lines that are not rows are counted in ``skipped``."""
-        return self._frames(columns, skipped, BLOCK_BYTES)
+    def frames(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+        return self._frames(columns, tally, BLOCK_BYTES)
 
-    @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
-        with self.path.open("rb") as raw:
-            try:
-                # Without a name to go by, xopen tells the compression from the content.
-                with xopen(open(raw.fileno(), "rb", closefd=False), "rb", threads=0) as file:
-                    yield file
-            except InputError:
-                raise
-            except UnicodeError as error:
-                raise InputError(f"{self.name} has broken characters. Save it as UTF-8.") from error
-            except Exception as error:
-                # Each decompressor has errors of its own.
-                raise InputError(
-                    f"{self.name} is truncated or damaged near byte {raw.raw.tell():,} ({error}). "
-                    "Download or write it again."
-                ) from error
-
-    def _blocks(self, size: int) -> Generator[bytes, None, None]:
-        """UTF-8 in blocks that end with a line. The next is decompressed while this one is used."""
-        with self._open() as file, ThreadPoolExecutor(1) as pool:
-            text = io.TextIOWrapper(file, self.encoding) if self._recode else None
-
-            def line() -> bytes:
-                rest = (
-                    text.readline(MAX_LINE_BYTES).encode()
-                    if text
-                    else file.readline(MAX_LINE_BYTES)
-                )
-                if len(rest) >= MAX_LINE_BYTES:
-                    raise _too_long(self.name)
-                return rest
-
-            def block() -> bytes:
-                data = (text.read(size).encode() if text else file.read(size)) + line()
-                if b'"' in data and data.count(b'"') % 2:
-                    # The block ends inside a quoted cell, unless the quote is a stray one.
-                    for _ in range(MAX_CELL_LINES):
-                        data += (more := line())
-                        if more.count(b'"') % 2 or not more:
-                            break
-                return data if data.endswith(b"\n") or not data else data + b"\n"
-
-            data = block().removeprefix(codecs.BOM_UTF8)
-            while data:
-                coming = pool.submit(block)
-                yield data
-                data = coming.result()
+    def _first_lines(self) -> list[str]:
+        """Enough lines to hold the header and some rows, after however many start with ##."""
+        lines: list[str] = []
+        with closing(self.file.blocks(HEAD_BYTES)) as blocks:
+            for count, block in enumerate(blocks, 1):
+                text = block.decode(errors="replace").replace("\r", "")
+                lines += text.removesuffix("\n").split("\n")
+                if sum(not line.startswith("##") for line in lines[-VOTERS:]) == VOTERS:
+                    break
+                if count * HEAD_BYTES > MAX_PREAMBLE_BYTES:
+                    raise InputError(f"{self.name} has over 64 MB above its table. Remove that.")
+        return lines
 
     def _frames(
-        self, columns: Sequence[str], skipped: Counter[str], size: int
+        self, columns: Sequence[str], tally: Tally, size: int
     ) -> Generator[pl.DataFrame, None, None]:
         line = 0
-        with closing(self._blocks(size)) as blocks:
+        with closing(self.file.blocks(size)) as blocks:
             for block in blocks:
-                ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+                unfinished = not block.endswith(b"\n")
+                block += b"\n" * unfinished
+                ends = line_ends(block)
                 if np.diff(ends, prepend=-1).max() > MAX_LINE_BYTES:
-                    raise _too_long(self.name)
+                    raise self.file.line_too_long()
                 above = min(max(self.layout.start - line, 0), len(ends))
-                if above < len(ends):
-                    rows = block[ends[above - 1] + 1 :] if above else block
-                    frame = self._parse(rows, len(ends) - above, columns)
+                if above:
+                    cut = ends[above - 1] + 1
+                    block, ends = block[cut:], ends[above:] - cut
+                if block:
+                    frame = self._parse(block, ends, columns)
                     if frame is None:
-                        frame = self._mend(rows, line + above, columns, skipped)
+                        frame = self._mend(block, line + above, columns, tally)
                     if self.layout.padded:
                         frame = frame.select(pl.all().str.strip_chars())
+                    if (
+                        unfinished
+                        and self.names[-1] in columns
+                        and _ends_short(frame[self.names[-1]])
+                    ):
+                        tally[CUT_SHORT] += 1
                     yield frame
-                line += len(ends)
+                line += above + len(ends)
 
-    def _parse(self, block: bytes, lines: int, columns: Sequence[str]) -> pl.DataFrame | None:
+    def _parse(self, block: bytes, ends: np.ndarray, columns: Sequence[str]) -> pl.DataFrame | None:
         """Parse a block in which every line is a full row; None if it has any other line."""
-        separator, width = self.layout.separator, len(self.names)
-        if separator == " " and (b"\t" in block or not is_regular(block, separator, width)):
+        width, quoted = len(self.names), b'"' in block
+        regular = is_regular(block, ends, self.separator, width)
+        if self.separator == " " and (not regular or b"\t" in block):
             block = squeeze(block)
-        if not is_regular(block, separator, width) or (self.layout.padded and b'"' in block):
+            regular = is_regular(block, line_ends(block), " ", width)
+        # Polars takes a quote after a blank for text, and x^ at the start for compressed data.
+        if (
+            not regular
+            or (quoted and (self.layout.padded or self._has_late_quote(block)))
+            or block.startswith(b"x^")
+        ):
             return None
         places = sorted(self.names.index(column) for column in columns)
         try:
             frame = pl.read_csv(
                 block,
                 has_header=False,
-                separator=separator,
-                quote_char='"' if b'"' in block else None,
+                separator=self.separator,
+                quote_char='"' if quoted else None,
                 columns=places,
                 infer_schema=False,
             )
         except pl.exceptions.PolarsError:
             return None
         frame.columns = [self.names[place] for place in places]
-        blank = pl.all_horizontal(pl.all().fill_null("").is_in(["", " "])).any()
-        suspect = frame.to_series().null_count() or frame.to_series().str.len_bytes().min() in (
-            0,
-            1,
-        )
-        return None if frame.height != lines or (suspect and frame.select(blank).item()) else frame
+        return None if frame.height != len(ends) or _has_blank_row(frame) else frame
 
-    def _mend(
-        self, block: bytes, line: int, columns: Sequence[str], skipped: Counter[str]
-    ) -> pl.DataFrame:
+    def _has_late_quote(self, block: bytes) -> bool:
+        return f'{self.separator} "'.encode() in block
+
+    def _mend(self, block: bytes, line: int, columns: Sequence[str], tally: Tally) -> pl.DataFrame:
         """Go through an irregular block line by line, to skip what is no row or to name a fault."""
-        separator, width = self.layout.separator, len(self.names)
+        header, width = self.layout.header, len(self.names)
         places = [self.names.index(column) for column in columns]
         try:
             lines = block.decode().replace("\r\n", "\n").split("\n")[:-1]
@@ -173,25 +123,37 @@ class TextTable:
                 f"Line {number:,} of {self.name} is not UTF-8. Save the file as UTF-8."
             ) from error
         rows = []
-        for number, cells in records(lines, separator):
+        for number, cells in records(lines, self.separator):
             if not "".join(cells).strip():
                 continue
-            if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
-                rows.append([cells[place] for place in places])
-            elif " ".join(cells).lstrip("\ufeff#").split() == " ".join(self.layout.header).split():
-                skipped["repeated header{s}"] += 1
-            elif cells[0].startswith("#"):
-                skipped["comment line{s}"] += 1
-            elif len(cells) < width and not any(self.layout.header[len(cells) - width :]):
-                rows.append([cells[place] if place < len(cells) else "" for place in places])
+            # Only cells that are empty, or have no name, may be extra or absent.
+            if not "".join(
+                cells[width:] if len(cells) >= width else header[len(cells) - width :]
+            ).strip():
+                rows.append(
+                    [cells[place] or None if place < len(cells) else None for place in places]
+                )
+            elif " ".join(cells).lstrip("\ufeff#").split() == " ".join(header).split():
+                tally[HEADERS] += 1
+            elif cells[0].startswith(("#", "```")):
+                tally[COMMENTS] += 1
             else:
                 raise InputError(
-                    f"Line {line + number:,} of {self.name} has {len(cells)} cells, not {width}: "
-                    f"{separator.join(cells)[:40]!r}. The file is truncated or ragged; "
-                    "mend or remove that line."
+                    f"Line {line + number:,} of {self.name}, {self.separator.join(cells)[:40]!r}, "
+                    f"has {len(cells)} cell{'s' * (len(cells) > 1)} and not {width}. "
+                    "The file is truncated or ragged; mend or remove that line."
                 )
         return pl.DataFrame(rows, schema=dict.fromkeys(columns, pl.String), orient="row")
 
 
-def _too_long(name: str) -> InputError:
-    return InputError(f"{name} has a line of over 1 MB. Give a table with a line for each unit.")
+def _has_blank_row(frame: pl.DataFrame) -> bool:
+    # One column without a short cell settles it, and nearly always there is one.
+    if any(not cells.null_count() and (cells.str.len_bytes() > 1).all() for cells in frame):
+        return False
+    return frame.select(pl.all_horizontal(pl.all().fill_null("").is_in(["", " "])).any()).item()
+
+
+def _ends_short(cells: pl.Series) -> bool:
+    """Whether the last cell is shorter than each of many before it."""
+    lengths = cells.tail(CELLS_COMPARED + 1).str.len_bytes().fill_null(0).to_list()
+    return len(lengths) > CELLS_COMPARED and lengths[-1] < min(lengths[:-1])

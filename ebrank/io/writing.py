@@ -72,7 +72,9 @@ def whole_file(path: PathLike, inputs: Iterable[PathLike] | PathLike = ()) -> It
         if error.filename not in (None, str(partial)):
             raise
         reason = os.strerror(error.errno) if error.errno else error
-        raise OSError(error.errno, f"Could not write {path}: {reason}") from error
+        failure = OSError(f"Could not write {path}: {reason}. Nothing was changed.")
+        failure.errno = error.errno
+        raise failure from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -105,7 +107,9 @@ def write_table(
     name = Path(path).name.lower()
     with whole_file(path, inputs) as partial:
         if name.endswith(".nc"):
-            _write_netcdf(frames, partial, getattr(table, "attrs", {}))
+            from ebrank.io.netcdf import write_netcdf
+
+            write_netcdf(frames, partial, getattr(table, "attrs", {}))
         elif name.endswith(".parquet"):
             _write_parquet(frames, partial)
         else:
@@ -139,35 +143,3 @@ def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
     with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
-
-
-def _write_netcdf(frames: Iterator[pl.DataFrame], path: Path, attrs: dict[str, Any]) -> None:
-    import h5netcdf
-    import h5py
-    import numpy as np
-    import polars as pl
-
-    with path.open("w+b") as raw, h5netcdf.File(raw, "w") as file:
-        for key, value in attrs.items():
-            if value is not None:
-                plain = isinstance(value, str | int | float | np.number)
-                file.attrs[key] = (
-                    int(value) if isinstance(value, bool) else value if plain else str(value)
-                )
-        file.dimensions["unit"] = None
-        rows = 0
-        for frame in frames:
-            file.resize_dimension("unit", rows + frame.height)
-            for column in frame:
-                name = "unit" if column.name == "id" else column.name.replace("/", "_")
-                if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-                    # As floats, so that a later frame can have gaps.
-                    values, kind = column.cast(pl.Float64).to_numpy(), np.dtype(float)
-                else:
-                    values = column.cast(pl.String).fill_null("").to_numpy()
-                    kind = h5py.string_dtype()
-                if name not in file.variables:
-                    chunk = min(max(frame.height, 256), 65_536)
-                    file.create_variable(name, ("unit",), kind, chunks=(chunk,))
-                file.variables[name][rows:] = values
-            rows += frame.height

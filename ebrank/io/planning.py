@@ -1,0 +1,144 @@
+"""Deciding, from a table's names and first rows, how to read it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.errors import InputError
+from ebrank.io.columns import Column, Options, assign_roles
+from ebrank.io.formats import MAIN_TESTS
+from ebrank.io.names import listing, named, plain
+from ebrank.io.numbers import as_strings, decimal_mark, is_filled, to_numbers
+from ebrank.io.plans import Plan
+from ebrank.io.recipes import NUMERIC, RECIPES
+from ebrank.io.summaries import status_codes
+from ebrank.io.tables import Table
+from ebrank.io.tally import Tally
+
+# A few negative ratios are bad rows. More than this share means that the column holds logs.
+NEGATIVE_SHARE = 0.1
+
+
+def make_plan(table: Table, options: Options) -> Plan:
+    """The first way to an estimate and its se that works on the table's first rows."""
+    sample = table.sample
+    if not sample.width:
+        raise InputError("There are no columns. Give an estimate and an se for each unit.")
+    row, columns = assign_roles(sample, options)
+    genetic = row.genetic or "effect_allele" in columns or table.genetic
+    p_is_log10 = _prefers_log10(columns, sample)
+    if p_is_log10:
+        columns["p"] = columns["log10_p"]
+    if "df" in columns and not isinstance(options.df, str):
+        # One or two are those of a χ² test or of a model's term, and not of the se.
+        most = to_numbers(columns["df"].cells(sample)).max()
+        if options.df or most == 1 or (most == 2 and "chi_square" in columns):
+            del columns["df"]
+    if not {"observed", "expected"} <= columns.keys():
+        columns = {r: c for r, c in columns.items() if r not in ("observed", "expected")}
+    level = re.search("9[059]", plain(columns["lower"].label)) if "lower" in columns else None
+    numeric = (
+        column.cells(sample) for role, column in columns.items() if role in {*NUMERIC, "ratio"}
+    )
+    base = Plan(
+        format=row.name,
+        genetic=genetic,
+        recipe="se",
+        columns=columns,
+        header=tuple(sample.columns),
+        need=options.need,
+        keep=tuple(dict.fromkeys(named(name, sample.columns) for name in options.keep)),
+        p_is_log10=p_is_log10,
+        level=int(level[0]) / 100 if level else 0.95,
+        df=None if isinstance(options.df, str) else options.df,
+        mark=decimal_mark(numeric, "," if table.separator == ";" else ""),
+        test=_main_test(columns["test"], sample) if genetic and "test" in columns else None,
+        guarded=bool(table.separator) and sample.columns[0] == "id",
+        remarks=(table.remark,) if table.remark else (),
+    )
+    plans = list(_candidates(base, options))
+    if not plans:
+        raise InputError(_what_is_missing(base))
+    plan = next((plan for plan in plans if _works(plan, plan.main_rows(sample, Tally()))), plans[0])
+    if plan.ratio and _has_negatives(plan, sample):
+        if not options.estimate:
+            raise InputError(
+                f"{plan.columns['estimate'].label} is often negative, which a ratio cannot be. "
+                "If it holds logs, name it (--estimate) to take it as it is."
+            )
+        return replace(plan, ratio=False)
+    return plan
+
+
+def _prefers_log10(columns: Mapping[str, Column], sample: pl.DataFrame) -> bool:
+    """A log never underflows, so it comes before p, unless its name leaves its base open."""
+    if "log10_p" not in columns or "p" not in columns:
+        return "log10_p" in columns
+    logs = columns["log10_p"]
+    return "logp" not in plain(logs.label) and is_filled(logs.cells(sample))
+
+
+def _main_test(column: Column, sample: pl.DataFrame) -> str | None:
+    tests = as_strings(column.cells(sample)).drop_nulls().unique(maintain_order=True)
+    return next((t for pattern in MAIN_TESTS for t in tests if re.fullmatch(pattern, t)), None)
+
+
+def _candidates(base: Plan, options: Options) -> Iterator[Plan]:
+    """Every way that the columns and the user's choices allow, the preferred first."""
+    effects = [role for role in ("estimate", "ratio") if role in base.columns]
+    for name, recipe in RECIPES.items():
+        if (
+            (options.se and name != "se")
+            or (options.estimate and effects and "estimate" not in recipe.roles)
+            or (options.estimate and not effects and name != "z")
+            or (name == "p alone" and options.need != "pvalues")
+            or (name == "binomial" and base.genetic)
+            # Beside a sample size, an sd may well be that of the observations.
+            or (name == "sd" and "size" in base.columns and not base.genetic)
+        ):
+            continue
+        if "estimate" in recipe.roles:
+            plans = [
+                replace(
+                    base, columns={**base.columns, "estimate": base.columns[e]}, ratio=e == "ratio"
+                )
+                for e in effects
+            ]
+        else:
+            plans = [base]
+        yield from (replace(p, recipe=name) for p in plans if p.columns.keys() >= set(recipe.roles))
+
+
+def _works(plan: Plan, sample: pl.DataFrame) -> bool:
+    """Whether most of the first rows that have this plan's columns come out usable."""
+    values = plan.values(sample, [*plan.way.roles, *({"df"} & plan.columns.keys())])
+    complete = np.logical_and.reduce([~np.isnan(values[role]) for role in plan.way.roles])
+    if plan.recipe in ("se", "p alone"):
+        return bool(complete.any())
+    return bool(2 * (status_codes(*plan.summaries(values)) == 0).sum() > complete.sum())
+
+
+def _has_negatives(plan: Plan, sample: pl.DataFrame) -> bool:
+    ratios = to_numbers(plan.columns["estimate"].cells(sample), plan.mark)
+    return (ratios < 0).sum() > max(NEGATIVE_SHARE * ratios.count(), 1)
+
+
+def _what_is_missing(base: Plan) -> str:
+    among = f"among {listing(base.header)}"
+    if (
+        to_numbers(pl.Series(base.header[-2:]).str.replace(r" \(column \d+\)$", "")).null_count()
+        == 0
+    ):
+        return "There is no header. Add a first line that names the columns, as in id,estimate,se."
+    if {"estimate", "ratio"} & base.columns.keys():
+        return f"Found no standard error, or anything that gives one, {among}. Name it (--se)."
+    if "p" in base.columns and "se" not in base.columns:
+        return (
+            f"Found p-values but no estimate {among}. Name the columns (--estimate, --se), "
+            "or use `ebrank discover`, which needs only p-values."
+        )
+    wanted = "estimate or p-value" if base.need == "pvalues" else "estimate"
+    return f"Found no {wanted} {among}. Name the columns (--estimate, --se)."

@@ -1,0 +1,155 @@
+"""What people have in place of a standard error, and checking it against p."""
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from ebrank import EbrankWarning, InputError, read
+from ebrank.io.frames import frame_to_dataset
+from ebrank.io.recipes import statistic_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SE = np.linspace(0.1, 0.4, 20)
+BETA = np.linspace(-1.2, 1.5, 20)
+Z = BETA / SE
+P = 2 * stats.norm.sf(np.abs(Z))
+P_ON_5_DF = 2 * stats.t.sf(np.abs(Z), 5)
+OR = np.exp(BETA)
+LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"beta": BETA, "variance": SE**2},
+        {"yi": BETA, "vi": SE**2},
+        {"beta": BETA, "t value": Z},
+        {"beta": BETA, "Wald Chi-Square": Z**2, "DF": np.ones(20)},
+        {"beta": BETA, "P-value": P},
+        {"beta": BETA, "-log10(p)": -np.log10(P)},
+        {"beta": BETA, "p": P_ON_5_DF, "df": np.full(20, 5)},
+        {"beta": BETA, "se": np.full(20, np.nan), "z": Z},
+        {"beta": BETA, "2.5 %": LOWER, "25%": BETA - 0.67 * SE, "97.5 %": UPPER},
+        {"beta": BETA, "OR": OR, "L95": np.exp(LOWER), "U95": np.exp(UPPER)},
+        dict(
+            zip(
+                ["b", "lower 90", "upper 90"],
+                [BETA, *stats.norm.interval(0.9, BETA, SE)],
+                strict=True,
+            )
+        ),
+        dict(
+            zip(
+                ["b", "df", "lwr", "upr"],
+                [BETA, [5] * 20, *stats.t.interval(0.95, 5, BETA, SE)],
+                strict=True,
+            )
+        ),
+        {"Hazard ratio": OR, "CI lower": np.exp(LOWER), "CI upper": np.exp(UPPER), "p": P},
+        {"HR": OR, "95% CI": [f"({a}-{b})" for a, b in np.exp([LOWER, UPPER]).T]},
+        {"estimate": OR, "std.error": SE, "conf.low": np.exp(LOWER), "conf.high": np.exp(UPPER)},
+        {"mean": BETA, "sd": 3 * SE, "n": np.full(20, 9)},
+        {"beta": BETA, "se": SE, "p": stats.norm.sf(Z)},
+    ],
+    ids=",".join,
+)
+def test_every_way_leads_to_the_same_estimate_and_se(columns):
+    data = frame_to_dataset(columns)
+    assert_allclose([data.estimate, data.se], [BETA, SE], rtol=1e-8)
+    assert ("df" in data) == bool({"df", "n"} & columns.keys())
+
+
+def test_a_rate_with_lopsided_limits_stays_as_it_is():
+    columns = {"estimate": OR, "se": OR * SE, "lower": np.exp(LOWER), "upper": np.exp(UPPER)}
+    assert_allclose(frame_to_dataset(columns).estimate, OR)
+
+
+def test_z_alone_says_what_it_ranks():
+    data = frame_to_dataset({"z": Z})
+    assert_allclose([data.estimate, data.se], [Z, np.ones(20)])
+    assert "signal-to-noise" in data.description
+
+
+@pytest.mark.parametrize("truth", [0.1, 0.5, 0.9])
+def test_counts_are_unbiased_and_have_the_stated_variance(truth):
+    counts = np.arange(201)
+    trials = np.full(201, 200)
+    for columns, law, theta in [
+        ({"observed": counts, "expected": trials / 2}, stats.poisson(100 * truth), truth**0.5),
+        ({"successes": counts, "trials": trials}, stats.binom(200, truth), np.arcsin(truth**0.5)),
+    ]:
+        data = frame_to_dataset(columns)
+        assert (data.status == "ok").all()
+        assert np.ptp(data.se.values) == 0
+        z = ((data.estimate - theta) / data.se).values
+        assert abs(law.pmf(counts) @ z) < 0.01
+        assert law.pmf(counts) @ z**2 == pytest.approx(1, abs=0.03)
+
+
+def test_impossible_counts_are_unusable():
+    data = frame_to_dataset({"successes": [0, 5, -1, 0], "trials": [4, 4, 4, 0]})
+    assert list(data.status == "ok") == [True, False, False, False]
+
+
+def test_a_p_value_far_below_the_floats_is_kept(save):
+    path = save("id beta p\na 2 1e-2134\nb 1 0.05\n")
+    z = 2 / read(path).se.values[0]
+    assert float(mpmath.log10(mpmath.erfc(z / mpmath.sqrt(2)))) == pytest.approx(-2134)
+    assert_allclose(read(path, need="pvalues").log_p, [-2134 * np.log(10), np.log(0.05)])
+
+
+def test_t_from_a_p_value_that_underflows():
+    t, df = statistic_of(np.array([-1000.0]), 5000.0).item(), 5000
+    p = mpmath.betainc(df / 2, 0.5, 0, df / (df + t**2), regularized=True)
+    assert float(mpmath.log(p)) == pytest.approx(-1000, rel=1e-4)
+
+
+def test_a_p_value_of_zero(save):
+    with pytest.warns(EbrankWarning, match="1 p-value of 0"):
+        assert read(save("beta,p\n3,0\n1,0.5\n")).se[0] == pytest.approx(3 / 38.5, rel=0.01)
+    with pytest.raises(InputError, match="too rounded"):
+        read(save("beta,p\n3,0.000\n1,0.500\n"))
+
+
+def test_p_values_alone(save):
+    data = read(save("SNP LOG10P\na 400\nb NA\n"), need="pvalues")
+    assert_allclose(data.log_p, [-400 * np.log(10), np.nan])
+    assert list(data.status == "ok") == [True, False]
+    with pytest.raises(InputError, match=r"Row 2 has '1\.5' in p"):
+        read(save("id,p\na,0.5\nb,1.5\n"), need="pvalues")
+
+
+def test_degrees_of_freedom():
+    columns = {"beta": BETA, "se": SE, "nu": np.arange(3, 23)}
+    assert_allclose(frame_to_dataset(columns, df="nu").df, columns["nu"])
+    assert_allclose(frame_to_dataset(columns, df="7").df, 7)
+    assert_allclose(frame_to_dataset(columns | {"p": P_ON_5_DF}).df, 5)
+    assert "df" not in frame_to_dataset(columns | {"p": P, "df": [3] * 20})
+    with pytest.warns(EbrankWarning, match="about 5 degrees"):
+        frame_to_dataset(columns | {"p": P_ON_5_DF, "effect_allele": ["A"] * 20})
+
+
+@pytest.mark.parametrize("witness", [{"p": P}, {"L95": np.exp(LOWER), "U95": np.exp(UPPER)}])
+def test_an_se_on_the_ratios_scale_is_named_and_converted(witness):
+    with pytest.warns(EbrankWarning, match="on the scale of OR"):
+        data = frame_to_dataset({"OR": OR, "SE": OR * SE} | witness)
+    assert_allclose([data.estimate, data.se], [BETA, SE])
+
+
+@pytest.mark.parametrize(
+    ("estimate", "se", "message"), [(BETA, SE**2, "variances"), (OR, SE, "are ratios")]
+)
+def test_a_plainly_wrong_scale_is_refused_unless_insisted_on(estimate, se, message):
+    columns = {"effect": estimate, "se": se, "p": P}
+    with pytest.raises(InputError, match=message):
+        frame_to_dataset(columns)
+    with pytest.warns(EbrankWarning, match="does not agree"):
+        assert_allclose(frame_to_dataset(columns, estimate="effect", se="se").se, se)
+
+
+def test_any_other_mismatch_is_named():
+    with pytest.warns(EbrankWarning, match="typically 0.1 times"):
+        frame_to_dataset({"beta": BETA, "se": 10 * SE, "p": P})
