@@ -112,14 +112,20 @@ def resolve_top(top: int | None, units: int) -> int:
     require_units(units, 2, "rank")
     if top is None:
         return round(math.sqrt(units))
-    if isinstance(top, bool) or not isinstance(top, Real) or not (top >= 1 and top % 1 == 0):
-        raise InputError(f"top is {top!r}: give the size of the list, a whole number from 1.")
+    top = whole_number(top, "top", "the size of the list")
     if top >= units:
         raise InputError(
             f"A top list of {top:,} needs more than the {units:,} usable units: "
             f"choose top between 1 and {units - 1:,}."
         )
-    return int(top)
+    return top
+
+
+def whole_number(value: Any, name: str, meaning: str, least: int = 1) -> int:
+    """An option that counts something."""
+    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0 or value < least:
+        raise InputError(f"{name} is {value!r}: give {meaning}, a whole number from {least}.")
+    return int(value)  # type: ignore[call-overload]
 
 
 def z_scores(by: By, estimate: Array, se: Array) -> Array:

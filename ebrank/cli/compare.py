@@ -1,0 +1,89 @@
+"""``ebrank compare``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ebrank.cli import options
+from ebrank.cli.printing import say
+
+
+@click.command("compare")
+@options.files
+@options.output("Write the scores to this .tsv, .csv (either with .gz), .parquet or .nc.")
+@click.option(
+    "--prior",
+    "--priors",
+    "priors",
+    metavar="NAME|PRIOR.json,...",
+    multiple=True,
+    help="The priors to compare. Default: auto, gaussian, scale-mixture and npmle.",
+)
+@options.top
+@options.by
+@click.option(
+    "--folds",
+    metavar="K",
+    type=click.IntRange(min=2),
+    help="Hold the units out in this many groups. Default: 10, falling to 2 for large studies.",
+)
+@click.option(
+    "--repeats",
+    metavar="R",
+    type=click.IntRange(min=1),
+    help="Split each estimate this many times. Default: 20, falling to 2 for large studies.",
+)
+@options.cutoff
+@options.dependence
+@options.seed
+@options.columns
+def command(
+    files: tuple[str, ...], output: Path | None, priors: tuple[str, ...], **settings: Any
+) -> None:
+    """Compare priors: how well each fits and ranks your data.
+
+    Shows each prior's held-out log-likelihood, the mean true effect of its top list, and how far
+    the lists overlap. FILE is as for `ebrank rank`.
+
+    \b
+    ebrank compare study.tsv --top 100
+    ebrank compare study.tsv --prior gaussian,npmle,last-year.json -o scores.csv
+    """
+    from ebrank.cli import listing
+    from ebrank.cli.pipeline import start_job
+    from ebrank.io.blocks import collect
+    from ebrank.io.reading import open_study
+    from ebrank.io.summaries import resolve_by
+    from ebrank.io.writing import check_output, write_table
+
+    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
+    source = open_study(files, **reading)
+    names = [name for given in priors for name in _listed(given)]
+    inputs = [*source.paths, *names]
+    if output:
+        check_output(output, inputs)
+    settings["by"] = resolve_by(settings["by"], genetic=source.genetic)
+    with start_job(source, {"prior": "gaussian", "dependence": None}, output) as job:
+        from ebrank.ranking.comparison import DEFAULT_PRIORS, compare
+
+        job.progress.start("Comparing")
+        estimate, se = (collect(job.rows, lambda *pair, i=i: pair[i]) for i in (0, 1))
+        result = compare(estimate, se, priors=names or DEFAULT_PRIORS, **settings)
+    if output:
+        import polars as pl
+
+        write_table(
+            pl.from_pandas(result.to_dataframe(baselines=True).reset_index()), output, inputs
+        )
+
+    listing.say_read(job, None)
+    say(f"\n{result}")
+    if output:
+        say()
+        listing.say_item("Wrote", f"the scores to {output}")
+
+
+def _listed(given: str) -> list[str]:
+    """Commas separate priors, except in the name of a file."""
+    return [given] if Path(given).is_file() else [n.strip() for n in given.split(",") if n.strip()]
