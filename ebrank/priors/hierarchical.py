@@ -1,0 +1,211 @@
+"""Bayes empirical Bayes: hyperpriors on the prior's parameters, sampled in PyMC.
+
+PyMC takes seconds to import, so it is loaded only when a model is built.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import By, Seed
+from ebrank.io.summaries import resolve_by, summarise
+from ebrank.priors.evidence import Evidence, compress, gather_evidence
+from ebrank.priors.fitting import FEWEST_UNITS, require_units
+from ebrank.priors.hierarchical_design import Design, lay_out
+from ebrank.priors.hierarchical_shapes import COSTS
+from ebrank.priors.mixture import NormalMixture
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+# The least and the most of each setting. R-hat needs two chains.
+LIMITS = {"draws": (10, 100_000), "chains": (2, 64)}
+PRIOR_DRAWS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hierarchical:
+    """A prior whose own parameters are uncertain. Ranks average over their posterior.
+
+    Parameters
+    ----------
+    shape
+        ``gaussian``, ``scale-mixture`` (heavy tails, or mostly null) or ``nonparametric``. By
+        default, the simplest that the data do not speak against.
+    dependence
+        Let the centre and scale vary with the standard error, where the data support that and it
+        is safe.
+    mu_mean, mu_sd
+        The normal hyperprior of the centre, in the data's units. By default the estimates' median,
+        and 10 times their spread.
+    tau_scale, tau_df
+        The half-t hyperprior of the Gaussian shape's sd. The scale is by default twice the
+        estimates' spread. Giving either selects that shape.
+    concentration
+        The Dirichlet hyperprior of the other shapes' weights: each component counts as this many
+        units.
+    draws, chains
+        The draws of each chain, and the number of chains.
+
+    Examples
+    --------
+    >>> family = Hierarchical(shape="gaussian", mu_mean=0, mu_sd=5, tau_scale=5, tau_df=1)
+    >>> family.shape
+    'gaussian'
+    """
+
+    shape: str = "auto"
+    dependence: bool = True
+    mu_mean: float | None = None
+    mu_sd: float | None = None
+    tau_scale: float | None = None
+    tau_df: float | None = None
+    concentration: float = 0.5
+    draws: int = 1000
+    chains: int = 4
+
+    def __post_init__(self) -> None:
+        if self.shape not in ("auto", *COSTS):
+            raise InputError(f"shape is {self.shape!r}: use auto, {', '.join(COSTS)}.")
+        for name in ("mu_mean", "mu_sd", "tau_scale", "tau_df", "concentration"):
+            value, low = getattr(self, name), -np.inf if name == "mu_mean" else 0
+            unset = value is None and name != "concentration"
+            if not (unset or (isinstance(value, Real) and low < float(value) < np.inf)):
+                raise InputError(
+                    f"{name} is {value!r}: give a finite number{'' if low else ' above 0'}."
+                )
+        for name, (low, high) in LIMITS.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Integral) and low <= int(value) <= high):
+                raise InputError(f"{name} is {value!r}: give a whole number, {low} to {high:,}.")
+        if self.shape not in self.shapes:
+            raise InputError(
+                f"The {self.shape} shape does not use that hyperprior: tau belongs to gaussian, "
+                "and mu to gaussian and scale-mixture."
+            )
+
+    @property
+    def shapes(self) -> tuple[str, ...]:
+        """The shapes that use every hyperprior given."""
+        if (self.tau_scale, self.tau_df) != (None, None):
+            return ("auto", "gaussian")
+        if (self.mu_mean, self.mu_sd) != (None, None):
+            return ("auto", "gaussian", "scale-mixture")
+        return ("auto", *COSTS)
+
+    def fit(self, evidence: Evidence, rng: np.random.Generator) -> SampledPrior:
+        from ebrank.priors.predictive import observed_groups
+        from ebrank.priors.sampling import sample, to_inference_data
+
+        design = lay_out(evidence, self)
+        groups, diagnostics = sample(design, self.draws, self.chains, rng)
+        draws = {
+            str(name): variable.values.reshape(-1, *variable.shape[2:])
+            for name, variable in groups["posterior"].items()
+        }
+        prior = design.prior(
+            draws,
+            family="hierarchical",
+            parameters={name: np.median(draws[name]) for name in ("mu", "tau") if name in draws},
+            notes=(f"Its shape is {design.structure.shape}. {diagnostics}",),
+            inference_data=to_inference_data(groups | observed_groups(evidence.observed)),
+        )
+        return SampledPrior.of(prior, design)
+
+    def model(
+        self,
+        data: Any,
+        se: ArrayLike | None = None,
+        *,
+        by: By | None = None,
+        cutoff: float | None = None,
+        df: ArrayLike | None = None,
+    ) -> pm.Model:
+        """The ``pm.Model`` that ``fit`` would sample, given the same arguments."""
+        from ebrank.priors.hierarchical_model import build_model
+
+        summaries = summarise(data, se, df)
+        require_units(summaries.count, FEWEST_UNITS, "fit a prior")
+        folded = resolve_by(by, genetic=summaries.genetic) == "magnitude"
+        nodes = compress(summaries, folded=folded)
+        evidence = gather_evidence(summaries, nodes, symmetric=folded, cutoff=cutoff)
+        return build_model(lay_out(evidence, self))
+
+
+class SampledPrior(NormalMixture):
+    """A hierarchical fit: a prior with draws, and the model that they came from."""
+
+    _design: Design
+
+    @classmethod
+    def of(cls, prior: NormalMixture, design: Design) -> SampledPrior:
+        sampled = cls(**{field.name: getattr(prior, field.name) for field in fields(prior)})
+        vars(sampled)["_design"] = design
+        return sampled
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The ``pm.Model`` that was sampled."""
+        from ebrank.priors.hierarchical_model import build_model
+
+        if self.inference_data is None:
+            raise InputError("A thinned prior keeps no record of its model: use the whole fit.")
+        return build_model(self._design)
+
+    def predictive(self, rng: Seed = None) -> Any:
+        """``inference_data``, with what ArviZ needs for ``loo``, ``compare`` and predictive plots.
+
+        It adds ``log_likelihood``, ``posterior_predictive``, ``prior`` and ``prior_predictive``,
+        for the units of ``observed_data``. θ is integrated out, so a replicate is the estimate of
+        a new unit with the same standard error.
+        """
+        import pymc as pm
+        import xarray as xr
+
+        from ebrank.priors.predictive import pointwise_log_likelihood, replicate
+        from ebrank.priors.sampling import to_inference_data
+
+        model, record, rng = self.model, self.inference_data, np.random.default_rng(rng)
+        groups = {
+            name: xr.Dataset(record[name].data_vars, attrs=record[name].attrs)
+            for name in ("posterior", "sample_stats", "observed_data", "constant_data")
+        }
+        posterior, cutoff = groups["posterior"], self._design.cutoff
+        estimate, se = groups["observed_data"]["estimate"], groups["constant_data"]["se"].values
+        names = list(map(str, posterior))
+        values = pm.draw([model[n] for n in names], PRIOR_DRAWS, rng, mode="FAST_COMPILE")
+        draws = dict(zip(names, values, strict=True))
+        groups["prior"] = xr.Dataset(
+            {name: (posterior[name].dims, draws[name][None]) for name in names},
+            dict(posterior.coords) | {"chain": [0], "draw": np.arange(PRIOR_DRAWS)},
+        )
+        for name, source, value in (
+            (
+                "log_likelihood",
+                posterior,
+                pointwise_log_likelihood(self, estimate.values, se, cutoff),
+            ),
+            ("posterior_predictive", posterior, replicate(self, se, cutoff, rng)),
+            (
+                "prior_predictive",
+                groups["prior"],
+                replicate(self._design.prior(draws), se, cutoff, rng),
+            ),
+        ):
+            groups[name] = xr.Dataset(
+                {
+                    "estimate": (
+                        ("chain", "draw", "unit"),
+                        value.reshape(len(source.chain), -1, len(se)),
+                    )
+                },
+                {"chain": source.chain, "draw": source.draw, "unit": estimate.unit},
+            )
+        return to_inference_data(groups)

@@ -1,0 +1,127 @@
+"""The hierarchical family's shapes, and the choice among them.
+
+A shape has the same number of components for every study, so that its model compiles only once.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ebrank.core.cells import weighted_quantile
+from ebrank.core.dependence import Dependence
+from ebrank.core.types import Array
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.precision import dependent_fit, term_cost
+from ebrank.priors.profile import (
+    CENTRE,
+    SCALE,
+    Fit,
+    Shape,
+    Term,
+    centre_terms,
+    flat_curves,
+    move,
+    optimise,
+    weigh,
+)
+
+# The log-likelihood that each shape must gain over the Gaussian before ``auto`` takes it. Chance
+# alone seldom gives a Gaussian study as much.
+COSTS = {"gaussian": 0.0, "scale-mixture": 2.0, "nonparametric": 10.0}
+# The scale mixture's sds between its narrowest and its widest, and the bounds on their ratio.
+RUNGS, RUNG_RATIO = 10, (1.2, 2.2)
+# The nonparametric shape's narrow components; half as many ± pairs if it is symmetric.
+KNOTS = 24
+
+
+def best_shape(evidence: Evidence, shapes: tuple[str, ...], dependence: bool) -> tuple[str, Fit]:
+    """The shape's name and its maximum-likelihood fit, around which the sampler is laid out."""
+    flat = flat_curves(evidence)
+    if evidence.cutoff:  # The median of two separate tails lies in one of them.
+        flat = move(flat, (CENTRE,), -flat.centre[:1])
+    fits = _fits(evidence, shapes, flat, centre_terms(evidence))
+    # What looks like a dependence under heavy tails may be no more than another shape.
+    if dependence and (found := dependent_fit(evidence)):
+        fits += _fits(evidence, shapes, found.curves, found.terms)
+
+    def score(candidate: tuple[str, Fit]) -> float:
+        name, fit = candidate
+        slopes = sum(power > 0 for _, power in fit.terms)
+        return fit.log_likelihood - COSTS[name] - slopes * term_cost(evidence)
+
+    return max(fits, key=score)
+
+
+def _fits(
+    evidence: Evidence, shapes: tuple[str, ...], curves: Dependence, terms: tuple[Term, ...]
+) -> list[tuple[str, Fit]]:
+    centre, scale = (curve[0] for curve in curves(evidence.se))
+    u = replace(evidence, estimate=(evidence.estimate - centre) / scale, se=evidence.se / scale)
+    layouts = {
+        "gaussian": (Shape(np.zeros(1), np.ones(1)), (*terms, SCALE)),
+        "scale-mixture": (_ladder(u), terms),
+        # Its weights can already put the mass anywhere, so the centre needs no constant.
+        "nonparametric": (_knots(u), tuple(term for term in terms if term != CENTRE)),
+    }
+    return [
+        (name, optimise(weigh(evidence, components, curves, free)))
+        for name, (components, free) in layouts.items()
+        if name in shapes
+    ]
+
+
+def _ladder(u: Evidence) -> Shape:
+    """Normals about one centre. An outlier takes the widest, and moves none of the others."""
+    narrowest, reach = _narrowest(u), _reach(u)
+    low = max(_detail(u) / 4, 1.6 * narrowest)
+    high = weighted_quantile(reach, u.weight, 1 - 2.5 / u.count)
+    ratio = np.clip((high / low) ** (1 / (RUNGS - 1)), *RUNG_RATIO)
+    sds = low * ratio ** np.arange(RUNGS + 1)
+    sds[-1] = max(sds[-1], reach.max())
+    # An atom whose place is unknown would give the centre a mode at every precise estimate.
+    return Shape(np.zeros(RUNGS + 2), np.append(0.0 if u.symmetric else narrowest, sds))
+
+
+def _knots(u: Evidence) -> Shape:
+    """Overlapping normals, closest where the estimates are densest, and two wide ones."""
+    count = KNOTS // 2 if u.symmetric else KNOTS
+    width = _detail(u) * max(0.25, 2 * u.count ** (-1 / 3))
+    # The noisiest estimates say little about where the effects are, so they are drawn in.
+    places = np.sign(u.estimate) * np.maximum(
+        _reach(u), np.minimum(np.abs(u.estimate), 2 * u.spread)
+    )
+    if u.cutoff:  # The units that were left out still have effects.
+        places = np.append(places, places * np.linspace(0, 1, len(places)))
+    bins, which = np.unique(np.floor(places / width), return_inverse=True)
+    # Knots as dense as the cube root of the density minimise the squared error of rounding to them.
+    share = np.bincount(which, np.resize(u.weight, len(places))) ** (1 / 3)
+    reached = np.cumsum(share)
+    wanted = (np.arange(count) + 0.5) / count * reached[-1]
+    at = np.searchsorted(reached, wanted)
+    means = width * (bins[at] + 1 - (reached[at] - wanted) / share[at])
+    gaps = np.diff(means)
+    sds = np.maximum(
+        0.7 * np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1])), _narrowest(u)
+    )
+    narrowest = 0.0 if u.symmetric else _narrowest(u)
+    wide = 2 * max(float(weighted_quantile(np.abs(means), np.ones(count), 0.9)), u.spread)
+    return Shape(
+        np.append(means, [0.0, 0.0, 0.0]),
+        np.append(sds, [narrowest, wide, max(1.5 * wide, _reach(u).max())]),
+        u.symmetric,
+    )
+
+
+def _reach(u: Evidence) -> Array:
+    """How far each effect is from the centre, beyond what its noise could explain."""
+    return np.sqrt(np.maximum(u.estimate**2 - (2 * u.se) ** 2, 0))
+
+
+def _detail(u: Evidence) -> float:
+    """The width of the bulk of the estimates, those below a cut-off included."""
+    return u.se_quantile(0.25) if u.cutoff else u.spread
+
+
+def _narrowest(u: Evidence) -> float:
+    """An sd too small for this many units to tell from 0."""
+    return float(0.7 * _detail(u) * u.count**-0.25)
