@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import shutil
 import textwrap
+from collections import UserString
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -26,6 +26,10 @@ ID_WIDTH = 36
 # What the table gives up, in this order, to fit the terminal.
 SPARE_COLUMNS = ("\nsd", "\nse", "\nestimate")
 ORDERS = {"effect": "largest effect", "lowest": "lowest effect", "magnitude": "magnitude"}
+
+
+class Number(UserString):
+    """A number as it is to be printed. Unlike text, a table aligns it to the right."""
 
 
 class Leaders:
@@ -64,7 +68,7 @@ def say_item(label: str, text: str) -> None:
         label = ""
 
 
-def say_read(job: Job, inflation: float | None) -> None:
+def say_read(job: Job, inflation: float | None = None) -> None:
     """What was read, and what of it could not be used."""
     rows, paths = job.rows, job.source.paths
     total, name = rows.tally.total(), "standard input" if paths == ("-",) else paths[0]
@@ -75,9 +79,11 @@ def say_read(job: Job, inflation: float | None) -> None:
     if total > rows.count:
         lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {reasons(rows)}")
     if inflation is not None:
-        lines.append(f"Inflation factor λ = {inflation:.3f}")
-    elif job.source.genetic:
-        lines.append("No inflation factor λ, since the rows look selected by their p-values")
+        lines.append(
+            "No inflation factor λ, since the rows look selected by their p-values"
+            if math.isnan(inflation)
+            else f"Inflation factor λ = {inflation:.3f}"
+        )
     say_item("Read", "\n".join(lines))
 
 
@@ -120,8 +126,8 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     if rows.is_empty():
         return
     cells: dict[str, Any] = {
-        "top\nrank": [Decimal(f"{rank:.1f}".removesuffix(".0")) for rank in rows["top_rank"]],
-        "\nid": [id if len(id) <= ID_WIDTH else id[: ID_WIDTH - 1] + "…" for id in rows["id"]],
+        "top\nrank": [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["top_rank"]],
+        "\nid": [_shortened(name) for name in rows["id"]],
     }
     if listed is not None:
         places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
@@ -133,7 +139,7 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
     if "rank_lower" in rows:
         ends = rows.select("rank_lower", "rank_upper").iter_rows()
-        cells["true rank\ninterval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
+        cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
     if "probability_above" in rows:
         cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
     if listed is not None:
@@ -162,6 +168,11 @@ def _table_width(cells: dict[str, Any]) -> int:
     return sum(max(pair) + 2 for pair in zip(headers, values, strict=True)) - 2
 
 
+def _shortened(name: str) -> str:
+    end = ID_WIDTH // 3
+    return name if len(name) <= ID_WIDTH else f"{name[: ID_WIDTH - end - 1]}…{name[-end:]}"
+
+
 def _about(count: float) -> str:
     return f"about {count:,.{1 if count < 9.95 else 0}f}"
 
@@ -175,13 +186,13 @@ def _digits(value: float, se: float) -> int:
     return min(3 + int(math.log10(max(abs(value) / se, 1))), 12)
 
 
-def _aligned(values: pl.Series, se: Any) -> list[Decimal]:
+def _aligned(values: pl.Series, se: Any) -> list[Number]:
     """Numbers with their points in line, rounded to a twentieth of a typical se or finer."""
     decimals = max(math.ceil(math.log10(20 / se)), 0)
-    if decimals > 6 or values.abs().max() > 1e9:  # type: ignore[operator]
-        return [Decimal(f"{value:.{_digits(value, se)}g}") for value in values]
-    return [Decimal(f"{value:z.{decimals}f}") for value in values]
+    if decimals > 6 or values.abs().max() > 1e11:  # type: ignore[operator]
+        return [Number(f"{value:.{_digits(value, se) - 1}e}") for value in values]
+    return [Number(f"{value:z.{decimals}f}") for value in values]
 
 
-def _chance(probability: float) -> Decimal:
-    return Decimal(f"{probability:.3f}")
+def _chance(probability: float) -> Number:
+    return Number(f"{probability:.3f}")

@@ -92,7 +92,7 @@ class Job:
         return self.store([("locus", locus), ("lead", lead)]), listed
 
     def inflation(self) -> float | None:
-        """λ, if this is a whole genetic study."""
+        """λ, if the study is genetic; NaN if its rows were selected."""
         from ebrank.genetics.inflation import inflation_of
 
         return inflation_of(self.rows) if self.source.genetic else None

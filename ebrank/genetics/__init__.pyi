@@ -1,3 +1,4 @@
+from .genotype_files import trend_file as trend_file
 from .inflation import inflation_factor as inflation_factor
 from .loci import mark_loci as mark_loci
 from .power import trend_power as trend_power

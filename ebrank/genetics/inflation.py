@@ -35,18 +35,18 @@ def inflation_factor(data: Any, se: ArrayLike | None = None) -> float:
     1.0
     """
     inflation = inflation_of(summarise(data, se))
-    if inflation is None:
+    if np.isnan(inflation):
         raise InputError("Hardly any rows have large p-values. Inflation needs the whole study.")
     return inflation
 
 
-def inflation_of(blocks: Blocks) -> float | None:
-    """``inflation_factor`` of a study, wherever it is kept; None if its rows were selected."""
+def inflation_of(blocks: Blocks) -> float:
+    """``inflation_factor`` of a study, wherever it is kept; NaN if its rows were selected."""
     require_units(blocks.count, 1, "measure inflation")
     squares = collect(blocks, _chi_square)
     near_zero = int(np.count_nonzero(squares < LOWEST_CUTOFF**2))
     if blocks.count >= FEW_VARIANTS and could_be_cut(near_zero, blocks.count):
-        return None
+        return np.nan
     middle = len(squares) // 2
     # Twice as fast as np.median, which selects each of the middle two in turn.
     squares.partition(middle)
