@@ -1,9 +1,18 @@
 """Simulated studies: truths with known priors, and input shapes that strain the fast path."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 from ebrank import NormalMixture
 from ebrank.core.dependence import Dependence
+
+
+def real_data():
+    """The folder of real data sets, which are not distributed with ebrank; None if absent."""
+    folder = Path(os.environ.get("EBRANK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    return folder if folder.is_dir() else None
 
 
 def draw(prior, se, rng):

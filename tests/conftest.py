@@ -1,22 +1,21 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from benchmarks.studies import real_data
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 os.environ.setdefault("MPLBACKEND", "agg")
 
-DATA = Path(os.environ.get("EBRANK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-
 
 @pytest.fixture(scope="session")
 def reference_data():
     """The folder of real data sets, which is not distributed with ebrank."""
-    if not DATA.is_dir():
+    if not (folder := real_data()):
         pytest.skip("the real data sets are absent: set EBRANK_TEST_DATA to their folder")
-    return DATA
+    return folder
 
 
 @pytest.fixture

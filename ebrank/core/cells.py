@@ -16,14 +16,13 @@ import numpy as np
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
 
-# Positions within a cell are rounded to multiples of 1/STEPS. Sums over up to 2²⁹ units are then
-# exact, so cells do not depend on the order of the rows or on how they were split.
-STEPS = 2.0**24
 # Cell edges are offset by this, so that round numbers do not fall on them.
 OFFSET = 0.4871
 # A cell's key is its column, as a float, with the row in the 16 bits that this leaves free.
 EXACT_BITS = 35
 ROW_ZERO = 1 << 15
+# A variance within a cell that is smaller than this may be rounding error, and counts as 0.
+FLAT = 1e-6
 
 
 class Nodes(NamedTuple):
@@ -46,6 +45,9 @@ class Grid:
     """Rows ``height`` apart in log se, cut into cells ``width`` standard errors wide.
 
     More than 2^``bits`` cells from ``centre``, cells widen in proportion to the distance.
+
+    Positions within a cell are rounded just enough that sums over ``units`` units are exact. Cells
+    then do not depend on the order of the rows, or on how they were split.
     """
 
     centre: float
@@ -53,6 +55,7 @@ class Grid:
     width: float
     height: float
     bits: int = EXACT_BITS
+    units: int = 0
 
     def cells(self, estimate: Array, se: Array, weight: Array | None = None) -> Cells:
         """Bin one block of units."""
@@ -60,14 +63,14 @@ class Grid:
         level = np.log(se / self.se) / self.height + OFFSET
         row = np.floor(level)
         place = (estimate - self.centre) / self._cell_width(row) + OFFSET
-        return Cells(*_bin(place, level, weight, self.bits))
+        return Cells(*_bin(place, level, weight, self.bits, self._steps))
 
     def nodes(self, blocks: Iterable[Cells]) -> Nodes:
         """Add the cells of all blocks, and replace each cell by its nodes."""
         keys, sums = _add(blocks)
         row = (keys & np.uint64(0xFFFF)).astype(float) - ROW_ZERO
         column = (keys & ~np.uint64(0xFFFF)).view(float)
-        cell, place, level, weight = _corners(column, sums, self.bits)
+        cell, place, level, weight = _corners(column, sums, self.bits, self._steps)
         return Nodes(
             self.centre + (place - OFFSET) * self._cell_width(row)[cell],
             self.se * np.exp((row[cell] + level - OFFSET) * self.height),
@@ -77,6 +80,10 @@ class Grid:
     def compress(self, nodes: Nodes) -> Nodes:
         """Weighted points, compressed on this grid."""
         return self.nodes([self.cells(*nodes)])
+
+    @property
+    def _steps(self) -> float:
+        return 2.0 ** (53 - max(self.units.bit_length(), 10))
 
     def _cell_width(self, row: Array) -> Array:
         return self.width * self.se * np.exp(row * self.height)
@@ -112,7 +119,7 @@ def _merge(blocks: list[Cells]) -> Cells:
     keys = np.concatenate([block.keys for block in blocks])
     sums = np.concatenate([block.sums for block in blocks])
     keys, cell = np.unique(keys, return_inverse=True)
-    return Cells(keys, np.stack([np.bincount(cell, moment) for moment in sums.T], axis=1))
+    return Cells(keys, np.stack([np.bincount(cell, m) for m in sums.T], axis=1, dtype=float))
 
 
 @kernel
@@ -126,7 +133,7 @@ def _span(place: float, bits: int) -> float:
 
 
 @kernel
-def _bin(place: Array, level: Array, weight: Array, bits: int) -> tuple[Array, Array]:
+def _bin(place: Array, level: Array, weight: Array, bits: int, steps: float) -> tuple[Array, Array]:
     """Sum each point into its cell, found through an open-addressed hash table."""
     size = len(place)
     shift = 62
@@ -157,29 +164,30 @@ def _bin(place: Array, level: Array, weight: Array, bits: int) -> tuple[Array, A
         cell = slots[slot] - 1
         x, y, w = (place[i] - column) / span, level[i] - row, weight[i]
         sums[cell, 0] += w
-        sums[cell, 1] += w * np.rint(x * STEPS)
-        sums[cell, 2] += w * np.rint(y * STEPS)
-        sums[cell, 3] += w * np.rint(x * x * STEPS)
-        sums[cell, 4] += w * np.rint(x * y * STEPS)
-        sums[cell, 5] += w * np.rint(y * y * STEPS)
+        sums[cell, 1] += w * np.rint(x * steps)
+        sums[cell, 2] += w * np.rint(y * steps)
+        sums[cell, 3] += w * np.rint(x * x * steps)
+        sums[cell, 4] += w * np.rint(x * y * steps)
+        sums[cell, 5] += w * np.rint(y * y * steps)
     return keys[:count].copy(), sums[:count].copy()
 
 
 @kernel
-def _corners(column: Array, sums: Array, bits: int) -> tuple[Array, Array, Array, Array]:
+def _corners(
+    column: Array, sums: Array, bits: int, steps: float
+) -> tuple[Array, Array, Array, Array]:
     """Nodes at the mean ± each column of the covariance's Cholesky factor."""
     cells = np.empty(4 * len(column), np.int64)
     nodes = np.empty((3, len(cells)))
     count = 0
     for cell in range(len(column)):
-        total = sums[cell, 0] * STEPS
+        total = sums[cell, 0] * steps
         x, y = sums[cell, 1] / total, sums[cell, 2] / total
-        # A variance within rounding of 0 is 0: those nodes would coincide.
         var_y = sums[cell, 5] / total - y * y
-        sd_y = math.sqrt(var_y) if var_y > 4 / STEPS else 0.0
+        sd_y = math.sqrt(var_y) if var_y > FLAT else 0.0
         slant = (sums[cell, 4] / total - x * y) / sd_y if sd_y else 0.0
         var_x = sums[cell, 3] / total - x * x - slant * slant
-        sd_x = math.sqrt(var_x) if var_x > 4 / STEPS else 0.0
+        sd_x = math.sqrt(var_x) if var_x > FLAT else 0.0
         across, up = 2 if sd_x else 1, 2 if sd_y else 1
         span = _span(column[cell], bits)
         for corner in range(across * up):

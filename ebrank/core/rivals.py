@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import REACH, Mixture, normal_above
 from ebrank.core.types import Array
@@ -24,6 +25,10 @@ UNRESOLVED = 0.6
 STRAIGHT = 100.0
 # Up to this many components, each is its own leaf and the comparison is in closed form.
 FEW = 400
+# More than this many are first compressed, in cells that move a rank by about 1e-4 of itself.
+MANY, CELL = 1500, (0.5, 0.2)
+# A posterior component this light cannot move a rank among 10⁹ by 0.001.
+NEGLIGIBLE = 1e-12
 
 # A tree is its rows in preorder. NEXT is the row after a subtree; EVEN marks a uniform leaf.
 LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, EVEN = range(7)
@@ -38,6 +43,8 @@ def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) 
     tree = np.empty((0, 7))
     if not leaves.all():
         w, m, s = weight[~leaves], mean[~leaves], sd[~leaves]
+        if len(w) > MANY:
+            m, s, w = Grid(m[w.argmax()], s[w.argmax()], *CELL).compress(Nodes(m, s, w))
         if folded:
             w, m, s = np.tile(w, 2), np.concatenate([m, -m]), np.tile(s, 2)
         low, high = 0.0 if folded else (m - REACH * s).min(), (m + REACH * s).max()
@@ -162,7 +169,7 @@ def _contest(tree: Array, weight: Array, mean: Array, sd: Array, folded: bool) -
     for unit in range(len(weight)):
         for k in range(weight.shape[1]):
             w, m, s = weight[unit, k], mean[unit, k], sd[unit, k]
-            if w < 1e-16:
+            if w < NEGLIGIBLE:
                 continue
             above, below = _meet(tree, abs(m) if folded else m, s)
             if folded and abs(m) < 7 * s:

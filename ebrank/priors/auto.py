@@ -1,12 +1,14 @@
-"""The default: choose the prior's shape and its dependence on precision, by penalised likelihood."""
+"""The default: choose the prior's shape and its dependence on precision by penalised likelihood."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.gaussian import fit_gaussian
-from ebrank.priors.integration import integrate_curves, integrate_gaussian
+from ebrank.priors.integration import integrate_centre, integrate_gaussian
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.npmle import SLACK, sharpest, widen
 from ebrank.priors.precision import (
@@ -15,11 +17,24 @@ from ebrank.priors.precision import (
     is_safe,
     resolution,
     term_cost,
+    unexplained_drift,
 )
 from ebrank.priors.profile import GAIN, Fit
 
-# A unit this many robust sds from the centre is set aside when the Gaussian is fitted.
-OUTLIER = 10.0
+# Units beyond a gap of this ratio in distance from the centre, and farther than this many robust
+# sds, are outliers. They get components of their own, and have no say in the others'.
+GAP, OUTLIER = 4.0, 12.0
+# Where estimates drift with se and the centre may not follow them, detail in the prior's shape that
+# is worth less log-likelihood than this for each unit may only reflect how se was computed.
+SUSPECT_DETAIL = 0.005
+# Scores this close are a tie.
+TIE = 1.0
+
+
+class _Candidate(NamedTuple):
+    score: float
+    family: str
+    fit: Fit
 
 
 @dataclass(frozen=True)
@@ -27,7 +42,7 @@ class Auto:
     """The Gaussian, the scale mixture or the smoothed NPMLE, whichever the data support.
 
     The choice is deterministic. No component is narrower than the data can resolve, and with few
-    units the prior's parameters are integrated over, so the result is never falsely certain.
+    units the prior's parameters are integrated over, so the result is not falsely certain.
 
     Parameters
     ----------
@@ -38,28 +53,33 @@ class Auto:
     dependence: bool = True
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
+        outliers = _outliers(evidence)
+        _, family, best = self._choose(evidence.subset(~outliers))
+        fit = integrate_gaussian(best) if family == "gaussian" else integrate_centre(best)
+        fit = _with_outliers(_blurred(fit, unexplained_drift(best)), evidence, outliers)
+        return fit.prior(family, notes=(f"auto chose {family} by penalised likelihood.",))
+
+    def _choose(self, evidence: Evidence) -> _Candidate:
         level = heavy_tailed_fit(evidence, resolution(evidence))
         mixture = self._extended(level)
-        scores = {"scale-mixture": _score(mixture)}
+        best = _Candidate(_score(mixture), "scale-mixture", mixture)
         if not evidence.cutoff:
-            gaussian, scores["gaussian"] = _gaussian(mixture)
-        # A dependence found under the wrong shape may be an artefact, so the NPMLE starts from
-        # both. Its sharpest fit bounds its likelihood, and so shows when to go no further.
+            gaussian = fit_gaussian(evidence, mixture.curves, mixture.terms, GAIN)
+            # A scale mixture of one component is a Gaussian too, but is not integrated.
+            if _score(gaussian) + TIE > best.score:
+                best = _Candidate(max(_score(gaussian), best.score), "gaussian", gaussian)
+
+        # A dependence found under the wrong shape may be an artefact, so the NPMLE starts both
+        # with and without it. Its sharpest fit bounds the rest, and shows when to go no further.
         starts = [mixture, level] if mixture.varies else [level]
         sharp = max((sharpest(evidence, fit.curves, fit.terms) for fit in starts), key=_score)
-        if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > max(scores.values()):
-            smooth = widen(self._extended(sharp))
-            if is_safe(smooth):
-                scores["npmle"] = _score(smooth)
-        family = max(scores, key=scores.__getitem__)
-        if family == "gaussian":
-            prior = gaussian
-        elif family == "npmle":
-            bandwidth = {"bandwidth": smooth.shape.sds.min()}
-            prior = integrate_curves(smooth).prior(family, parameters=bandwidth)
-        else:
-            prior = integrate_curves(mixture).prior(family)
-        return replace(prior, notes=(f"auto chose {family}, by penalised likelihood.",))
+        if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > best.score:
+            sharp = self._extended(sharp)
+            suspect = SUSPECT_DETAIL * evidence.count if unexplained_drift(sharp) else 0.0
+            smooth = widen(sharp, SLACK + suspect)
+            if is_safe(smooth) and _score(smooth) > best.score:
+                best = _Candidate(_score(smooth), "npmle", smooth)
+        return best
 
     def _extended(self, fit: Fit) -> Fit:
         return add_dependence(fit) if self.dependence else fit
@@ -76,34 +96,32 @@ def _score(fit: Fit) -> float:
     return fit.log_likelihood - cost
 
 
-def _gaussian(mixture: Fit) -> tuple[NormalMixture, float]:
-    """The integrated Gaussian and its score. Outliers get wide components of their own."""
-    evidence = mixture.evidence
-    centre, scale = (curve[0] for curve in mixture.curves(evidence.se))
-    distance = np.abs(evidence.estimate - centre)
-    far = distance > OUTLIER * np.hypot(evidence.spread * np.maximum(scale, 1), evidence.se)
-    bulk = evidence.subset(~far) if far.any() else evidence
-    fit = fit_gaussian(bulk, mixture.curves, mixture.terms, GAIN)
-    # A tie with a scale mixture of one component goes to the Gaussian, which is integrated.
-    prior, score = integrate_gaussian(fit).prior("gaussian"), _score(fit) + 1
-    if not far.any():
-        return prior, score
-    octaves, which = np.unique(
-        np.ceil(np.log2(distance[far] / evidence.spread) / 3), return_inverse=True
+def _outliers(evidence: Evidence) -> Array:
+    """Which nodes are cut off from the rest, if they are no more than a few."""
+    distance = np.abs(evidence.estimate - evidence.centre) / np.hypot(evidence.spread, evidence.se)
+    order = np.argsort(-distance)
+    far = distance[order]
+    few = np.cumsum(evidence.weight[order]) <= min(max(3, evidence.count / 100), evidence.count / 4)
+    edges = far[:-1][few[:-1] & (far[:-1] > np.maximum(GAP * far[1:], OUTLIER))]
+    return distance >= edges.min(initial=np.inf)
+
+
+def _blurred(fit: Fit, sd: float) -> Fit:
+    """The fit with independent noise of this sd, at the reference se, added to θ."""
+    sds = np.hypot(fit.shape.sds, sd / np.exp(fit.curves.log_scale[..., :1]))
+    return replace(fit, shape=fit.shape._replace(sds=sds))
+
+
+def _with_outliers(fit: Fit, evidence: Evidence, outliers: Array) -> Fit:
+    """The fit with a wide component for each order of magnitude of these nodes."""
+    if not outliers.any():
+        return fit
+    distance = np.abs(evidence.estimate[outliers] - evidence.centre) / evidence.spread
+    orders, which = np.unique(np.ceil(np.log10(distance)), return_inverse=True)
+    shares = np.bincount(which, evidence.weight[outliers]) / evidence.count
+    wide = evidence.spread * 10**orders / np.exp(fit.curves.log_scale[..., :1])
+    shape = fit.shape._replace(
+        means=np.append(fit.shape.means, 0 * orders),
+        sds=np.concatenate([fit.shape.sds, wide], axis=-1),
     )
-    shares = np.bincount(which, evidence.weight[far]) / evidence.count
-    sds = (
-        evidence.spread
-        * 8**octaves
-        / (np.exp(prior.dependence.log_scale[..., :1]) if prior.dependence else 1)
-    )
-    rows = np.ones((*prior.weights.shape[:-1], len(shares)))
-    prior = replace(
-        prior,
-        weights=np.concatenate([prior.weights * (1 - shares.sum()), rows * shares], axis=-1),
-        means=np.concatenate([prior.means, rows * prior.means], axis=-1),
-        sds=np.concatenate([prior.sds, rows * sds], axis=-1),
-    )
-    outliers = evidence.weight[far] @ prior.log_density(evidence.estimate[far], evidence.se[far])
-    score += outliers + bulk.weight.sum() * np.log1p(-shares.sum())
-    return prior, score - 2 * len(shares) * _cost(evidence)
+    return replace(fit, shape=shape, weights=np.append(fit.weights * (1 - shares.sum()), shares))

@@ -27,6 +27,9 @@ FEW_NODES = 2000
 FINE_CELL = (0.2, 0.1)
 # Cells for fitting, which cost under 0.01 of log-likelihood in a million units.
 COARSE_CELL = (0.5, 0.25)
+# In fitting, no unit counts as more than this many times as precise as the lower quartile. One
+# that did could win any likelihood by drawing an atom to itself.
+MOST_PRECISE = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +55,10 @@ class Evidence:
     cutoff: float
     observed: Blocks
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of units."""
-        return self.observed.count
+        return round(self.weight.sum())
 
     @cached_property
     def centre(self) -> float:
@@ -107,7 +110,7 @@ def compress(blocks: Blocks, *, folded: bool) -> Nodes:
         estimates.partition(blocks.count // 2)
         centre = float(estimates[blocks.count // 2])
         del estimates
-    grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL)
+    grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL, units=blocks.count)
     return grid.nodes(blocks.map(partial(_cells, grid, folded)))
 
 
@@ -116,7 +119,8 @@ def gather_evidence(
 ) -> Evidence:
     """Coarsen a study's nodes for fitting, and settle the p-value ``cutoff`` it was cut at."""
     centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, nodes.weight, 0.5))
-    fine, se = nodes, float(nodes.se.min())
+    se = max(nodes.se.min(), weighted_quantile(nodes.se, nodes.weight, 0.25) / MOST_PRECISE)
+    fine = nodes = nodes._replace(se=np.maximum(nodes.se, se))
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
         if len(nodes.weight) <= FEW_NODES * (1 if nodes is fine else 2):

@@ -19,6 +19,7 @@ from ebrank.priors.profile import (
     centre_terms,
     flat_curves,
     move,
+    of_centre,
     optimise,
     weigh,
 )
@@ -47,9 +48,8 @@ class Gaussian:
         terms = found.terms if found else centre_terms(evidence)
         spread = fit_gaussian(evidence, curves, terms, GAIN)
         # The maximum may be at sd 0, which the log scale never reaches.
-        centring = tuple(term for term in terms if term[0] == "centre")
         flat = replace(spread.curves, log_scale=0 * curves.log_scale)
-        point = optimise(weigh(evidence, POINT, flat, centring), gain=GAIN)
+        point = optimise(weigh(evidence, POINT, flat, spread.centring), gain=GAIN)
         best = spread if spread.log_likelihood > point.log_likelihood + GAIN else point
         mean, sd = best.curves.centre[0], np.exp(best.curves.log_scale[0]) * best.shape.sds[0]
         return best.prior("gaussian", parameters={} if best.varies else {"mean": mean, "sd": sd})
@@ -64,12 +64,12 @@ class Conditional(NamedTuple):
 
 
 def given_sd(
-    evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], factors: Array
+    evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], sds: Array
 ) -> Conditional:
-    """Weighted least squares for the centre's ``terms``, with the scale times each factor."""
+    """Weighted least squares for the centre's ``terms``, given each sd at the reference se."""
     centre, scale = curves(evidence.se)
     residual = evidence.estimate - centre
-    variance = (factors[:, None] * scale) ** 2 + evidence.se**2
+    variance = (sds[:, None] * scale / np.exp(curves.log_scale[0])) ** 2 + evidence.se**2
     design = curves.position(evidence.se)[:, None] ** np.array([power for _, power in terms])
     weighted = design.T * (evidence.weight / variance)[:, None]
     covariance = np.linalg.pinv(weighted @ design, hermitian=True)
@@ -82,7 +82,7 @@ def fit_gaussian(
     evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], gain: float
 ) -> Fit:
     """Search a ladder of sds, since the likelihood may have two peaks, then climb the best."""
-    centring = tuple(term for term in terms if term[0] == "centre")
+    centring = of_centre(terms)
     lowest = resolution(evidence) / 4
     highest = max(np.abs(evidence.estimate - evidence.centre).max(), 4 * lowest)
     sds = np.geomspace(lowest, highest, 30)

@@ -19,7 +19,7 @@ MOST_COMPONENTS, MOST_ATOMS = 120, 800
 # The bandwidth is the widest whose log-likelihood is within this of the narrowest's.
 SLACK = 3.0
 # The search ends when it has the bandwidth within this ratio.
-BANDWIDTH_RATIO = 1.1
+BANDWIDTH_RATIO = 1.06
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) ->
     return _at(evidence, curves, terms, max(resolution(evidence), evidence.spread / 20))
 
 
-def widen(sharp: Fit) -> Fit:
-    """Bisect for the widest bandwidth that loses no more than ``SLACK``."""
+def widen(sharp: Fit, slack: float = SLACK) -> Fit:
+    """Bisect for the widest bandwidth that loses no more than ``slack`` of log-likelihood."""
     best = sharp = optimise(sharp)
     low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
         trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle)
-        if trial.log_likelihood >= sharp.log_likelihood - SLACK:
+        if trial.log_likelihood >= sharp.log_likelihood - slack:
             best, low = trial, middle
         else:
             high = middle

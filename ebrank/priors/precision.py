@@ -14,6 +14,7 @@ from ebrank.priors.profile import (
     flat_curves,
     optimise,
     weigh,
+    without,
 )
 from ebrank.priors.shapes import scale_ladder
 
@@ -29,6 +30,8 @@ LEAST_SE_RATIO = 3.0
 MOST_EXPLAINED = 0.7
 # ... and the residuals are no smaller than the noise, within this many of their standard errors.
 RESIDUAL_ERRORS = 2.5
+# Estimates drift with se if the slope is this many standard errors from 0.
+DRIFT_ERRORS = 3.0
 # Each coefficient needs this many units.
 UNITS_PER_TERM = 15
 
@@ -53,9 +56,11 @@ def term_cost(evidence: Evidence) -> float:
 
 
 def may_depend(evidence: Evidence) -> bool:
-    """Whether the standard errors vary enough to learn a dependence from."""
+    """Whether the standard errors vary enough, and freely enough, to learn a dependence from."""
     ratio = evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
-    return ratio >= LEAST_SE_RATIO and evidence.count >= 2 * UNITS_PER_TERM
+    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM:
+        return False
+    return not _from_observed_counts(evidence)
 
 
 def add_dependence(fit: Fit) -> Fit:
@@ -78,10 +83,15 @@ def add_dependence(fit: Fit) -> Fit:
         new = max(promises, key=promises.__getitem__)
         trial = optimise(best, best.terms + new)
         if trial.log_likelihood - best.log_likelihood > cost * len(new):
+            if not is_safe(trial):
+                return fit
             best = trial
         else:
             candidates = [terms for terms in candidates if new[0] not in terms]
-    return best if is_safe(best) else fit
+    for bend in (term for term in best.terms if term[1] == 2):
+        straight = without(best, bend)
+        best = straight if best.log_likelihood - straight.log_likelihood < cost else best
+    return best
 
 
 def heavy_tailed_fit(evidence: Evidence, floor: float = 0.0) -> Fit:
@@ -125,12 +135,52 @@ def is_safe(fit: Fit) -> bool:
     evidence = fit.evidence
     if not fit.curves.centre[1:].any():
         return True
-    centre = fit.curves(evidence.se)[0][0]
-    residual = evidence.estimate - centre
-    explained, left = (_variance(part, evidence.weight) for part in (centre, residual))
+    residual = evidence.estimate - fit.curves(evidence.se)[0][0]
     noisy = evidence.se >= evidence.se_quantile(0.75)
     excess = min(_excess(residual, evidence, units) for units in (noisy, slice(None)))
-    return explained < MOST_EXPLAINED * (explained + left) and excess > -RESIDUAL_ERRORS
+    return _explained(fit) < MOST_EXPLAINED and excess > -RESIDUAL_ERRORS
+
+
+def unexplained_drift(fit: Fit) -> float:
+    """How far a level centre may be off because the estimates rise or fall with the se; else 0.
+
+    The fit leans towards the precise units, and so leaves the noise with a mean other than 0.
+    """
+    evidence = fit.evidence
+    if evidence.symmetric or fit.curves.centre[1:].any() or not np.ptp(evidence.se):
+        return 0.0
+    if _promise(fit, (("centre", 1),)) < DRIFT_ERRORS**2 / 2:
+        return 0.0
+    noise = fit.noise * np.minimum(1, evidence.se_quantile(0.9) / evidence.se)
+    return abs(float(np.average(noise, weights=evidence.weight)))
+
+
+def _from_observed_counts(evidence: Evidence) -> bool:
+    """Whether these are log(observed/expected) with se = 1/√observed.
+
+    Then 1/se² is a whole number, and log se falls by half of any rise in the estimate. This
+    commonest case of a computed se can pass every other check, but leaves these marks.
+    """
+    weight, estimate = evidence.weight, evidence.estimate
+    (variance, covariance), (_, other) = np.cov(estimate, np.log(evidence.se), aweights=weight)
+    error = np.sqrt(other / evidence.count / variance) if variance else 0.0
+    if abs(covariance + variance / 2) >= (0.1 + 3 * error) * variance:
+        return False
+    return sum(evidence.observed.map(_whole_counts)) > 0.9 * evidence.count
+
+
+def _whole_counts(estimate: Array, se: Array) -> int:
+    """How many of 1/se² are whole numbers, allowing for se rounded to three decimals."""
+    counts = se**-2
+    return np.count_nonzero(np.abs(counts - np.rint(counts)) < np.minimum(1e-3 * counts**1.5, 0.25))
+
+
+def _explained(fit: Fit) -> float:
+    """The share of the estimates' variance that the centre explains."""
+    evidence = fit.evidence
+    centre = fit.curves(evidence.se)[0][0]
+    explained, left = (_variance(v, evidence.weight) for v in (centre, evidence.estimate - centre))
+    return explained / (explained + left) if explained else 0.0
 
 
 def _promise(fit: Fit, new: tuple[Term, ...]) -> float:

@@ -56,9 +56,19 @@ class Fit:
         return len(self.terms) + (2 * int(runs) - 1 if len(self.weights) > 1 else 0)
 
     @property
+    def centring(self) -> tuple[Term, ...]:
+        """The estimated coefficients of the centre."""
+        return of_centre(self.terms)
+
+    @property
     def varies(self) -> bool:
         """Whether the centre or the scale depends on the standard error."""
         return bool(self.curves.centre[..., 1:].any() or self.curves.log_scale[..., 1:].any())
+
+    @property
+    def noise(self) -> Array:
+        """Each node's estimate less its posterior mean, by Tweedie's formula."""
+        return self._scores[0]["centre"] * self.evidence.se**2
 
     def slopes(self, terms: tuple[Term, ...]) -> tuple[Array, Array]:
         """The profile log-likelihood's gradient and information in these coefficients."""
@@ -74,7 +84,7 @@ class Fit:
         return self.evidence.weight @ scores, free.T @ free + 0.1 * np.diag(scale)
 
     def prior(self, family: str, **details: Any) -> NormalMixture:
-        """The fit as a prior, without its unused components. ``curves`` may hold draws."""
+        """The fit as a prior, without its unused components. Curves and sds may hold draws."""
         weights, means, sds = self._used
         curves = self.curves
         if self.varies:
@@ -85,7 +95,7 @@ class Fit:
     @property
     def _used(self) -> tuple[Array, Array, Array]:
         used = self.weights > 0
-        weights, means, sds = self.weights[used], self.shape.means[used], self.shape.sds[used]
+        weights, means, sds = self.weights[used], self.shape.means[used], self.shape.sds[..., used]
         if self.shape.mirrored:
             return np.tile(weights / 2, 2), np.concatenate([means, -means]), np.tile(sds, 2)
         return weights, means, sds
@@ -128,6 +138,11 @@ def flat_curves(evidence: Evidence, limits: tuple[float, float] | None = None) -
 def centre_terms(evidence: Evidence) -> tuple[Term, ...]:
     """The centre is estimated, unless symmetry holds it at 0."""
     return () if evidence.symmetric else (CENTRE,)
+
+
+def of_centre(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """Those of the terms that belong to the centre."""
+    return tuple(term for term in terms if term[0] == "centre")
 
 
 def move(curves: Dependence, terms: tuple[Term, ...], step: Array) -> Dependence:
@@ -205,6 +220,13 @@ def optimise(fit: Fit, terms: tuple[Term, ...] | None = None, gain: float = GAIN
         else:
             information = information / 4  # Not concave here: try longer steps.
     raise FitError("The prior's centre and scale did not converge. Try another prior family.")
+
+
+def without(fit: Fit, term: Term) -> Fit:
+    """The best fit with this coefficient at 0."""
+    curves = move(fit.curves, (term,), -getattr(fit.curves, term[0])[[term[1]]])
+    terms = tuple(other for other in fit.terms if other != term)
+    return optimise(weigh(fit.evidence, fit.shape, curves, terms, fit.weights))
 
 
 def _selected_weights(

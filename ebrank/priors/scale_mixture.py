@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ebrank.core.dependence import BEND
 from ebrank.core.errors import InputError
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
@@ -11,7 +12,7 @@ from ebrank.priors.precision import add_dependence, heavy_tailed_fit
 from ebrank.priors.profile import POWER, Fit, centre_terms, flat_curves, move, optimise, weigh
 from ebrank.priors.shapes import scale_ladder
 
-# The scale stops following seᵅ this far, in log se, beyond the bulk of the standard errors.
+# A unit this far, in log se, beyond the bulk has the scale of the last unit that is not.
 STRAY = 4.0
 # α cannot be learnt from standard errors that are all within this ratio.
 LEAST_SE_RATIO = 1.01
@@ -44,8 +45,9 @@ class ScaleMixture:
         curves = flat_curves(evidence)
         x = curves.position(evidence.se)
         low, high = curves.position([evidence.se_quantile(q) for q in (0.1, 0.9)])
-        if x.min() < low - STRAY or x.max() > high + STRAY:
-            curves = replace(curves, limits=(float(low - STRAY), float(high + STRAY)))
+        usual = x[(x > low - STRAY) & (x < high + STRAY)]
+        if len(usual) < len(x):
+            curves = replace(curves, limits=(usual.min() - 2 * BEND, usual.max() + 2 * BEND))
         shape = scale_ladder(evidence)
 
         def at(alpha: float) -> Fit:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.cells import Grid, Nodes
+from ebrank.core.compiled import in_threads
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import mass_above, upper_quantile
 from ebrank.core.types import Array, By, Seed
@@ -16,7 +17,7 @@ from ebrank.priors.mixture import NormalMixture
 
 # More posterior components than this are compressed as units are, in cells of this size.
 FEW_COMPONENTS = 2000
-COMPONENT_CELL = (0.35, 0.2)
+COMPONENT_CELL = (0.25, 0.1)
 # A component that holds less than this much of one unit is dropped.
 NEGLIGIBLE = 1e-13
 # Draws × units × components that a ranking may evaluate. With more units the hyperparameters are
@@ -126,32 +127,28 @@ def ensembles_by_draw(study: Study) -> list[Ensemble]:
     # Cells are measured from a fixed place, so that those of different batches add.
     grid = Grid(float(np.median(nodes.estimate)), float(np.median(nodes.se)), *COMPONENT_CELL)
     many = len(nodes.weight) * prior.weights.shape[-1] > FEW_COMPONENTS
-    atoms: list[list[Any]] = [[] for _ in range(prior.draws)]
-    normals: list[list[Any]] = [[] for _ in range(prior.draws)]
-    for batch in prior.batches(len(nodes.weight)):
+
+    def components(batch: slice) -> list[tuple[Any, Nodes]]:
+        """For each draw, the batch's normal components (as cells, if many) and its atoms."""
         posterior = prior.posterior(nodes.estimate[batch], nodes.se[batch])
         units = posterior.weight * nodes.weight[batch, None]
-        kept = units > NEGLIGIBLE
-        for found, which in (
-            (atoms, kept & (posterior.sd == 0)),
-            (normals, kept & (posterior.sd > 0)),
-        ):
-            for draw in np.flatnonzero(which.any(axis=(1, 2))):
-                part = Nodes(*(a[draw][which[draw]] for a in (posterior.mean, posterior.sd, units)))
-                found[draw].append(grid.cells(*part) if many and found is normals else part)
-    return [
-        _joined([grid.nodes(smooth)] if many and smooth else smooth, points, study)
-        for smooth, points in zip(normals, atoms, strict=True)
-    ]
+        found = []
+        for draw in zip(posterior.mean, posterior.sd, units, strict=True):
+            kept, atom = draw[2] > NEGLIGIBLE, draw[1] == 0
+            normals, atoms = (Nodes(*(a[kept & kind] for a in draw)) for kind in (~atom, atom))
+            found.append((grid.cells(*normals) if many else normals, atoms))
+        return found
 
-
-def _joined(normals: list[Nodes], atoms: list[Nodes], study: Study) -> Ensemble:
-    if atoms:
+    ensembles = []
+    for found in zip(*in_threads(components, prior.batches(len(nodes.weight))), strict=True):
+        normals, atoms = zip(*found, strict=True)
         places, _, units = map(np.concatenate, zip(*atoms, strict=True))
         places, which = np.unique(places, return_inverse=True)
-        normals = [*normals, Nodes(places, np.zeros(len(places)), np.bincount(which, units))]
-    mean, sd, units = map(np.concatenate, zip(*normals, strict=True))
-    return Ensemble(units / study.count, mean, sd, study.by == "magnitude")
+        points = Nodes(places, np.zeros(len(places)), np.bincount(which, units))
+        parts = [*([grid.nodes(normals)] if many else normals), points]
+        mean, sd, units = map(np.concatenate, zip(*parts, strict=True))
+        ensembles.append(Ensemble(units / study.count, mean, sd, study.by == "magnitude"))
+    return ensembles
 
 
 def _each(function: Any, values: ArrayLike) -> Any:

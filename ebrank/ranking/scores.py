@@ -18,8 +18,8 @@ from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
 # The error allowed in interpolating: means and sds as a share of the se, or of the prior's spread
 # if that is less; probits and the log-odds of the expected rank, as a share of their size past 1.
 TOLERANCE = 3e-4
-# So many leading units are evaluated directly, beyond twice the top list, up to the second number.
-LEADERS, MOST_LEADERS = 500, 12_000
+# The top list, a quarter as many again and LEADERS more are evaluated directly, up to a limit.
+LEADERS, MOST_LEADERS = 200, 12_000
 
 # The rows of ``Scorer``'s result. RANK_SCORE is log((n + 1 − r)/r) for the expected rank r, and
 # TOP_SCORE is the probit of being beyond the threshold.
@@ -137,5 +137,5 @@ def make_scorer(study: Study, top: int) -> Scorer:
     )
     table = tabulate(exact, study.nodes, axes, exact.tolerance)
     for score in (RANK_SCORE, TOP_SCORE):
-        table = table.exact_leaders(score, study.nodes, min(2 * top + LEADERS, MOST_LEADERS))
+        table = table.exact_leaders(score, study.nodes, min(1.25 * top + LEADERS, MOST_LEADERS))
     return Scorer(exact, table, study.folded)

@@ -1,0 +1,72 @@
+"""The default prior, at a smaller size than in ``benchmarks/accuracy.py``."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ebrank
+from benchmarks import accuracy
+from benchmarks.studies import TRUTHS, draw, log_uniform
+
+
+@pytest.mark.parametrize("truth", TRUTHS)
+def test_ranks_like_the_oracle(truth):
+    assert accuracy.share_of_oracle(TRUTHS[truth], np.random.default_rng(7)) >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("truth", "family"),
+    [("gaussian", "gaussian"), ("sparse", "scale-mixture"), ("multimodal", "npmle")],
+)
+def test_says_what_it_chose(truth, family):
+    rng = np.random.default_rng(0)
+    se = log_uniform(10_000, rng)
+    prior = ebrank.fit(draw(TRUTHS[truth], se, rng)[1], se)
+    assert prior.family == family and f"auto chose {family}" in str(prior)
+
+
+@pytest.mark.parametrize("n", [10, 30, 100])
+def test_is_calibrated_with_few_units(n):
+    # 60 studies leave a standard error of about 0.015 in coverage and 0.04 in the share found.
+    covered, promised, found = accuracy.calibration(n, 60, np.random.default_rng(n))
+    assert 0.86 <= covered <= 0.95 and promised <= found + 0.1
+
+
+@pytest.mark.parametrize("n", [8, 200, 20_000])
+def test_pure_noise_is_not_certain_or_tied(n):
+    rng = np.random.default_rng(0)
+    se = log_uniform(n, rng)
+    ranks = ebrank.rank(0.7 * se * rng.normal(size=n), se)
+    assert (ranks.posterior_sd > 0).all() and len(np.unique(ranks["rank"])) == n
+
+
+@pytest.mark.parametrize("expected", [(20, 30), (10, 100), (5, 500)])
+@pytest.mark.parametrize("sd", [0.15, 0.5])
+def test_se_from_observed_counts_gives_no_false_certainty(expected, sd):
+    assert accuracy.count_coverage(*expected, sd, np.random.default_rng(0)) >= 0.85
+
+
+def test_an_outlier_cannot_create_a_dependence():
+    rng = np.random.default_rng(1)
+    se = np.sort(log_uniform(2000, rng))
+    y = draw(TRUTHS["gaussian"], se, rng)[1]
+    y[-1] = 500
+    assert ebrank.fit(y, se).dependence is None
+
+
+def test_dependence_can_be_switched_off():
+    rng = np.random.default_rng(1)
+    se = log_uniform(2000, rng)
+    y = draw(TRUTHS["precise are better"], se, rng)[1]
+    assert ebrank.fit(y, se).dependence and not ebrank.fit(y, se, dependence=False).dependence
+
+
+def test_baseball(reference_data):
+    assert accuracy.baseball(reference_data) <= 0.47
+    assert accuracy.efron_morris(reference_data) <= 0.5
+
+
+def test_the_noisiest_zones_are_not_near_certain_leaders(reference_data):
+    zones = pd.read_csv(reference_data / "real" / "econ_place_effects.csv.gz")
+    ranks = ebrank.rank(zones.estimate, zones.se, top=10).to_dataframe()
+    assert ranks.nlargest(5, "se").top_probability.max() < 0.5
