@@ -1,0 +1,136 @@
+"""``ebrank preposterior``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ebrank.cli import options
+from ebrank.cli.printing import note, say, say_table
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.axes import Axes
+
+    from ebrank.performance.scenario_files import ScenarioFile
+
+# The analyses of a sweep that are listed.
+SHOWN = 20
+
+
+@click.command("preposterior")
+@click.argument("scenario", type=click.Path(path_type=Path), metavar="SCENARIO.toml")
+@options.output("Save the curves to this table. Default: SCENARIO.preposterior.tsv, here.")
+@click.option(
+    "--plot",
+    type=click.Path(path_type=Path),
+    help="Save the plot to this .png, .svg or .pdf file. Default: the table's name, with .png.",
+)
+def command(scenario: Path, output: Path | None, plot: Path | None) -> None:
+    """Find where a real signal will rank, before any data.
+
+    The smallest scenario file gives the competitors' true effects and the signal's:
+
+    \b
+    null = { mean = 0, sd = 0.3 }
+    actual = 0.8
+    se = [0.1, 0.3, 1]
+    units = 1_000_000
+    top = 100
+    """
+    from matplotlib.figure import Figure
+
+    from ebrank.io.writing import check_output, whole_file, write_table
+    from ebrank.performance.scenario_files import read_scenarios
+    from ebrank.report import style
+
+    request = read_scenarios(scenario)
+    output = output or Path(f"{scenario.stem}.preposterior.tsv")
+    plot = plot or output.with_name(output.name.removesuffix(".gz")).with_suffix(".png")
+    check_output(output, request.paths)
+    check_output(plot, request.paths, suffixes=(".png", ".svg", ".pdf"))
+    figure = Figure(figsize=(6.4, 4.8), layout="constrained")
+    figure.suptitle(style.literal(request.title, 70), fontsize=style.FONT_SIZE + 1)
+    table = (_sweep if request.axes else _compare)(request, figure.add_subplot())
+    with whole_file(plot, request.paths) as partial:
+        style.save(figure, partial)
+        write_table(table, output, request.paths)
+    note(f"Wrote {output} and {plot}.")
+
+
+def _compare(request: ScenarioFile, ax: Axes) -> pl.DataFrame:
+    """Print and draw the cases' laws, and return their curves."""
+    import polars as pl
+
+    from ebrank.performance.percentiles import percentile_grid
+    from ebrank.report.performance_plots import plot_tails
+
+    laws, top = request.laws(), request.top
+    several = request.spikes > 1
+    say(request.title)
+    whose = f"The best of {request.spikes:,} spiked units" if several else "The spiked unit"
+    among = "infinitely many" if request.units is None else f"{request.units:,}"
+    say(f"{whose}, among {among} competitors: its mean percentile, then its chances.\n")
+    headers = ["case", "method", "mean", *(f"> {s:.12g}" for s in request.percentiles)]
+    headers += [f"top {n:,}" for n in top] + [f"number in top {n:,}" for n in top if several]
+    rows = []
+    for names, law in laws.items():
+        values = [law.mean(), *law.tail(request.percentiles), *map(law.top, top)]
+        values += [law.found(n) @ range(law.spikes + 1) for n in top if several]
+        rows.append([*names, *(_Figure(value) for value in values)])
+    say_table(headers, rows)
+
+    cases, methods = (len(set(names)) for names in zip(*laws, strict=True))
+    labelled = {
+        ", ".join([name] * (cases > 1) + [method] * (methods > 1 or cases == 1)): law
+        for (name, method), law in laws.items()
+    }
+    plot_tails(labelled, view=request.view, start=request.start, ax=ax)
+    curves = []
+    for (name, method), law in laws.items():
+        s = percentile_grid(law)
+        curves.append(pl.DataFrame({"case": name, "method": method, "s": s, "tail": law.tail(s)}))
+    return pl.concat(curves)
+
+
+def _sweep(request: ScenarioFile, ax: Axes) -> pl.DataFrame:
+    """Print and draw the sweep's losses, and return its cells."""
+    import polars as pl
+
+    from ebrank.report.performance_plots import plot_robustness
+
+    grid = request.sweep()
+    analysis = list(grid.worst_loss.dims)
+    truth = [dim for dim in grid.loss.dims if dim not in analysis]
+    cells = grid.to_dataframe(list(request.axes)).reset_index()
+    frame = pl.DataFrame({name: cells[name].to_numpy() for name in cells})
+    worst = frame.filter(pl.col("loss") == pl.col("worst_loss")) if analysis else frame
+    worst = worst.unique(analysis or truth, keep="first", maintain_order=True)
+    worst = worst.sort("loss", descending=not analysis, maintain_order=True)
+    say(request.title)
+    say(f"Performance is the {grid.measure}, by the {grid.method} method.")
+    say(f"The correct analysis gives the spiked unit the {grid.correct_prior} prior.")
+    say("Each analysis at its worst truth, safest first:\n" if analysis else "Worst first:\n")
+    results = ["performance", "correct", "loss"]
+    rows = worst.head(SHOWN).select(*analysis, *truth, *results).rows()
+    say_table(
+        [*map(str, analysis + truth), *results],
+        [[*row[:-3], *map(_Figure, row[-3:])] for row in rows],
+    )
+    if worst.height > SHOWN:
+        say(f"and {worst.height - SHOWN:,} more.")
+    # Past two axes, the map shows the greatest loss over the others.
+    plot_robustness(grid.max((analysis + truth)[2:], keep_attrs=True), ax=ax)
+    return frame
+
+
+class _Figure:
+    """A chance, printed to the right with four decimals unless it is very small."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+    def __str__(self) -> str:
+        return f"{self.value:.1e}" if 1e-12 < abs(self.value) < 1e-3 else f"{self.value:z.4f}"

@@ -1,0 +1,5 @@
+"""Pre-posterior performance: where a signal will rank, and what a wrong prior costs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,61 @@
+"""Checks of single arguments. Each error names the argument."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.io.summaries import LARGEST
+
+# The laws resolve percentiles to about one part in this many.
+MOST_UNITS = 10**12
+
+
+def number(value: Any, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+    """A real number strictly between two limits."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+        limits = [f"above {low:g}"] * (low > -LARGEST) + [f"below {high:g}"] * (high < LARGEST)
+        raise InputError(
+            f"{name} is {value!r:.40}: give a finite number {' and '.join(limits)}".strip() + "."
+        )
+    return float(value)
+
+
+def whole(value: Any, name: str, low: int = 1, high: int = MOST_UNITS) -> int:
+    """A whole number within two limits. 1e6 counts as one."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not low <= value <= high
+        or value % 1
+    ):  # type: ignore[operator]
+        raise InputError(f"{name} is {value!r:.40}: give a whole number from {low:,} to {high:,}.")
+    return int(float(value))
+
+
+def one_of(value: Any, name: str, known: Iterable[str]) -> str:
+    """One of a few words."""
+    known = list(known)
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} is {value!r:.40}: use one of {', '.join(known)}.")
+    return value
+
+
+def fractions(values: ArrayLike, name: str) -> Array:
+    """Numbers from 0 to 1, in any shape."""
+    try:
+        array = np.asarray(values, float)
+        if ((array >= 0) & (array <= 1)).all():
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name} must be from 0 to 1: the 95th percentile is 0.95.")
+
+
+def plain(values: Array) -> Any:
+    """A float for a single value; otherwise the array."""
+    return values if np.ndim(values) else float(values)

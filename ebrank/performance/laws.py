@@ -1,0 +1,166 @@
+"""``preposterior``: the five laws of Louis & Ruczinski, section 3."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import ndtri
+
+from ebrank.core.errors import InputError
+from ebrank.core.mixtures import Mixture
+from ebrank.core.rivals import contest, rival_tree
+from ebrank.core.types import Array
+from ebrank.performance.checks import number, one_of, whole
+from ebrank.performance.curves import trace
+from ebrank.performance.percentiles import Law
+from ebrank.performance.populations import Population, key
+from ebrank.performance.scenario import Scenario
+from ebrank.performance.score_laws import STANDARD_NORMAL, ScoreLaw, mixture_law, posterior_law
+from ebrank.ranking.ensembles import Ensemble
+
+METHODS = ("z", "general", "threshold", "expected", "draw")
+# H̄ is laid out as for a study this large, so that it holds at a percentile of 1 − 1e-7.
+RESOLVED_UNITS = 10**8
+# A smaller chance of losing to a competitor, or of beating one, counts as this.
+SMALLEST_CHANCE = 1e-17
+
+Score: TypeAlias = Callable[[Mixture], Array]
+
+
+def preposterior(
+    scenario: Scenario,
+    method: str = "general",
+    *,
+    gamma: float | None = None,
+    units: int | None = None,
+) -> Law:
+    """The law of the spiked unit's percentile, before any data are seen.
+
+    Parameters
+    ----------
+    scenario
+        The true and the working priors, and the standard errors.
+    method
+        ``general``, ``threshold`` and ``z`` are the ``percentile``, ``top_percentile`` and
+        ``z_percentile`` of ``rank``. ``expected`` is the posterior mean of the true percentile
+        (equation 8), and ``draw`` is one posterior draw of it (Theorem 1).
+    gamma
+        For ``threshold``: 1 − N/K, for a list of N among K.
+    units
+        The number K of competitors; by default infinitely many.
+
+    Returns
+    -------
+    Law
+        With ``tail(s)``, ``mean()``, ``quantile(q)`` and, given ``units``, ``top(n)``.
+
+    Examples
+    --------
+    >>> law = preposterior(Scenario(null=0, actual=4), "z", units=10**6)
+    >>> round(law.top(100), 4)
+    0.6101
+    """
+    require_scenario(scenario)
+    return law_of(scenario.competitors, scenario.spike, method, gamma, units)
+
+
+def law_of(
+    competitors: Population, spike: Population, method: str, gamma: float | None, units: int | None
+) -> Law:
+    """``preposterior``, for any two populations."""
+    units = None if units is None else whole(units, "units")
+    require_method(competitors, spike, method, gamma)
+    return Law(method, trace(*_score_laws(competitors, spike, method, gamma)), units)
+
+
+def list_law(scenario: Scenario, method: str, top: int, units: int, gamma: float | None) -> Law:
+    """``preposterior``, with the threshold by default where ``rank`` puts it for this list."""
+    units = whole(units, "units")
+    top = whole(top, "top", 1, units)
+    gamma = 1 - top / (units + 1) if gamma is None else gamma
+    return preposterior(scenario, method, gamma=gamma, units=units)
+
+
+def require_scenario(scenario: Scenario) -> None:
+    """Refuse anything else."""
+    if not isinstance(scenario, Scenario):
+        raise InputError(
+            f"Expected a Scenario, not a {type(scenario).__name__}: use Scenario(null=, actual=)."
+        )
+
+
+def require_method(
+    competitors: Population, spike: Population, method: str, gamma: float | None
+) -> None:
+    """Refuse a method that is not known, or that cannot rank these units."""
+    one_of(method, "method", METHODS)
+    if gamma is not None:
+        number(gamma, "gamma", 0, 1)
+    elif method == "threshold":
+        raise InputError("The threshold method needs gamma: 1 − N/K, for a list of N among K.")
+    for name, units in (("working", spike), ("null_working", competitors)):
+        if method != "z" and units.working.is_point:
+            raise InputError(
+                f"The working prior ({name}, by default null) is a single point, which ties every "
+                f'unit. Give {name} another prior or "flat", or use the z method.'
+            )
+
+
+def _score_laws(
+    competitors: Population, spike: Population, method: str, gamma: float | None
+) -> tuple[ScoreLaw, ScoreLaw]:
+    """The laws of the competitors' and the spiked unit's scores."""
+    if method == "z" or (method in ("general", "threshold") and _follows_z(competitors, spike)):
+        return mixture_law(competitors.z_scores()), mixture_law(spike.z_scores())
+    if method == "draw":
+        scale = min(competitors.assumed[0], spike.assumed[0])
+        first, second = (Ensemble.average(units.ensembles) for units in (competitors, spike))
+        return mixture_law(first, scale), mixture_law(second, scale)
+    if method == "threshold" and gamma:
+        score = _threshold_score(Ensemble.average(competitors.ensembles), gamma)
+        return posterior_law(competitors, score), posterior_law(spike, score)
+    score = _general_score(competitors.ensembles)
+    # Hyperparameter draws pair off only when both kinds of unit are analysed with one prior.
+    paired = competitors.working.draws == spike.working.draws == 1 or one_prior(competitors, spike)
+    own = score if paired else _general_score([Ensemble.average(competitors.ensembles)])
+    # Equation 8 is not ranked: its probit is read against a standard normal.
+    rivals = STANDARD_NORMAL if method == "expected" else posterior_law(competitors, score)
+    return rivals, posterior_law(spike, own)
+
+
+def one_prior(competitors: Population, spike: Population) -> bool:
+    """Whether all units are analysed with the same prior."""
+    return key(competitors.working) == key(spike.working)
+
+
+def _follows_z(competitors: Population, spike: Population) -> bool:
+    """With one prior and one assumed se for all units, every Bayes score rises with Z."""
+    same_se = np.ptp(np.concatenate([competitors.assumed, spike.assumed])) == 0
+    return (
+        same_se and one_prior(competitors, spike) and (spike.working.symmetric or not spike.folded)
+    )
+
+
+def _threshold_score(ensemble: Ensemble, gamma: float) -> Score:
+    """The probit of pr(θ > H̄⁻¹(γ) | Y) (equation 14)."""
+    threshold, share = ensemble.threshold(1 - gamma)
+    return lambda posterior: posterior.pooled().probit_above(
+        threshold, share=share, folded=ensemble.folded
+    )
+
+
+def _general_score(ensembles: list[Ensemble]) -> Score:
+    """The probit of E[H̄mid(θ) | Y] (equation 8), with one H̄ for all draws or one for each."""
+    folded = ensembles[0].folded
+    trees = [rival_tree(h.weight, h.mean, h.sd, RESOLVED_UNITS, folded) for h in ensembles]
+
+    def score(posterior: Mixture) -> Array:
+        draws = len(posterior.mean)
+        chances = sum(
+            contest(trees[draw % len(trees)], Mixture(*parts), folded)
+            for draw, parts in enumerate(zip(*posterior, strict=True))
+        )
+        above, below = np.maximum(np.divide(chances, draws), SMALLEST_CHANCE)
+        return np.sign(above - below) * ndtri(np.minimum(above, below))
+
+    return score

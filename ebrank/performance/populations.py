@@ -1,0 +1,205 @@
+"""Units of one kind: the law of their estimates, and the average of their working posteriors."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ebrank.core.cells import Grid, Nodes
+from ebrank.core.compiled import kernel
+from ebrank.core.mixtures import Mixture, log_joint, log_sum
+from ebrank.core.types import Array
+from ebrank.performance.precision import StandardErrors
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ensembles import Ensemble
+
+# Mass below this is left out.
+NEGLIGIBLE = 1e-17
+# Knots spread out beyond this many sds from every component.
+KNEE = 6.0
+# The trapezoid rule's step, in sds of the nearest component. It errs by under 1e-4.
+STEP = 0.3
+# Knots × components that an ensemble may take. Past that, knots are over one se apart.
+TERMS, FEWEST_KNOTS = 100_000, 200
+# More components than this are compressed, in cells that move a tail by about 1e-3 of itself.
+FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
+# Gauss–Legendre nodes for the part of a component beyond a threshold.
+TAIL_NODES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Rows of units, each with one standard error, a ``weight`` and a true law of ``effects``.
+
+    They are analysed with the ``working`` prior, and ``ratio`` times their standard errors.
+    """
+
+    truth: NormalMixture | None
+    working: NormalMixture
+    se: StandardErrors
+    ratio: float
+    folded: bool
+    weight: Array
+    effects: Mixture
+
+    @classmethod
+    def of(
+        cls,
+        truth: NormalMixture,
+        working: NormalMixture,
+        se: StandardErrors,
+        ratio: float,
+        *,
+        folded: bool,
+    ) -> Self:
+        effects = truth.components(se.values).pooled()
+        return cls(truth, working, se, ratio, folded, se.weight, effects)
+
+    @cached_property
+    def assumed(self) -> Array:
+        """Each row's standard error, as the analysis has it."""
+        return self.ratio * self.se.values
+
+    @cached_property
+    def estimates(self) -> Mixture:
+        """The law of each row's estimates."""
+        log_weight, mean, sd = self.effects
+        return Mixture(log_weight.copy(), mean.copy(), np.hypot(sd, self.se.values[:, None]))
+
+    def pool(self, mean: Array, sd: Array) -> Ensemble:
+        """One law from all rows' components, moved to these means and sds."""
+        return _ensemble(self.weight[:, None] * self.effects.weight, mean, sd, self.folded)
+
+    def z_scores(self) -> Ensemble:
+        """The law of the Z-scores (equation 17)."""
+        _, mean, sd = self.estimates
+        return self.pool(mean / self.assumed[:, None], sd / self.assumed[:, None])
+
+    @cached_property
+    def ensembles(self) -> list[Ensemble]:
+        """The pre-posterior mean of the working posterior (equation 7), given each of its draws."""
+        working = self.working
+        if working.draws == 1 and self.ratio == 1 and key(working) == key(self.truth):
+            return [self.pool(self.effects.mean, self.effects.sd)]  # Equation 2.
+        if working.weights.shape[-1] > 1:
+            return self._integrated()
+        # A normal posterior moves linearly with the estimate (equation 12).
+        _, centre, spread = working.components(self.assumed)
+        gain = spread**2 / (spread**2 + self.assumed[:, None] ** 2)
+        mean = centre + gain * (self.estimates.mean - centre)
+        sd = np.sqrt(gain * self.assumed[:, None] ** 2 + (gain * self.estimates.sd) ** 2)
+        return [self.pool(*parts) for parts in zip(mean, sd, strict=True)]
+
+    def knots(self, step: float, *, positive: bool, most: float = 0) -> tuple[Array, Array]:
+        """Rows and estimates that cover each row's law, ``step`` sds of the nearest feature apart.
+
+        With ``positive`` they cover the sizes of the estimates. They are within one standard error
+        of each other too, where that takes under ``most`` of them.
+        """
+        _, mean, sd = self.estimates
+        _, centre, spread = self.working.components(self.assumed).pooled()
+        mass = np.maximum(self.weight[:, None] * self.effects.weight, 2 * NEGLIGIBLE)
+        reach = sd * np.maximum(-ndtri(NEGLIGIBLE / mass), 1)
+        if positive:
+            mean, centre = np.abs(mean), np.abs(centre)
+        low, high = (mean - reach).min(axis=1), (mean + reach).max(axis=1)
+        low = np.maximum(low, 0) if positive else low
+        widest = np.maximum(self.assumed, (high - low) / most) if most else high - low
+        places = np.hstack([mean, centre])
+        scales = np.hstack([sd, np.hypot(spread, self.assumed[:, None])])
+        row, estimate = _march(low, high, widest, places, scales, step)
+        return np.array(row), np.array(estimate)
+
+    def beyond(self, threshold: float, share: float) -> Self:
+        """The units whose true effect is above a threshold, with a share of those exactly on it."""
+        weight, (_, mean, sd) = self.effects.weight, self.effects
+        nodes, widths = np.polynomial.legendre.leggauss(TAIL_NODES)
+        # Squaring the tail's quantiles tames their singularity at 0.
+        nodes, widths = ((nodes + 1) / 2) ** 2, widths * (nodes + 1) / 2
+        masses, places = [], []
+        for sign in (1, -1) if self.folded else (1,):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                tail = ndtr((sign * mean - threshold) / sd)
+            tail[np.isnan(tail)] = share / 2 if self.folded and threshold == 0 else share
+            depth = ndtri(np.maximum(tail, NEGLIGIBLE)[..., None] * nodes)
+            masses.append((weight * tail)[..., None] * widths)
+            places.append(mean[..., None] - sign * sd[..., None] * depth)
+        mass, place = (np.hstack(parts).reshape(len(mean), -1) for parts in (masses, places))
+        mass = self.weight[:, None] * mass
+        mass = np.maximum(mass / mass.sum(), NEGLIGIBLE**2)
+        used = mass.sum(axis=0) > 1e-9
+        mass, place = mass[:, used], place[:, used]
+        rows = mass.sum(axis=1)
+        effects = Mixture(np.log(mass / rows[:, None]), place, np.zeros(place.shape))
+        return replace(self, truth=None, weight=rows / rows.sum(), effects=effects)
+
+    def _integrated(self) -> list[Ensemble]:
+        """``ensembles``, by the trapezoid rule over the estimates."""
+        most = max(TERMS / (len(self.weight) * self.working.weights.size), FEWEST_KNOTS)
+        positive = self.folded and self.working.symmetric
+        row, estimate = self.knots(STEP, positive=positive, most=most)
+        gaps = np.pad(np.where(np.diff(row), 0, np.diff(estimate)), 1)
+        width, se = (gaps[:-1] + gaps[1:]) / 2, self.assumed[row]
+        effects = Mixture(*(part[row] for part in self.effects))
+        mass = width * sum(
+            np.exp(log_sum(log_joint(effects, sign * estimate, self.se.values[row])))
+            for sign in ((1, -1) if positive else (1,))
+        )
+        mass *= (self.weight / np.bincount(row, mass))[row]
+        posterior = self.working.posterior(estimate, se)
+        # Posteriors further apart than their own width are widened until they join smoothly.
+        blur = np.maximum((width / se) ** 2 - 1, 0)[:, None] / 3
+        sd = posterior.sd * np.sqrt(1 + blur * (posterior.sd / se[:, None]) ** 2)
+        return [
+            _ensemble(mass[:, None] * weight, mean, spread, self.folded)
+            for weight, mean, spread in zip(posterior.weight, posterior.mean, sd, strict=True)
+        ]
+
+
+def key(prior: NormalMixture | None) -> tuple[object, ...]:
+    """Equal for priors that hold the same numbers."""
+    if prior is None:
+        return ()
+    arrays = [prior.weights, prior.means, prior.sds]
+    if curves := prior.dependence:
+        arrays += [curves.centre, curves.log_scale, np.r_[curves.reference, curves.limits or []]]
+    return tuple((array + 0.0).tobytes() for array in arrays)
+
+
+def _ensemble(weight: Array, mean: Array, sd: Array, folded: bool) -> Ensemble:
+    """A mixture, with its repeated components joined, and compressed if many remain."""
+    kept = weight > NEGLIGIBLE
+    weight, mean, sd = weight[kept], np.abs(mean[kept]) if folded else mean[kept], sd[kept]
+    smooth = sd > 0
+    if np.count_nonzero(smooth) > FEW_COMPONENTS:
+        grid = Grid(float(mean[weight.argmax()]), float(sd[smooth].min()), *CELL)
+        nodes = grid.compress(Nodes(mean[smooth], sd[smooth], weight[smooth]))
+        mean, sd, weight = (
+            np.concatenate([part, whole[~smooth]])
+            for part, whole in zip(nodes, (mean, sd, weight), strict=True)
+        )
+    distinct, which = np.unique(mean + 1j * sd, return_inverse=True)
+    return Ensemble(np.bincount(which, weight), distinct.real.copy(), distinct.imag.copy(), folded)
+
+
+@kernel
+def _march(
+    low: Array, high: Array, widest: Array, places: Array, scales: Array, step: float
+) -> tuple[list[int], list[float]]:
+    rows, knots = [], []
+    for row in range(len(low)):
+        y = low[row]
+        while True:
+            rows.append(row)
+            knots.append(y)
+            if y > high[row]:
+                break
+            nearest = math.inf
+            for k in range(places.shape[1]):
+                nearest = min(nearest, scales[row, k] ** 2 + ((y - places[row, k]) / KNEE) ** 2)
+            # The floor keeps a step from being lost in the rounding of y.
+            y += max(min(step * math.sqrt(nearest), widest[row]), 1e-14 * abs(y))
+    return rows, knots

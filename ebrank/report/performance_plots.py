@@ -1,0 +1,128 @@
+"""Plots of pre-posterior performance: tail curves, and maps of a working prior's loss."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from ebrank.core.errors import InputError
+from ebrank.performance.checks import number, one_of
+from ebrank.performance.percentiles import VIEWS, Law, percentile_grid
+from ebrank.report import style
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+LONGEST_LABEL = 40
+
+
+def plot_tails(
+    laws: Law | Mapping[str, Law], *, view: str = "tail", start: float = 0.0, ax: Axes | None = None
+) -> Axes:
+    """The chance that the spiked unit's percentile exceeds s: the higher the curve, the better.
+
+    Parameters
+    ----------
+    laws
+        One law, or several by their labels.
+    view
+        ``tail`` for the chance itself; ``difference`` for its excess over 1 − s, the chance of a
+        unit like any other; ``log`` for the chance against the top share 1 − s, on a log axis.
+    start
+        The lowest percentile shown.
+    ax
+        Where to draw; by default on a new figure.
+    """
+    laws = {laws.method: laws} if isinstance(laws, Law) else laws
+    view = one_of(view, "view", VIEWS)
+    start = start and number(start, "start", 0, 1)
+    ax = style.axes(ax, (6.4, 4.2 + 0.1 * len(laws)))
+    lines, reach = [], start
+    for i, law in enumerate(laws.values()):
+        s = percentile_grid(law, start)
+        chance = law.tail(s) - (1 - s if view == "difference" else 0)
+        colour, dash = style.COLOURS[i % 7], style.DASHES[(i + i // 7) % 7]
+        shown = s < 1 if view == "log" else s <= 1
+        x, reach = 1 - s if view == "log" else s, max(reach, s[shown].max())
+        lines += ax.plot(x[shown], chance[shown], color=colour, linestyle=dash)
+    share = np.geomspace(1 - start, max(1 - reach, 1e-12), 200)
+    x = share if view == "log" else 1 - share
+    lines += ax.plot(x, share * (view != "difference"), color=style.PALE, linewidth=3, zorder=0)
+    if view == "log":
+        ax.set(xscale="log", xlabel="Size of the list, as a share of all units")
+        ax.set(ylabel="Chance of being on the list")
+    else:
+        ax.set(xlabel="Percentile s", ylabel="Chance of exceeding s")
+    if view == "difference":
+        ax.set_ylabel("Chance of exceeding s, less 1 − s")
+    ax.margins(x=0.01)
+    labels = [style.literal(label, LONGEST_LABEL) for label in laws]
+    style.legend(ax, handles=lines, labels=[*labels, "a unit like any other"])
+    return ax
+
+
+def plot_robustness(grid: xr.Dataset, variable: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """One result of ``sweep``: a map over two axes, or a curve over one.
+
+    Parameters
+    ----------
+    grid
+        What ``sweep`` returned. With more than two axes, select from it first.
+    variable
+        ``loss``, ``worst_loss``, ``performance`` or ``correct``.
+    ax
+        Where to draw; by default on a new figure.
+    """
+    values = grid[one_of(variable, "variable", map(str, grid.data_vars))]
+    values = values.squeeze() if values.size > 1 and values.ndim > 1 else values
+    if values.ndim not in (1, 2):
+        raise InputError(
+            f"{variable} has {values.ndim} axes, and a plot takes one or two: use .sel."
+        )
+    measure = grid.attrs.get("measure", "performance")
+    is_loss = variable.endswith("loss")
+    label = f"{variable.replace('_', ' ')} in {measure}" if is_loss else measure
+    label = label[0].upper() + label[1:]
+    values = values.sortby([dim for dim in values.dims if values[dim].dtype.kind in "iuf"])
+    ax = style.axes(ax)
+    places = [_lay_out(ax, name, values[dim]) for name, dim in zip("xy", values.dims, strict=False)]
+    if values.ndim == 1:
+        ax.plot(places[0][0], values, marker="o", markersize=3)
+        ax.set_ylabel(label)
+        return ax
+    # A loss is vermilion, and a gain blue.
+    colours = {"cmap": style.DIVERGING.reversed(), "norm": CenteredNorm()} if is_loss else {}
+    mesh = ax.pcolormesh(
+        places[0][1], places[1][1], values.values.T, **(colours or {"cmap": style.SEQUENTIAL})
+    )
+    ax.figure.colorbar(mesh, ax=ax, label=label).outline.set_visible(False)  # type: ignore[operator]
+    return ax
+
+
+def _lay_out(ax: Axes, name: str, labels: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """Set up the x or the y axis, and return its cells' centres and edges."""
+    axis, centres = getattr(ax, f"{name}axis"), labels.values
+    axis.set_label_text(style.literal(labels.name))
+    if centres.dtype.kind not in "iuf" or len(centres) < 2:
+        axis.set_ticks(range(len(centres)), [style.literal(label) for label in centres])
+        return np.arange(len(centres)), np.arange(len(centres) + 1) - 0.5
+    # Values that are spaced more evenly in their logs than in themselves get a log axis.
+    logarithmic = centres[0] > 0 and _unevenness(np.log(centres)) < _unevenness(centres) - 1e-6
+    middles = np.log(centres) if logarithmic else centres.astype(float)
+    padded = np.pad(middles, 1, mode="reflect", reflect_type="odd")
+    edges = (padded[:-1] + padded[1:]) / 2
+    if logarithmic:
+        ax.set(**{f"{name}scale": "log"})
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        narrow = centres[-1] < 10 * centres[0]
+        axis.set_minor_formatter(StrMethodFormatter("{x:g}") if narrow else NullFormatter())
+    return centres, np.exp(edges) if logarithmic else edges
+
+
+def _unevenness(values: np.ndarray) -> float:
+    return float(np.ptp(np.diff(values)) / (np.ptp(values) or 1))
