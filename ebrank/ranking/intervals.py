@@ -7,12 +7,13 @@ import numpy as np
 
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
-from ebrank.core.table import Table, tabulate
+from ebrank.core.table import Table
 from ebrank.core.types import Array
 from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import working_prior
+from ebrank.ranking.refining import tabulate_twice
 from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import in_batches
 
@@ -28,7 +29,7 @@ def effect_intervals(study: Study, level: float) -> Array:
     axes, spread = table_axes(study)
     prior = working_prior(study)
     ends = _Ends(prior, (1 - level) / 2, axes.centre, spread)
-    table = tabulate(partial(in_batches, prior, ends), study.nodes, axes, ends.tolerance)
+    table = tabulate_twice(partial(in_batches, prior, ends), study.nodes, axes, ends.tolerance)
     return collect(study.blocks, partial(_intervals, ends, table, study.folded))
 
 

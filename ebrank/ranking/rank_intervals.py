@@ -15,12 +15,12 @@ from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import in_threads, kernel
 from ebrank.core.mixtures import Mixture, mass_above
 from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
-from ebrank.core.table import tabulate
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import Ensemble, working_prior
 from ebrank.ranking.intervals import posterior_quantiles
+from ebrank.ranking.refining import tabulate_twice
 from ebrank.ranking.sampling import Sampler
 from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import (
@@ -68,7 +68,7 @@ def rank_intervals(study: Study, level: float) -> Array:
         _count_variance(study, -ndtri(tail)),
     )
     function = partial(in_batches, exact.prior, exact)
-    table = tabulate(function, study.nodes, table_axes(study)[0], _tolerance)
+    table = tabulate_twice(function, study.nodes, table_axes(study)[0], _tolerance)
     ends = for_units(study, table)
     expit(ends, out=ends)
     ends *= study.count + 1

@@ -1,0 +1,36 @@
+"""A second, finer table, for functions with corners: a quantile has one where it meets an atom."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ebrank.core.cells import Nodes
+from ebrank.core.table import Axes, Function, Table, tabulate
+from ebrank.core.types import Array
+
+# Knots are this many times closer along a row, and rows this many times closer together.
+ALONG, BETWEEN = 4, 3
+
+
+def tabulate_twice(
+    function: Function, nodes: Nodes, axes: Axes, tolerance: Callable[[Array, Array], Array]
+) -> Table:
+    """``tabulate``, with a finer table for the patches that it would evaluate unit by unit."""
+    table = tabulate(function, nodes, axes, tolerance)
+    if not table.trusted.size:
+        return table
+    marked = replace(table, function=lambda estimate, se: np.full(len(se), np.nan))
+    left = np.isnan(marked(nodes.estimate, nodes.se)[0])
+    finer = _Finer(axes.centre, axes.blur, axes.height / BETWEEN)
+    rest = Nodes(*(part[left] for part in nodes))
+    return replace(table, function=tabulate(function, rest, finer, tolerance))
+
+
+class _Finer(Axes):
+    def locate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
+        row, column = super().locate(estimate, se)
+        return row, (column + self.first_column) * ALONG - self.first_column
+
+    def knots(self, row: Array, column: Array) -> tuple[Array, Array]:
+        return super().knots(row, (column + self.first_column) / ALONG - self.first_column)
