@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from ebrank.core.cells import weighted_quantile
 from ebrank.core.errors import EbrankWarning, InputError
@@ -21,7 +23,11 @@ from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ranks import rank, resolve_top
+from ebrank.ranking.ranks import ranking_table, resolve_top
+from ebrank.ranking.uncertainty import extra_columns
+
+# The probability in every interval.
+LEVEL = 0.9
 
 
 class Loci(NamedTuple):
@@ -39,7 +45,7 @@ class Analysis:
     summaries: Summaries
     study: Study
     ranks: xr.Dataset
-    cutoff: float | None
+    stated_cutoff: float | None
     seed: int
 
     @property
@@ -70,8 +76,13 @@ class Analysis:
         study = self.study
         with warnings.catch_warnings(action="ignore", category=EbrankWarning):
             return gather_evidence(
-                study.blocks, study.nodes, symmetric=study.folded, cutoff=self.cutoff
+                study.blocks, study.nodes, symmetric=study.folded, cutoff=self.stated_cutoff
             )
+
+    @property
+    def cutoff(self) -> float:
+        """The p-value below which rows were kept; 1 for a whole study."""
+        return float(2 * ndtr(-self.evidence.cutoff))
 
     @property
     def centre(self) -> float:
@@ -101,17 +112,34 @@ class Analysis:
             return None
         return Loci(places, *find_loci(places, self.usable("top_rank"), WINDOW))
 
+    @cached_property
+    def intervals(self) -> dict[str, Array]:
+        """The ends of the usable units' intervals for θ and for their ranks."""
+        return dict(extra_columns(self.study, interval=LEVEL))
+
     def usable(self, column: str) -> Array:
         """A column of the ranks, without the rows that could not be used."""
         return self.ranks[column].values[self.summaries.usable]
 
     def leaders(self, number: int) -> Array:
-        """The rows of the best units by ``top_rank``, best first."""
-        return best_rows(self.ranks["top_rank"].values, min(number, self.count))
+        """The best of the usable units by ``top_rank``, in order."""
+        return best_rows(self.usable("top_rank"), number)
 
-    def names(self, rows: Array) -> list[str]:
-        """The ids of these rows."""
-        return [str(name) for name in self.ranks.indexes["unit"][rows]]
+    def highlights(self, number: int) -> Array:
+        """``leaders``; but with positions only lead variants, or one peak would fill the list."""
+        if self.loci is None:
+            return self.leaders(number)
+        leads = np.flatnonzero(self.loci.lead)
+        return leads[best_rows(self.usable("top_rank")[leads], number)]
+
+    def names(self, units: Array) -> list[str]:
+        """The ids of some of the usable units."""
+        return [str(name) for name in self.ranks.indexes["unit"][self.rows[units]]]
+
+    def short_names(self, units: Array) -> list[str]:
+        """``names``, with a variant known as ``rs123:456:A:G`` called by its rs number."""
+        names = self.names(units)
+        return names if self.loci is None else [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names]
 
     def __repr__(self) -> str:
         return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior}"
@@ -119,6 +147,7 @@ class Analysis:
 
 def best_rows(ranks: Array, number: int) -> Array:
     """The rows with the ``number`` smallest ranks, in order. Ties go by row."""
+    number = min(number, len(ranks))
     rows = np.flatnonzero(ranks <= np.partition(ranks, number - 1)[number - 1])
     return rows[np.argsort(ranks[rows], kind="stable")][:number]
 
@@ -127,7 +156,7 @@ def analyse(
     data: Any,
     se: ArrayLike | None = None,
     *,
-    prior: PriorLike | None = None,
+    prior: PriorLike = "auto",
     top: int | None = None,
     by: By | None = None,
     dependence: bool | None = None,
@@ -140,26 +169,26 @@ def analyse(
     Parameters
     ----------
     data, se, prior, top, by, dependence, cutoff, df, rng
-        As for ``rank``; the prior is ``auto`` by default. If ``data`` is a result of ``rank``,
-        its ``top`` and ``by`` are the defaults.
+        As for ``rank``. If ``data`` is a result of ``rank``, its ``top`` and ``by`` are the
+        defaults, and its prior must be given unless it was ``auto``.
 
     Examples
     --------
     >>> analyse([2.0, 9.0, 0.1, -1.0], [0.5, 8.0, 0.5, 0.5], top=1).leaders(2)
     array([0, 1])
     """
+    default = isinstance(prior, str) and prior == "auto"
     if isinstance(data, Analysis):
-        if any(given is not None for given in (se, prior, top, by, dependence, cutoff, df, rng)):
+        if not default or any(given is not None for given in (se, top, by, dependence, cutoff, df)):
             raise InputError("An analysis is used as it is: give the options to analyse().")
         return data
     earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
     summaries = summarise(data, se, df)
     by = resolve_by(by or earlier.get("by"), genetic=summaries.genetic)
     top = resolve_top(earlier.get("top") if top is None else top, summaries.count)
-    chosen = "auto" if prior is None else prior
-    study = prepare(summaries, chosen, by, dependence=dependence, cutoff=cutoff, rng=rng)
-    ranks = rank(summaries, prior=study.prior, top=top, by=by)
-    if prior is None and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
+    study = prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng)
+    ranks = ranking_table(summaries, study, top)
+    if default and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
         raise InputError("These ranks were not made with the default prior: pass theirs as prior=.")
-    seed = int(np.random.default_rng(rng).integers(2**32))
+    seed = int(np.random.default_rng(0 if rng is None else rng).integers(2**32))
     return Analysis(summaries, study, ranks, cutoff, seed)

@@ -74,9 +74,8 @@ def plot_manhattan(
         _name_chromosomes(ax, names, (starts + ends) / 2, NAME_GAP * (ends[-1] - starts[0]))
     leads = np.flatnonzero(analysis.loci.lead[placed] & (ranks <= analysis.top))
     if len(leads):
-        named = leads[best_rows(ranks[leads], min(NAMED, len(leads)))]
-        ids = analysis.names(analysis.rows[placed[named]])
-        name_points(ax, [re.sub(r"^(rs\d+):.*", r"\1", id) for id in ids], x[named], y[named])
+        named = leads[best_rows(ranks[leads], NAMED)]
+        name_points(ax, analysis.short_names(placed[named]), x[named], y[named])
     style.legend(ax)
     return ax
 

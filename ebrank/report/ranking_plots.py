@@ -96,7 +96,7 @@ def plot_funnel(
     across = Scale.logarithmic(se)
     up = Scale.spanning(height, analysis.centre, [0] if folded else [])
     cloud(ax, se, height, across, up)
-    listed = best_rows(analysis.usable("top_rank"), analysis.top)
+    listed = analysis.leaders(analysis.top)
     shown = listed[:: -(-len(listed) // (2 * MOST_POINTS))]
     size = float(np.clip(80 / np.sqrt(len(shown)), 4, 40))
     points: dict[str, Any] = {"linewidths": 0, "rasterized": len(shown) > 200, "zorder": 3}
@@ -111,7 +111,7 @@ def plot_funnel(
     up.apply(ax, "y", "|Estimate|" if folded else "Estimate")
     if analysis.count <= FEW_UNITS:
         named = listed[:NAMED]
-        name_points(ax, analysis.names(analysis.leaders(len(named))), se[named], height[named])
+        name_points(ax, analysis.names(named), se[named], height[named])
     style.legend(ax)
     return ax
 

@@ -1,0 +1,207 @@
+"""The first screen: the report's answer, for a reader who has never heard of empirical Bayes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ebrank.discovery.conversion import pvalues
+from ebrank.discovery.extremes import max_test
+from ebrank.discovery.scales import PValues
+from ebrank.discovery.verdicts import verdict
+from ebrank.genetics.loci import WINDOW
+from ebrank.ranking.ranks import z_scores
+from ebrank.report.analysis import Analysis, best_rows
+from ebrank.report.rival_priors import Rivals
+from ebrank.report.wording import Tone, about, chance, counted, joined
+
+NAMED = 5
+LONGEST_NAME = 30
+# The p-values below which differences count as real, and as possible.
+REAL, POSSIBLE = 0.01, 0.1
+# A unit with this chance of the top needs no confirming.
+SURE = 0.9
+# Lists that share this much differ only at their edge; below the second, they are other lists.
+STEADY, SHAKY = 0.9, 0.7
+
+
+class Answer(NamedTuple):
+    """A short reply, the grounds for it, and whether it is good news."""
+
+    reply: str
+    grounds: str
+    tone: Tone = ""
+
+
+def signal_tests(analysis: Analysis) -> PValues:
+    """Each unit's test against 0, if signs are arbitrary or rows were selected by that test.
+
+    Otherwise the test is against the units' mean: every hospital's rate differs from 0, and what
+    matters to a ranking is whether they differ from each other.
+    """
+    estimate, se = analysis.summaries.units
+    if not _against_zero(analysis):
+        estimate = estimate - np.average(estimate, weights=(se.min() / se) ** 2)
+    return pvalues(z=estimate / se, cutoff=analysis.cutoff)
+
+
+def signal(analysis: Analysis, tests: PValues) -> Answer:
+    """Is there anything but noise?"""
+    if _against_zero(analysis):
+        return _any_effect(tests)
+    # Cochran's Q finds many small differences, and the maximum a lone one; each gets half the level.
+    q, df = float(tests.z @ tests.z), tests.count - 1
+    extreme, overall = max_test(tests).pvalue, float(chdtrc(df, q))
+    p, ratio = 2 * min(extreme, overall), np.sqrt(q / df)
+    if p >= POSSIBLE:
+        grounds = "The estimates vary no more than chance could easily make them."
+        return Answer("No sign of it.", grounds, "bad")
+    if overall >= POSSIBLE / 2:
+        grounds = "Most estimates look like noise, but the most extreme stands out"
+    elif ratio < 1.1:
+        grounds = "The estimates vary a little more than chance would make them"
+    else:
+        grounds = f"The estimates vary {about(ratio)} times as much as chance would make them"
+    if p < REAL:
+        grounds += ", if their standard errors are right."
+        return Answer("Yes, the units really differ.", grounds, "good")
+    return Answer("Perhaps.", f"{grounds}, though that could still be luck.", "doubt")
+
+
+def leaders(analysis: Analysis) -> Answer:
+    """Which units are on top?"""
+    top = analysis.top
+    if analysis.prior.is_point:
+        return Answer("None: they all tie.", "This prior takes every true effect to be the same.")
+    units = analysis.highlights(NAMED)
+    units = units[: max(np.count_nonzero(analysis.usable("top_rank")[units] <= top), 1)]
+    names = [
+        name if len(name) <= LONGEST_NAME else name[:LONGEST_NAME] + "…"
+        for name in analysis.short_names(units)
+    ]
+    chances = [chance(p) for p in analysis.usable("top_probability")[units]]
+    if len(units) == 1:
+        grounds = f"Its chance of being truly in the top {top:,} is {_spelt(chances[0])}."
+    elif len(set(chances)) == 1:
+        grounds = f"Each one's chance of being truly in the top {top:,} is {_spelt(chances[0])}."
+    else:
+        grounds = f"Their chances of being truly in the top {top:,} are {joined(chances)}."
+    if analysis.loci is not None:
+        grounds += (
+            f" The top {top:,} lie in {counted(_loci(analysis, top), 'locus', 'loci')}, "
+            "named by their best variants."
+        )
+    return Answer(joined(names), grounds)
+
+
+def expected_members(analysis: Analysis) -> Answer:
+    """How many of the list belong there?"""
+    top, by, (estimate, se) = analysis.top, analysis.by, analysis.summaries.units
+    probability = analysis.usable("top_probability")
+    expected = probability[analysis.leaders(top)].sum()
+    raw, tested = (
+        probability[best_rows(-score, top)].sum()
+        for score in (z_scores(by, estimate, np.ones(1)), z_scores(by, estimate, se))
+    )
+    usual = ("smallest p-values", tested) if by == "magnitude" else ("best raw estimates", raw)
+    luck = top**2 / analysis.count
+    if top == 1:
+        reply = f"The first has {_spelt(chance(expected))} chance of belonging there."
+        return Answer(reply, f"A blind pick would have {_spelt(chance(luck))}.")
+    blind = f"about {about(luck)}" if luck >= 0.05 else "next to none"
+    grounds = f"Picking blindly would get {blind}."
+    if about(usual[1]) != about(expected):
+        grounds = f"Taking the {usual[0]} would get about {about(usual[1])}. {grounds}"
+    if about(expected) == about(top):
+        return Answer(f"Very likely all {top:,}.", grounds)
+    grounds = f"Noise leaves the rest of the true top {top:,} among the others. {grounds}"
+    return Answer(f"About {about(expected)} of the {top:,}.", grounds)
+
+
+def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
+    """Would other assumptions give another list? ``rivals`` may be why they were not compared."""
+    if isinstance(rivals, str):
+        return Answer("Not known.", f"Other assumptions could not be tried. {rivals}", "doubt")
+    serious, top = rivals.serious, analysis.top
+    other = "Other assumptions about how the true effects are spread (other “priors”)"
+    if any(rival.prior.is_point for rival in serious):
+        grounds = f"{other} fit about as well, and some find no differences at all."
+        return Answer("A great deal.", grounds, "bad")
+    kept = min(rival.kept for rival in serious)
+    count = round(kept * top)
+    keep = "the same list" if count == top else f"at least {count:,} of the same {top:,}"
+    if serious[0].plausible:
+        grounds = f"{other} that fit about as well pick {keep}."
+    else:
+        grounds = f"{other} fit worse. The best of them picks {keep.removeprefix('at least ')}."
+    if kept >= STEADY:
+        return Answer("Very little.", grounds, "good")
+    if kept >= SHAKY or not serious[0].plausible:
+        return Answer("Somewhat.", grounds, "doubt")
+    return Answer("A great deal.", grounds, "bad")
+
+
+def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: bool) -> Answer:
+    """What to do, given the answer on signal and whether any sampler passed its checks."""
+    top = analysis.top
+    if not sampled:
+        grounds = "The sampler failed its checks (see below). Run again with the prior “auto”."
+        return Answer("Do not use these results.", grounds)
+    if found.tone == "bad":
+        grounds = "Chance alone could have made this order. Gather more data before you choose."
+        if not analysis.prior.is_point:
+            grounds += " If you must choose now, the list below is the best bet."
+        return Answer("Do not treat these units as better or worse than each other.", grounds)
+    if not isinstance(rivals, str) and rivals.best.kept < STEADY and not rivals.best.prior.is_point:
+        used, best = rivals.used, rivals.best
+        if used is not None and not used.plausible and used.name != "auto":
+            grounds = f"“{best.name}” fits these data clearly better, and picks another list."
+            return Answer(f"Run again with the prior “{best.name}”.", grounds)
+    sure = int(np.count_nonzero(analysis.usable("top_probability")[analysis.leaders(top)] >= SURE))
+    quote = "Quote the adjusted estimates: winners' raw ones are flattered by luck."
+    if analysis.loci is not None:
+        quote = (
+            f"Follow up loci, not single variants: those within {WINDOW // 1000} kb often share "
+            f"one signal. {quote}"
+        )
+    if found.tone == "doubt" or not sure:
+        grounds = "Confirm it with new data before you reward, blame or publish any one unit."
+        return Answer(f"Use the top {top:,} as a shortlist, not a verdict.", f"{grounds} {quote}")
+    grounds = (
+        f"{'Each' if sure > 1 else 'It'} has at least a {SURE:.0%} chance of being truly in the "
+        f"top {top:,}."
+    )
+    if sure < top:
+        grounds += f" Confirm the other {top - sure:,} with new data."
+    first = f"the first {sure:,}" if sure > 1 else "the first unit"
+    return Answer(f"Start with {first} in the table below.", f"{grounds} {quote}")
+
+
+def _against_zero(analysis: Analysis) -> bool:
+    return analysis.by == "magnitude" or analysis.cutoff < 1
+
+
+def _any_effect(tests: PValues) -> Answer:
+    result, count = verdict(tests), tests.count
+    found, robust = int(result.discovered.sum()), int(result.robust.sum())
+    if result.answer == "no":
+        return Answer("No sign of it.", f"None of the {count:,} stands out from noise.", "bad")
+    if result.answer == "unclear":
+        grounds = (
+            "The estimates are larger than chance would make them, but standard errors that are "
+            "too small would look the same."
+        )
+        return Answer("Perhaps.", grounds, "doubt")
+    grounds = f"{found:,} of the {count:,} stand{'s' * (found == 1)} out from noise"
+    if robust < found:
+        grounds += f", or {robust:,} if the standard errors are too small"
+    return Answer("Yes, some effects are real.", grounds + ".", "good")
+
+
+def _loci(analysis: Analysis, top: int) -> int:
+    assert analysis.loci is not None
+    return len(np.unique(analysis.loci.locus[analysis.leaders(top)]))
+
+
+def _spelt(percentage: str) -> str:
+    return percentage.replace(">", "over ").replace("<", "under ")

@@ -1,0 +1,105 @@
+"""Would another prior give another list?"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebrank.priors.fitting import prepare
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.comparison import compare
+from ebrank.ranking.scoreboard import CLEAR, Comparison, Score
+from ebrank.ranking.validation import best_list, top_list
+from ebrank.report.analysis import Analysis
+from ebrank.report.wording import Column, numbers
+
+
+class Rival(NamedTuple):
+    """A family fitted to the study, and the share of the report's list that its own list keeps."""
+
+    name: str
+    prior: NormalMixture
+    score: Score
+    kept: float
+    used: bool
+
+    @property
+    def plausible(self) -> bool:
+        """Whether the data cannot tell it from the family that fits best."""
+        score = self.score
+        return -score.log_likelihood_difference <= max(
+            CLEAR * score.log_likelihood_difference_se, 1
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """The usual families, beside the prior of the report."""
+
+    comparison: Comparison
+    families: list[Rival]
+
+    @property
+    def used(self) -> Rival | None:
+        """The family that gives the report's prior, if one does."""
+        return next((rival for rival in self.families if rival.used), None)
+
+    @property
+    def best(self) -> Rival:
+        return next(rival for rival in self.families if rival.name == self.comparison.best)
+
+    @property
+    def serious(self) -> list[Rival]:
+        """The other families that fit about as well as any; failing those, the best other."""
+        others = [rival for rival in self.families if not rival.used] or self.families
+        runner_up = max(others, key=lambda rival: rival.score.log_likelihood)
+        return [rival for rival in others if rival.plausible] or [runner_up]
+
+    def columns(self) -> list[Column]:
+        """The comparison as a table."""
+        families = self.families
+        scores = Score(*np.transpose([rival.score for rival in families]))
+        behind = _with_errors(
+            scores.log_likelihood_difference, scores.log_likelihood_difference_se, 1.0
+        )
+        columns = [
+            Column("Prior", [f"{r.name}{' (used here)' * r.used}" for r in families], words=True),
+            Column("Fit", [self._fit(rival) for rival in families], words=True),
+            Column(
+                "Share of the list kept",
+                ["all units tie" if r.prior.is_point else f"{r.kept:.0%}" for r in families],
+            ),
+            Column(
+                "Held-out log-likelihood, against the best",
+                ["0" if r is self.best else text for r, text in zip(families, behind, strict=True)],
+            ),
+        ]
+        if self.comparison.repeats:
+            effects = _with_errors(scores.top_effect, scores.top_effect_se)
+            columns.append(Column("Mean true effect of its list", effects))
+        return columns
+
+    def _fit(self, rival: Rival) -> str:
+        return "best" if rival is self.best else "as good" if rival.plausible else "worse"
+
+
+def compare_rivals(analysis: Analysis) -> Rivals:
+    """Fit the usual families to the study, and set their lists beside its own."""
+    summaries, top, by = analysis.summaries, analysis.top, analysis.by
+    comparison = compare(summaries, top=top, by=by, cutoff=analysis.cutoff, rng=analysis.seed)
+    listed = top_list(-analysis.usable("top_rank"), top)
+    ours = np.bincount(listed.units, listed.share, analysis.count)
+    families = []
+    for name, prior in comparison.priors.items():
+        theirs = best_list(prepare(summaries, prior, by), top)
+        used = prior.describe() == analysis.prior.describe()
+        kept = float(np.minimum(ours[theirs.units], theirs.share).sum()) / top
+        families.append(Rival(name, prior, comparison.scores[name], kept, used))
+    return Rivals(comparison, families)
+
+
+def _with_errors(values: Any, errors: Any, least: float = 0.0) -> list[str]:
+    error = max(min(errors, default=math.nan), least)
+    pairs = zip(numbers(values, error), numbers(errors, error), strict=True)
+    return [f"{value} ± {spread}" for value, spread in pairs]

@@ -1,0 +1,136 @@
+"""Pictures of a hierarchical fit's draws. ArviZ's own differ from one version to the next."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ebrank.core.errors import InputError
+from ebrank.core.order import midranks
+from ebrank.core.types import Array, Seed
+from ebrank.priors.hierarchical import SampledPrior
+from ebrank.priors.mixture import NormalMixture
+from ebrank.report import style
+from ebrank.report.scales import Scale
+
+RANK_BINS = 20
+
+
+def chains(fitted: Any) -> dict[str, Array]:
+    """Each parameter's chains × draws, those with the fewest effective draws first."""
+    from arviz_stats.base import array_stats
+
+    found = {}
+    for name, variable in _record(fitted).posterior.data_vars.items():
+        for index in np.ndindex(variable.shape[2:]):
+            draws = variable.values[:, :, *index]
+            if np.ptp(draws):
+                found[f"{name}{list(index) if index else ''}"] = draws
+    return dict(sorted(found.items(), key=lambda item: array_stats.ess(item[1])))
+
+
+def plot_trace(fitted: Any, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """One parameter's draws, chain by chain, with any divergences marked below.
+
+    Parameters
+    ----------
+    fitted
+        A hierarchical prior, or the inference data of any PyMC model.
+    parameter
+        A name such as ``tau`` or ``weights[2]``. By default, that with the fewest effective draws.
+    ax
+        Where to draw; by default, a new figure.
+    """
+    name, draws = _parameter(fitted, parameter)
+    ax = style.axes(ax)
+    for number, chain in enumerate(draws):
+        ax.plot(chain, color=_colour(number), lw=0.5, alpha=0.7, rasterized=True)
+    divergent = np.nonzero(_record(fitted).sample_stats["diverging"].values)[1]
+    if len(divergent):
+        floor = np.full(len(divergent), draws.min())
+        ax.plot(divergent, floor, "|", color=style.INK, ms=12, label="Divergence")
+        style.legend(ax)
+    ax.set(xlabel="Draw (a colour for each chain)", ylabel=style.literal(name))
+    return ax
+
+
+def plot_chain_ranks(fitted: Any, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Where each chain's draws rank among all the draws. Chains that agree are level.
+
+    The arguments are those of `plot_trace`.
+    """
+    name, draws = _parameter(fitted, parameter)
+    ax = style.axes(ax)
+    ranks = midranks(-draws.ravel()).reshape(draws.shape)
+    edges = np.linspace(0.5, draws.size + 0.5, RANK_BINS + 1)
+    counts = np.array([np.histogram(chain, edges)[0] for chain in ranks])
+    unit = 0.9 / counts.max()
+    for number, count in enumerate(counts):
+        ax.stairs(number + unit * count, edges, baseline=number, fill=True, color=_colour(number))
+    levels = np.arange(len(draws)) + unit * draws.shape[1] / RANK_BINS
+    ax.hlines(levels, *edges[[0, -1]], color=style.INK, ls="--", lw=0.8)
+    ax.set_yticks(np.arange(len(draws)) + 0.4, [str(n + 1) for n in range(len(draws))])
+    ax.set(xlabel=f"Rank of {style.literal(name)} among all draws", ylabel="Chain")
+    return ax
+
+
+def plot_predictive(prior: NormalMixture, *, rng: Seed = None, ax: Axes | None = None) -> Axes:
+    """The ordered z-scores against those of studies simulated from the fit.
+
+    Parameters
+    ----------
+    prior
+        A hierarchical fit.
+    rng
+        A seed or generator for the simulated studies.
+    ax
+        Where to draw; by default, a new figure.
+    """
+    if not isinstance(prior, SampledPrior):
+        raise InputError("There are no predictive draws to plot: fit with prior='hierarchical'.")
+    return draw_predictive(*ordered_scores(prior.predictive(rng), symmetric=prior.symmetric), ax=ax)
+
+
+def draw_predictive(observed: Array, replicated: Array, *, ax: Axes | None = None) -> Axes:
+    """`plot_predictive`, from the result of `ordered_scores`."""
+    ax = style.axes(ax)
+    low, middle, high = np.quantile(replicated, [0.05, 0.5, 0.95], axis=0)
+    ax.fill_between(middle, low, high, color=style.PALE, lw=0, label="90% of simulated studies")
+    ax.plot(middle, middle, color=style.GREY, lw=1)
+    size = 5 if len(observed) < 100 else 3
+    ax.plot(middle, observed, "o", color=style.BLUE, ms=size, mew=0, label="This study")
+    Scale.spanning(middle, 0.0).apply(ax, "x", "Ordered z-score, as predicted")
+    Scale.spanning(observed, 0.0, [low[0], high[-1]]).apply(ax, "y", "As observed")
+    style.legend(ax)
+    return ax
+
+
+def ordered_scores(record: Any, *, symmetric: bool) -> tuple[Array, Array]:
+    """The observed units' sorted z-scores, and those of each replicate: draws × units.
+
+    Z is measured from the replicates' centre. Under a symmetric prior, signs are dropped.
+    """
+    se = record.constant_data["se"].values
+    replicated = record.posterior_predictive["estimate"].values.reshape(-1, len(se))
+    z = np.vstack([record.observed_data["estimate"].values, replicated])
+    z = np.sort(np.abs(z / se) if symmetric else (z - np.median(replicated)) / se, axis=1)
+    return z[0], z[1:]
+
+
+def _record(fitted: Any) -> Any:
+    record = fitted.inference_data if isinstance(fitted, NormalMixture) else fitted
+    if not (hasattr(record, "posterior") and hasattr(record, "sample_stats")):
+        raise InputError("There are no sampler's draws to plot: fit with prior='hierarchical'.")
+    return record
+
+
+def _parameter(fitted: Any, name: str | None) -> tuple[str, Array]:
+    found = chains(fitted)
+    name = next(iter(found), "") if name is None else name
+    if name not in found:
+        raise InputError(f"No parameter {name!r} varies: choose from {', '.join(found)}.")
+    return name, found[name]
+
+
+def _colour(chain: int) -> str:
+    return style.COLOURS[chain % len(style.COLOURS)]

@@ -1,0 +1,109 @@
+"""The page's table of units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebrank.core.types import Array
+from ebrank.genetics.loci import POSITION_BITS, UNPLACED
+from ebrank.report.analysis import LEVEL, Analysis
+from ebrank.report.wording import Column, chance, numbers, place
+
+# A study of up to this many units is listed whole, so that anyone can look their own up. Of a
+# larger one the top list is, within these bounds. A row takes about 150 bytes.
+MOST_ROWS, FEWEST_ROWS = 10_000, 1000
+LONGEST_ID = 120
+
+
+class UnitTable(NamedTuple):
+    """Columns of text, and for each row its chance in percent and whether it is on the list."""
+
+    columns: list[Column]
+    percent: list[int]
+    listed: list[bool]
+
+
+def unit_table(analysis: Analysis) -> UnitTable:
+    """The best units, in the order of ``top_rank``."""
+    count, top = analysis.count, analysis.top
+    size = count if count <= MOST_ROWS else min(max(top, FEWEST_ROWS), MOST_ROWS)
+    units = analysis.leaders(size)
+
+    def column(name: str) -> Array:
+        return (analysis.intervals[name] if name in analysis.intervals else analysis.usable(name))[
+            units
+        ]
+
+    def effects(name: str) -> list[str]:
+        return numbers(column(name), error)
+
+    def ranks(name: str) -> list[str]:
+        return [place(rank) for rank in column(name).tolist()]
+
+    def interval(lower: list[str], upper: list[str]) -> list[str]:
+        return [a if a == b else f"{a} to {b}" for a, b in zip(lower, upper, strict=True)]
+
+    error = float(np.quantile(column("se"), 0.25))
+    probability = column("top_probability")
+    ids = [id if len(id) <= LONGEST_ID else id[:LONGEST_ID] + "…" for id in analysis.names(units)]
+    columns = [
+        Column(
+            "Rank",
+            ranks("top_rank"),
+            meaning=f"The best order for choosing {top:,}: by the chance of the top (top_rank).",
+        ),
+        Column("Id", ids, words=True),
+        Column(
+            f"Chance of top {top:,}",
+            [chance(p) for p in probability.tolist()],
+            meaning=f"How likely its true effect is to be past the edge of the top {top:,}, "
+            f"which is about {numbers([analysis.threshold], error)[0]} (top_probability).",
+        ),
+        *_loci(analysis, units),
+        Column("Raw estimate", effects("estimate")),
+        Column("Standard error", effects("se"), meaning="How noisy the raw estimate is."),
+        Column(
+            "Adjusted estimate",
+            effects("posterior_mean"),
+            meaning="The best guess at the true effect. The noisier a raw estimate, the further "
+            "it is pulled towards what is typical (posterior_mean).",
+        ),
+        Column(
+            "Likely effect",
+            interval(effects("posterior_lower"), effects("posterior_upper")),
+            meaning=f"The true effect has a {LEVEL:.0%} chance of being in this range.",
+        ),
+        Column(
+            "Likely rank",
+            interval(ranks("rank_lower"), ranks("rank_upper")),
+            meaning=f"The true rank has a {LEVEL:.0%} chance of being in this range.",
+        ),
+        Column(
+            "Overall rank",
+            ranks("rank"),
+            meaning="The best order if the whole table matters, not only its top (rank).",
+        ),
+    ]
+    percent = np.rint(100 * probability).astype(int).tolist()
+    return UnitTable(columns, percent, (column("top_rank") <= top).tolist())
+
+
+def _loci(analysis: Analysis, units: Array) -> list[Column]:
+    if analysis.loci is None:
+        return []
+    places, locus, lead = (part[units].tolist() for part in analysis.loci)
+    chromosomes = analysis.ranks["chromosome"].values[analysis.rows[units]]
+    positions = [
+        "" if at == UNPLACED else f"{str(name)[:LONGEST_ID]}:{at % (1 << POSITION_BITS)}"
+        for name, at in zip(chromosomes, places, strict=True)
+    ]
+    return [
+        Column("Position", positions, words=True),
+        Column(
+            "Locus",
+            [f"{number}{' lead' * leads}" for number, leads in zip(locus, lead, strict=True)],
+            words=True,
+            meaning="Variants near a better one share its locus, and the best is the lead. Search "
+            "for “lead” to see each locus once.",
+        ),
+    ]
