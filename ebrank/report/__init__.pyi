@@ -9,6 +9,8 @@ from .genome_plots import plot_manhattan as plot_manhattan
 from .interval_plots import plot_intervals as plot_intervals
 from .interval_plots import plot_rank_intervals as plot_rank_intervals
 from .page import write_report as write_report
+from .performance_plots import plot_robustness as plot_robustness
+from .performance_plots import plot_tails as plot_tails
 from .prior_plots import plot_fit as plot_fit
 from .prior_plots import plot_prior as plot_prior
 from .ranking_plots import plot_funnel as plot_funnel

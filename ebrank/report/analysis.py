@@ -85,6 +85,14 @@ class Analysis:
         return float(2 * ndtr(-self.evidence.cutoff))
 
     @property
+    def tested_against_zero(self) -> bool:
+        """Whether signal means effects other than 0, as it does when signs are arbitrary.
+
+        Otherwise it means differences: every hospital's rate is above 0, which ranks none of them.
+        """
+        return self.by == "magnitude" or self.cutoff < 1
+
+    @property
     def centre(self) -> float:
         """What an ordinary unit's effect is."""
         return 0.0 if self.by == "magnitude" else self.evidence.centre

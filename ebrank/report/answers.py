@@ -9,7 +9,6 @@ from ebrank.discovery.conversion import pvalues
 from ebrank.discovery.extremes import max_test
 from ebrank.discovery.scales import PValues
 from ebrank.discovery.verdicts import verdict
-from ebrank.genetics.loci import WINDOW
 from ebrank.ranking.ranks import z_scores
 from ebrank.report.analysis import Analysis, best_rows
 from ebrank.report.rival_priors import Rivals
@@ -34,20 +33,16 @@ class Answer(NamedTuple):
 
 
 def signal_tests(analysis: Analysis) -> PValues:
-    """Each unit's test against 0, if signs are arbitrary or rows were selected by that test.
-
-    Otherwise the test is against the units' mean: every hospital's rate differs from 0, and what
-    matters to a ranking is whether they differ from each other.
-    """
+    """Each unit's test against 0, or against the units' mean."""
     estimate, se = analysis.summaries.units
-    if not _against_zero(analysis):
+    if not analysis.tested_against_zero:
         estimate = estimate - np.average(estimate, weights=(se.min() / se) ** 2)
     return pvalues(z=estimate / se, cutoff=analysis.cutoff)
 
 
 def signal(analysis: Analysis, tests: PValues) -> Answer:
     """Is there anything but noise?"""
-    if _against_zero(analysis):
+    if analysis.tested_against_zero:
         return _any_effect(tests)
     # Cochran's Q finds many small differences, and the maximum a lone one; each gets half the level.
     q, df = float(tests.z @ tests.z), tests.count - 1
@@ -91,7 +86,7 @@ def leaders(analysis: Analysis) -> Answer:
             f" The top {top:,} lie in {counted(_loci(analysis, top), 'locus', 'loci')}, "
             "named by their best variants."
         )
-    return Answer(joined(names), grounds)
+    return Answer(joined(names) + ".", grounds)
 
 
 def expected_members(analysis: Analysis) -> Answer:
@@ -108,14 +103,13 @@ def expected_members(analysis: Analysis) -> Answer:
     if top == 1:
         reply = f"The first has {_spelt(chance(expected))} chance of belonging there."
         return Answer(reply, f"A blind pick would have {_spelt(chance(luck))}.")
-    blind = f"about {about(luck)}" if luck >= 0.05 else "next to none"
+    blind = f"about {about(luck)}" if luck >= 0.25 else "next to none"
     grounds = f"Picking blindly would get {blind}."
     if about(usual[1]) != about(expected):
         grounds = f"Taking the {usual[0]} would get about {about(usual[1])}. {grounds}"
     if about(expected) == about(top):
         return Answer(f"Very likely all {top:,}.", grounds)
-    grounds = f"Noise leaves the rest of the true top {top:,} among the others. {grounds}"
-    return Answer(f"About {about(expected)} of the {top:,}.", grounds)
+    return Answer(f"About {about(expected)} of the {top:,}.", f"The rest were lucky. {grounds}")
 
 
 def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
@@ -158,12 +152,9 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
             grounds = f"“{best.name}” fits these data clearly better, and picks another list."
             return Answer(f"Run again with the prior “{best.name}”.", grounds)
     sure = int(np.count_nonzero(analysis.usable("top_probability")[analysis.leaders(top)] >= SURE))
-    quote = "Quote the adjusted estimates: winners' raw ones are flattered by luck."
+    quote = "Quote the table's adjusted estimates, since luck flatters the winners' raw ones."
     if analysis.loci is not None:
-        quote = (
-            f"Follow up loci, not single variants: those within {WINDOW // 1000} kb often share "
-            f"one signal. {quote}"
-        )
+        quote = f"Follow up loci, not single variants: neighbours often share one signal. {quote}"
     if found.tone == "doubt" or not sure:
         grounds = "Confirm it with new data before you reward, blame or publish any one unit."
         return Answer(f"Use the top {top:,} as a shortlist, not a verdict.", f"{grounds} {quote}")
@@ -175,10 +166,6 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
         grounds += f" Confirm the other {top - sure:,} with new data."
     first = f"the first {sure:,}" if sure > 1 else "the first unit"
     return Answer(f"Start with {first} in the table below.", f"{grounds} {quote}")
-
-
-def _against_zero(analysis: Analysis) -> bool:
-    return analysis.by == "magnitude" or analysis.cutoff < 1
 
 
 def _any_effect(tests: PValues) -> Answer:

@@ -23,26 +23,29 @@ from ebrank.report.sampler_checks import SamplerChecks
 from ebrank.report.sampler_plots import chains, draw_predictive, plot_chain_ranks, plot_trace
 
 # Narrow enough that the labels can still be read when a phone shrinks the figure to fit.
-WIDTH, HEIGHT = 5.0, 3.8
+SIZE = WIDTH, HEIGHT = 5.0, 3.8
 TRACED = 2
 
 
 class Picture(NamedTuple):
-    """A figure as an address that holds its SVG."""
+    """A figure, as an address that holds its SVG; and, if it has one, a form for wide screens."""
 
     title: str
     caption: str
     source: str
-    wide: bool
+    wide_source: str = ""
 
 
 def picture(
-    title: str,
-    caption: str,
-    plot: Callable[..., object],
-    size: tuple[float, float] = (WIDTH, HEIGHT),
+    title: str, caption: str, plot: Callable[..., object], size: tuple[float, float] = SIZE
 ) -> Picture:
     """Draw ``plot(ax=...)``, whatever the user's Matplotlib settings and backend are."""
+    if size == WIDE:
+        return Picture(title, caption, _source(plot, SIZE), _source(plot, WIDE))
+    return Picture(title, caption, _source(plot, size))
+
+
+def _source(plot: Callable[..., object], size: tuple[float, float]) -> str:
     svg = io.BytesIO()
     with matplotlib.style.context("default"), warnings.catch_warnings():
         # The text stays text, so the browser supplies any glyphs that Matplotlib's font lacks.
@@ -50,8 +53,7 @@ def picture(
         figure = Figure(size, layout="constrained")
         plot(ax=figure.add_subplot())
         style.save(figure, svg, "svg")
-    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-    return Picture(title, caption, source, size == WIDE)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
@@ -113,10 +115,11 @@ def prior_pictures(analysis: Analysis, tests: PValues) -> Iterator[Picture]:
         partial(plot_fit, analysis),
     )
     if tests.count >= 3:
+        null = "0" if analysis.tested_against_zero else "the average"
         yield picture(
             "Whether anything stands out",
-            "Each unit's strength of evidence, in order, against what noise alone would give. "
-            "Points above the dashed rail are more than luck.",
+            f"The evidence that each unit differs from {null}, in order, against what noise alone "
+            "would give. Points above the upper dashed rail are more than luck.",
             partial(plot_renyi, renyi(tests)),
         )
 

@@ -20,8 +20,8 @@ WIDE = (10.0, 3.6)
 CELLS = (700, 200)
 GENOME_WIDE = 5e-8
 GAP = 0.004
-# No two chromosomes' names are closer than this share of the axis.
-NAME_GAP = 0.02
+# The inches that a two-digit name of a chromosome needs.
+NAME_WIDTH = 0.2
 NAMED = 8
 SHADES = np.array(["#7C858F", "#B9C0C8"])
 
@@ -71,7 +71,8 @@ def plot_manhattan(
         across.apply(ax, "x", f"Position on chromosome {style.literal(names[0])} (Mb)")
     else:
         ax.set(xlim=across.edges(1, 0.01), xlabel="Chromosome")
-        _name_chromosomes(ax, names, (starts + ends) / 2, NAME_GAP * (ends[-1] - starts[0]))
+        per_inch = (ends[-1] - starts[0]) * ax.figure.dpi / ax.get_window_extent().width
+        _name_chromosomes(ax, names, (starts + ends) / 2, NAME_WIDTH * per_inch)
     leads = np.flatnonzero(analysis.loci.lead[placed] & (ranks <= analysis.top))
     if len(leads):
         named = leads[best_rows(ranks[leads], NAMED)]

@@ -20,6 +20,7 @@ from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.rival_priors import compare_rivals
 from ebrank.report.sampler_checks import sampler_checks
 from ebrank.report.unit_table import unit_table
+from ebrank.report.wrong_prior import wrong_prior
 
 Result = TypeVar("Result")
 
@@ -119,6 +120,7 @@ def _content(analysis: Analysis) -> dict[str, Any]:
         "ranking_pictures": list(figures.ranking_pictures(analysis)),
         "prior_pictures": list(figures.prior_pictures(analysis, tests)),
         "rivals": rivals,
+        "wrong_prior": _attempt(wrong_prior, analysis, rivals),
         "checks": checks,
         "sampler_pictures": list(figures.sampler_pictures(analysis, checks)) if checks else [],
         "versions": provenance.versions(sampled=checks is not None),

@@ -55,11 +55,11 @@ def plot_shrinkage(
         ends = np.stack([np.c_[estimate, np.ones(len(se))], np.c_[mean, np.zeros(len(se))]], 1)
         ax.add_collection(LineCollection(list(ends), array=se, **colours))
         drawn = ax.scatter(*ends.reshape(-1, 2).T, 22, np.repeat(se, 2), zorder=3, **colours)
-        ax.set_yticks([0, 1], ["Adjusted\n(posterior\nmean)", "Raw"])
+        ax.set_yticks([0, 1], ["Adjusted", "Raw"])
         ax.set(ylim=(-0.08, 1.08), ylabel="Estimate")
     else:
         up = Scale.spanning(mean, analysis.centre)
-        up.apply(ax, "y", "Posterior mean")
+        up.apply(ax, "y", "Adjusted estimate")
         if len(se) <= MOST_POINTS:
             drawn = ax.scatter(estimate, mean, 12, se, linewidths=0, rasterized=True, **colours)
         else:

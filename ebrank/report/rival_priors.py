@@ -15,6 +15,10 @@ from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
 
 
+# The standard error of a smaller difference in held-out log-likelihood cannot be relied on.
+SMALL_DIFFERENCE = 4.0
+
+
 class Rival(NamedTuple):
     """A family fitted to the study, and the share of the report's list that its own list keeps."""
 
@@ -27,10 +31,8 @@ class Rival(NamedTuple):
     @property
     def plausible(self) -> bool:
         """Whether the data cannot tell it from the family that fits best."""
-        score = self.score
-        return -score.log_likelihood_difference <= max(
-            CLEAR * score.log_likelihood_difference_se, 1
-        )
+        behind, error = self.score[2:4]
+        return -behind <= max(CLEAR * error, SMALL_DIFFERENCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,21 +69,21 @@ class Rivals:
             Column("Prior", [f"{r.name}{' (used here)' * r.used}" for r in families], words=True),
             Column("Fit", [self._fit(rival) for rival in families], words=True),
             Column(
-                "Share of the list kept",
+                "List kept",
                 ["all units tie" if r.prior.is_point else f"{r.kept:.0%}" for r in families],
             ),
             Column(
-                "Held-out log-likelihood, against the best",
+                "Held-out log-likelihood",
                 ["0" if r is self.best else text for r, text in zip(families, behind, strict=True)],
             ),
         ]
         if self.comparison.repeats:
             effects = _with_errors(scores.top_effect, scores.top_effect_se)
-            columns.append(Column("Mean true effect of its list", effects))
+            columns.append(Column("Mean effect of its list", effects))
         return columns
 
     def _fit(self, rival: Rival) -> str:
-        return "best" if rival is self.best else "as good" if rival.plausible else "worse"
+        return "best" if rival is self.best else "close" if rival.plausible else "worse"
 
 
 def compare_rivals(analysis: Analysis) -> Rivals:

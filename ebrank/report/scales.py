@@ -105,7 +105,7 @@ class Scale:
             axis.set_ticks(self._round_ticks())
             label += " (ends squeezed)"
         else:
-            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(tick))
         axis.set_minor_locator(NullLocator())
         axis.set_label_text(label)

@@ -30,9 +30,8 @@ def unit_table(analysis: Analysis) -> UnitTable:
     units = analysis.leaders(size)
 
     def column(name: str) -> Array:
-        return (analysis.intervals[name] if name in analysis.intervals else analysis.usable(name))[
-            units
-        ]
+        intervals = analysis.intervals
+        return (intervals[name] if name in intervals else analysis.usable(name))[units]
 
     def effects(name: str) -> list[str]:
         return numbers(column(name), error)
@@ -43,7 +42,9 @@ def unit_table(analysis: Analysis) -> UnitTable:
     def interval(lower: list[str], upper: list[str]) -> list[str]:
         return [a if a == b else f"{a} to {b}" for a, b in zip(lower, upper, strict=True)]
 
-    error = float(np.quantile(column("se"), 0.25))
+    error = float(
+        np.quantile(np.clip(column("posterior_sd"), column("se") / 10, column("se")), 0.25)
+    )
     probability = column("top_probability")
     ids = [id if len(id) <= LONGEST_ID else id[:LONGEST_ID] + "…" for id in analysis.names(units)]
     columns = [
@@ -59,9 +60,6 @@ def unit_table(analysis: Analysis) -> UnitTable:
             meaning=f"How likely its true effect is to be past the edge of the top {top:,}, "
             f"which is about {numbers([analysis.threshold], error)[0]} (top_probability).",
         ),
-        *_loci(analysis, units),
-        Column("Raw estimate", effects("estimate")),
-        Column("Standard error", effects("se"), meaning="How noisy the raw estimate is."),
         Column(
             "Adjusted estimate",
             effects("posterior_mean"),
@@ -73,6 +71,8 @@ def unit_table(analysis: Analysis) -> UnitTable:
             interval(effects("posterior_lower"), effects("posterior_upper")),
             meaning=f"The true effect has a {LEVEL:.0%} chance of being in this range.",
         ),
+        Column("Raw estimate", effects("estimate")),
+        Column("Standard error", effects("se"), meaning="How noisy the raw estimate is."),
         Column(
             "Likely rank",
             interval(ranks("rank_lower"), ranks("rank_upper")),
@@ -83,6 +83,7 @@ def unit_table(analysis: Analysis) -> UnitTable:
             ranks("rank"),
             meaning="The best order if the whole table matters, not only its top (rank).",
         ),
+        *_loci(analysis, units),
     ]
     percent = np.rint(100 * probability).astype(int).tolist()
     return UnitTable(columns, percent, (column("top_rank") <= top).tolist())

@@ -1,0 +1,51 @@
+"""The W ≠ A check: what the list loses if the truth A is not the working prior W."""
+
+from typing import NamedTuple
+
+from ebrank.core.errors import InputError
+from ebrank.performance.robustness import list_loss
+from ebrank.report.analysis import Analysis
+from ebrank.report.rival_priors import Rivals
+from ebrank.report.wording import Column, about
+
+# A loss of less than this share of the list is not worth a number.
+NEGLIGIBLE = 0.01
+
+
+class WrongPrior(NamedTuple):
+    """The check's conclusion, and a row for each truth."""
+
+    conclusion: str
+    columns: list[Column]
+
+
+def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
+    """Take each fitted family as the truth in turn, and rank with the report's prior."""
+    if analysis.cutoff < 1:
+        raise InputError("It needs a whole study, and these rows were selected by p-value.")
+    if isinstance(rivals, str):
+        raise InputError("It needs other priors to take as the truth.")
+    truths = [rival for rival in rivals.families if not (rival.used or rival.prior.is_point)]
+    if analysis.prior.is_point or not truths:
+        raise InputError("It needs two priors under which the units differ.")
+    top, data, by = analysis.top, analysis.summaries, analysis.by
+    priors = {"this report's prior": analysis.prior} | {t.name: t.prior for t in truths}
+    losses = {
+        name: list_loss(data, truth=truth, working=analysis.prior, top=top, by=by)
+        for name, truth in priors.items()
+    }
+    serious = [truth.name for truth in truths if truth.name in [r.name for r in rivals.serious]]
+    worst = max(serious or [truth.name for truth in truths], key=lambda name: losses[name].loss)
+    loss = losses[worst].loss
+    cost = "almost nothing" if loss < NEGLIGIBLE else f"about {about(loss * top)} of the {top:,}"
+    among = " The other priors that fit as well cost no more." * (len(serious) > 1)
+    rows = losses.values()
+    return WrongPrior(
+        f"If the truth is “{worst}”, ranking with this report's prior loses {cost}.{among}",
+        [
+            Column("If the truth is", list(losses), words=True),
+            Column("This ranking finds", [f"{row.found:.1%}" for row in rows]),
+            Column("The right prior finds", [f"{row.found_correct:.1%}" for row in rows]),
+            Column("Lost", [f"{max(row.loss, 0):.1%}" for row in rows]),
+        ],
+    )
