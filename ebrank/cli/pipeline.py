@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -98,6 +99,17 @@ class Job:
         return inflation_of(self.rows) if self.source.genetic else None
 
 
+@dataclass(frozen=True)
+class Described:
+    """Frames, with the attributes that a netCDF file keeps of them."""
+
+    frames: Iterator[pl.DataFrame]
+    attrs: Mapping[str, Any]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self.frames
+
+
 @contextmanager
 def start_job(
     source: Source,
@@ -131,6 +143,9 @@ def start_job(
             from ebrank.io.cluster import Cluster, connect
 
             progress.start("Reading on the cluster")
+            # Dask logs a traceback for what ``connect`` says in one line.
+            logging.disable(logging.ERROR)
+            scratch.callback(logging.disable, logging.NOTSET)
             scratch.enter_context(connect(scheduler))
             rows = Cluster(source)
         fitting = {**fitting, "prior": loading.result(), "dependence": None}

@@ -41,6 +41,12 @@ SHOWN = 15
     default=SHOWN,
     help=f"How much of the list to print. Default: {SHOWN}.",
 )
+@click.option(
+    "--report",
+    metavar="PAGE.html",
+    type=click.Path(path_type=Path),
+    help="Also write the page of `ebrank report`.",
+)
 @options.scheduler
 def command(
     files: tuple[str, ...],
@@ -48,6 +54,7 @@ def command(
     top: int | None,
     window: int,
     show: int,
+    report: Path | None,
     scheduler: str | None,
     **settings: Any,
 ) -> None:
@@ -61,7 +68,7 @@ def command(
     ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
     """
     from ebrank.cli import listing
-    from ebrank.cli.pipeline import start_job
+    from ebrank.cli.pipeline import Described, start_job
     from ebrank.io.reading import open_study
     from ebrank.io.writing import check_output, write_table
 
@@ -71,6 +78,11 @@ def command(
     inputs = [*source.paths, settings["prior"]]
     if output:
         check_output(output, inputs)
+    if report:
+        from ebrank.cli.report import command_line
+        from ebrank.report.page import SUFFIXES, write_report
+
+        check_output(report, inputs, SUFFIXES)
     with start_job(source, settings, output, scheduler) as job:
         ranking = job.rank(top)
         inflation = job.inflation()
@@ -81,9 +93,14 @@ def command(
         frames = leaders.watch(ranking.frames(job.rows, extras | loci))
         frames = job.progress.through("Writing" if output else "Listing", frames, total)
         if output:
-            write_table(frames, output, inputs)
+            write_table(
+                Described(frames, {"genetic": source.genetic, **ranking.attrs}), output, inputs
+            )
         else:
             deque(frames, maxlen=0)
+        if report:
+            job.progress.start("Making the report")
+            write_report(source, report, top=top, command=command_line(), **settings)
 
     listing.say_read(job, inflation)
     listing.say_prior(ranking.study.prior)
@@ -93,5 +110,7 @@ def command(
     listing.say_leaders(leaders, listed)
     if output:
         listing.say_item("Wrote", f"{listing.counted(total, 'row')} to {output}")
-    else:
+    if report:
+        listing.say_item("Wrote", f"the report to {report}")
+    if not output and not report:
         listing.say_item("Next", "Add -o ranks.tsv to write every row's results.")

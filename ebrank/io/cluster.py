@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from ebrank.io.reading import Source
 
 # A task works on at most this many of a file's rows: some tens of megabytes.
-TASK_ROWS = 1 << 19
+TASK_ROWS = 1 << 18
+# Results are fetched this many at a time, since each trip to the scheduler has a fixed cost.
+FETCHED = 8
 CONNECT_SECONDS = 10
 
 
@@ -140,10 +142,11 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _each(function: Callable[[Any], Result], parts: Sequence[Any]) -> Iterator[Result]:
-    """Start a task on every part at once, and fetch the results one at a time."""
-    waiting = list(dask.persist(*(_task(function, part) for part in parts)))[::-1]
+    """Start a task on every part at once, and fetch the results in order."""
+    waiting = list(dask.persist(*(_task(function, part) for part in parts)))
     while waiting:
-        yield waiting.pop().compute()
+        yield from dask.compute(*waiting[:FETCHED])
+        del waiting[:FETCHED]
 
 
 def _map_units(function: Callable[[Array, Array], Result], parts: Any) -> Iterator[Result]:

@@ -24,7 +24,7 @@ class Column:
     def __init__(self, folder: Path | None, dtype: DTypeLike) -> None:
         self.size = 0
         self._folder, self._dtype, self._lock = folder, np.dtype(dtype), Lock()
-        self._file = SpooledTemporaryFile(MEMORY_BYTES, dir=folder and str(folder))  # noqa: SIM115
+        self._file = SpooledTemporaryFile(MEMORY_BYTES, dir=str(folder) if folder else None)  # noqa: SIM115
 
     def append(self, values: Array) -> None:
         """Add values at the end."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,13 @@ class Ranking:
     shift: float
     scores: list[Column]
     ranks: list[Column]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What the Dataset of ``rank`` records of how it was made."""
+        prior = self.study.prior
+        settings = {"by": self.study.by, "top": self.top, "threshold": self.threshold}
+        return settings | {"family": prior.family, "prior": prior.describe()}
 
     def top_ranks(self) -> Array:
         """Every usable unit's ``top_rank``."""

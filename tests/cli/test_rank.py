@@ -10,6 +10,7 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+import xarray as xr
 from polars.testing import assert_frame_equal
 
 import ebrank
@@ -145,6 +146,24 @@ def test_uncertainty_columns_are_those_in_python(run, small, tmp_path):
     for name in ("posterior_lower", "rank_upper", "probability_above", "s_value", "r_value"):
         np.testing.assert_allclose(table(tmp_path / "ranks.tsv")[name].to_numpy(), expected[name])
     assert "true rank" in out
+
+
+def test_netcdf_holds_the_dataset_of_rank(run, small, tmp_path):
+    run("rank", small, "--by", "lowest", "-o", tmp_path / "ranks.nc")
+    written, expected = xr.load_dataset(tmp_path / "ranks.nc"), ebrank.rank(small, by="lowest")
+    np.testing.assert_array_equal(written["rank"], expected["rank"])
+    for name in ("genetic", "by", "top", "threshold", "prior"):
+        assert written.attrs[name] == expected.attrs[name]
+
+
+def test_a_report_comes_with_the_table(run, small, tmp_path):
+    outputs = ("-o", tmp_path / "ranks.tsv", "--report")
+    assert ".html" in run("rank", small, *outputs, tmp_path / "page.txt")[2]
+    assert list(tmp_path.iterdir()) == [small]
+    status, _, err = run("rank", small, *outputs, tmp_path / "page.html")
+    assert status == 0, err
+    assert "ebrank rank" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert table(tmp_path / "ranks.tsv").height == 6
 
 
 def test_a_kept_column_does_not_replace_a_result(run, tmp_path):
