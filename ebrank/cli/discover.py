@@ -82,6 +82,7 @@ def command(
             write_table(table, output, source.paths)
 
     note(f"Read {source.description}")
+    note(f"The tests are {alternative}, from the {tests.basis}.")
     width = min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
     for paragraph in (result.headline, *result.paragraphs):
         say(textwrap.fill(paragraph, width, break_long_words=False, break_on_hyphens=False) + "\n")

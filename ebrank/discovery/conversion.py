@@ -23,6 +23,14 @@ from ebrank.io.summaries import LARGEST, summarise
 LOG_SMALLEST = float(np.log(5e-324))
 # This share of rows may lie past a cut-off, having been selected on another test.
 STRAGGLERS = 0.05
+FEWEST_TO_SEE_ROUNDING = 50
+BASES = {
+    "p": "p-values",
+    "log_p": "p-values",
+    "z": "z-scores",
+    "estimate": "estimates and standard errors",
+    "observed": "observed and expected counts",
+}
 
 
 def pvalues(
@@ -69,7 +77,9 @@ def pvalues(
     dataset = None
     if set(inputs) == {"p"} and _is_table(p):
         dataset, inputs = table_inputs(p, retest=against is not None or alternative != "two-sided")
-    given = PValues(alternative, 1.0, *_log_p_and_z(inputs, against, alternative), dataset)
+    log_p, z = _log_p_and_z(inputs, against, alternative)
+    basis = next(words for name, words in BASES.items() if name in inputs)
+    given = PValues(alternative, 1.0, log_p, z, dataset, basis)
     given.require(1, "any test", "Missing values do not count.")
     # Counts are too coarse for a gap around 0 to mean that rows were removed.
     return given if "observed" in inputs and cutoff is None else _with_cutoff(given, cutoff)
@@ -136,13 +146,26 @@ def _finite(log_p: Array) -> Array:
     zero = np.isneginf(log_p)
     if not zero.any():
         return log_p
+    rest = log_p[np.isfinite(log_p)]
+    floor, taken = rest.min(initial=LOG_SMALLEST), "the smallest possible"
+    if step := _rounding_step(np.exp(rest)):
+        floor, taken = np.log(step / 2), f"{step / 2:g}, since the others are rounded to {step:g}"
     warnings.warn(
-        f"P-values of exactly 0 ({zero.sum():,}) were taken as the smallest possible. If they were "
-        "rounded, give more digits, z-scores or log p-values.",
+        f"P-values of exactly 0 ({zero.sum():,}) were taken as {taken}. To tell them apart, give "
+        "more digits, z-scores or log p-values.",
         EbrankWarning,
         stacklevel=2,
     )
-    return np.where(zero, np.nanmin(log_p, where=~zero, initial=LOG_SMALLEST), log_p)
+    return np.where(zero, floor, log_p)
+
+
+def _rounding_step(p: Array) -> float | None:
+    """The last decimal place of p-values that were plainly printed to a fixed number of them."""
+    for decimals in range(1, 9) if p.size >= FEWEST_TO_SEE_ROUNDING else ():
+        steps = p * 10**decimals
+        if np.allclose(steps, np.maximum(np.rint(steps), 1), rtol=0, atol=1e-6):
+            return 10.0**-decimals if decimals > 1 else None
+    return None
 
 
 def _with_cutoff(given: PValues, cutoff: float | None) -> PValues:
@@ -152,7 +175,7 @@ def _with_cutoff(given: PValues, cutoff: float | None) -> PValues:
         return given
     if given.alternative != "two-sided":
         raise InputError(f"Only p < {cutoff:g} is present, so the tests must be two-sided.")
-    beyond = np.count_nonzero(np.abs(given.z) < given.z_cutoff - BLUR)
+    beyond = np.count_nonzero(np.abs(given.z) < z_cutoff(cutoff) - BLUR)
     if beyond > STRAGGLERS * given.count:
         raise InputError(f"The cut-off {cutoff:g} cannot be right: {beyond:,} p-values exceed it.")
     return replace(given, cutoff=cutoff)
@@ -167,7 +190,7 @@ def _evident_cutoff(given: PValues) -> float:
         return 1.0
     # Bare p-values are read as two-sided here, since any cut-off shows as an edge either way.
     z = (given if given.given_z is not None else replace(given, alternative="two-sided")).z
-    cutoff = find_cutoff(z[given.usable], signed=given.given_z is not None)
+    cutoff = find_cutoff(z[given.usable], signed=not given.symmetric and given.given_z is not None)
     if cutoff is None:
         return 1.0
     warnings.warn(

@@ -1,5 +1,6 @@
 """Exact tests of observed against expected counts."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.inputs import numbers
+from ebrank.io.blocks import map_arrays
 
 
 def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:
@@ -33,6 +35,11 @@ def count_test(
         if ratio <= 0:
             raise InputError(f"For counts, against is a ratio and must be above 0, not {ratio}.")
         mean = mean * ratio
+    log_p, z = np.hstack([*map_arrays(partial(_tails, alternative=alternative), k, mean)])
+    return log_p, z
+
+
+def _tails(k: Array, mean: Array, alternative: str) -> Array:
     log_mass = special.xlogy(k, mean) - mean - special.gammaln(k + 1)
     high = k > mean
     outward = np.empty_like(k)
@@ -48,5 +55,5 @@ def count_test(
     z = np.where(high, -1, 1) * special.ndtri_exp(log_mid)
     log_inward = np.log1p(np.minimum(np.exp(log_mass) - outward, 0))
     if alternative == "two-sided":
-        return np.minimum(np.minimum(log_outward, log_inward) + np.log(2), 0), z
-    return np.where(high == (alternative == "greater"), log_outward, log_inward), z
+        return np.array([np.minimum(np.minimum(log_outward, log_inward) + np.log(2), 0), z])
+    return np.array([np.where(high == (alternative == "greater"), log_outward, log_inward), z])

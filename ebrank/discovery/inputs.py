@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
@@ -35,15 +38,22 @@ def table_inputs(data: Any, *, retest: bool) -> tuple[xr.Dataset, dict[str, Any]
     """
     dataset = _dataset(data)
     columns = {name: dataset[name].values for name in INPUTS if name in dataset}
-    estimates = {name: columns[name] for name in ("estimate", "se", "df") if name in columns}
-    estimated = "se" in estimates and np.isfinite(estimates["se"]).any()
-    if "log_p" in columns and not np.isnan(columns["log_p"]).all() and not (retest and estimated):
-        if not estimated:
+    estimates: dict[str, Any] = {
+        name: columns[name] for name in ("estimate", "se", "df") if name in columns
+    }
+    counts: dict[str, Any] = {
+        name: columns[name] for name in ("observed", "expected") if name in columns
+    }
+    if len(counts) == 2:
+        with np.errstate(invalid="ignore"):
+            excess, se = counts["observed"] - counts["expected"], np.sqrt(counts["expected"])
+        estimates = {"estimate": excess, "se": se}
+    if "log_p" in columns and not np.isnan(columns["log_p"]).all():
+        if not np.isfinite(estimates["se"]).any():
             return dataset, {"log_p": columns["log_p"]}
-        return dataset, {"log_p": columns["log_p"], **estimates}
-    if {"observed", "expected"} <= columns.keys():
-        return dataset, {name: columns[name] for name in ("observed", "expected")}
-    return dataset, estimates
+        if not retest:
+            return dataset, {"log_p": columns["log_p"], **estimates}
+    return dataset, counts if len(counts) == 2 else estimates
 
 
 def _dataset(data: Any) -> xr.Dataset:

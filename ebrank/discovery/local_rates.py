@@ -22,7 +22,7 @@ from ebrank.discovery.scales import PValues
 if TYPE_CHECKING:
     import xarray as xr
 
-FEWEST = {"theoretical": 100, "empirical": 2.25}
+FEWEST = {"theoretical": 100, "empirical": 200}
 # Signals are at least this many null sds from the null's mean. Closer ones cannot be told from a
 # known null, or from a wider one when its sd is estimated.
 GAP = {"theoretical": 1.0, "empirical": 2.25}
@@ -85,10 +85,10 @@ def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str
     with one_blas_thread():
         if null == "empirical":
             given.require_whole("An empirical null")
-            mean, sd, weights = _fit_null(z, shifts, given.signed)
+            mean, sd, weights = _fit_null(z, shifts, not given.symmetric)
         else:
             mean, sd = 0.0, 1.0
-            weights = _fit_weights(*_points(z, given.signed), shifts, NULL_UNITS, cutoff)[0]
+            weights = _fit_weights(*_points(z, not given.symmetric), shifts, NULL_UNITS, cutoff)[0]
 
     # With a one-sided alternative, effects in the other direction are not discoveries.
     real = {"two-sided": shifts != 0, "greater": shifts > 0, "less": shifts < 0}[given.alternative]
@@ -131,7 +131,7 @@ def _fit_null(z: Array, shifts: Array, signed: bool) -> tuple[float, float, Arra
         low, centre, high = np.quantile(z, [0.25, 0.5, 0.75])
         scale = (high - low) / 2 / special.ndtri(0.75)
     else:
-        centre, scale = 0.0, np.median(z) / special.ndtri(0.75)
+        centre, scale = 0.0, np.median(np.abs(z)) / special.ndtri(0.75)
     if not scale > 0:
         raise FitError("Half the z-scores are equal, so no empirical null fits them.")
     points, counts = _points((z - centre) / scale, signed)

@@ -11,12 +11,14 @@ from ebrank.core.types import Array
 GRID = 24
 DROP = 12.0
 LARGEST_SPREAD = 5.0
+# The mean of the spread's exponential prior. It matters only for a handful of units.
+USUAL_SPREAD = 0.5
 # Units whose 2√count agree to this much, in sds of noise, are fitted as one.
 CELL = 0.1
 # Before the fit this share of units is set aside, so that an anomaly cannot hide itself. Those
 # that the rest could have produced, at this family-wise level, are then taken back.
 SET_ASIDE = 0.05
-TAKE_BACK = 0.01
+TAKE_BACK = 0.05
 
 
 def mode(observed: Array, expected: Array, centre: Array | float, spread: Array | float) -> Array:
@@ -84,7 +86,7 @@ def fit_ordinary(observed: Array, expected: Array) -> Ordinary:
 
 
 def _posterior(observed: Array, expected: Array, units: Array) -> Ordinary:
-    """Laplace's approximation, with flat priors, on a grid that closes in on the posterior."""
+    """Laplace's approximation, on a grid that closes in on the posterior."""
     # Half an event more keeps the centre finite when every count is 0.
     observed = observed + 0.5 * expected / (units @ expected)
     centres = np.full(GRID, np.log(units @ observed / (units @ expected)))
@@ -103,6 +105,7 @@ def _posterior(observed: Array, expected: Array, units: Array) -> Ordinary:
             centres = centres + np.clip(step, -1, 1)
         deviance = 2 * special.kl_div(observed, mean) + (theta - centres[:, None]) ** 2 / variance
         log_weight = -((deviance + np.log1p(variance * mean)) @ units + np.log(information)) / 2
+        log_weight -= spreads / USUAL_SPREAD
         likely = np.flatnonzero(log_weight > log_weight.max() - DROP)
         if likely.size > GRID // 2:
             return Ordinary(special.softmax(log_weight), spreads, centres, information**-0.5)

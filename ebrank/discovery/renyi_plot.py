@@ -24,12 +24,14 @@ CLEAR = 0.1
 READ = 0.9
 
 READINGS = {
-    "line": "The results lie on the line expected from noise alone.",
-    "outliers": "Most results lie on the line expected from noise, and the strongest stand above "
-    "it: the mark of real signals.",
-    "curve": "The results bend smoothly {side} the line expected from noise. {cause}",
-    "slope": "The results lie on a straight line of slope {slope:.2f}, where noise alone gives 1. "
-    "This suggests that the tests are correlated, or that all are off by a common factor.",
+    "line": "Sorted by strength, the results lie on the line expected from noise alone.",
+    "outliers": "Sorted by strength, most results lie on the line expected from noise, and the "
+    "strongest stand above it: the mark of real signals.",
+    "curve": "Sorted by strength, the results bend smoothly {side} the line expected from noise. "
+    "{cause}",
+    "slope": "Sorted by strength, the results lie on a straight line of slope {slope:,.2f}, where "
+    "noise alone gives 1. This suggests that the tests are correlated, or that the size of the "
+    "noise is misstated.",
 }
 CAUSES = {
     "above": "Either the null distribution is wrong (the noise is larger than stated), or a "
@@ -125,8 +127,8 @@ def _outside(ordered: Array, level: float, slope: float = 1, start: float = 0) -
 
 def _read(ordered: Array, level: float) -> tuple[Shape, float]:
     count = ordered.size
-    # The scale of an exponential sample, with its top tenth censored.
-    top = max(count // 10, 1)
+    # The scale of an exponential sample, with its top tenth censored, or more of a small one.
+    top = max(count // 10, min(count // 2, 10))
     slope = float((ordered[top:].sum() + top * ordered[top]) / (count - top))
     if not _outside(ordered, level):
         return "line", slope

@@ -28,7 +28,7 @@ class PValues:
     """The tests of a study, kept as logs. Made by :func:`pvalues`; a missing test is NaN.
 
     If only tests with p below ``cutoff`` are present, a null p/cutoff is uniform. The
-    ``exponential`` and ``probit`` scales are then those of p/cutoff.
+    ``exponential`` and ``probit`` scales are then those of p/cutoff. ``basis`` names the input.
     """
 
     alternative: Alternative = "two-sided"
@@ -36,6 +36,7 @@ class PValues:
     given_log_p: Array | None = None
     given_z: Array | None = None
     dataset: xr.Dataset | None = None
+    basis: str = "p-values"
 
     @cached_property
     def log_p(self) -> Array:
@@ -75,6 +76,12 @@ class PValues:
     def signed(self) -> bool:
         """Whether the direction of each effect is known."""
         return self.given_z is not None or self.alternative != "two-sided"
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether signs must play no part: they are unknown, or only say how alleles were coded."""
+        genetic = self.dataset is not None and bool(self.dataset.attrs.get("genetic"))
+        return self.alternative == "two-sided" and (genetic or not self.signed)
 
     @property
     def z_cutoff(self) -> float:
@@ -127,4 +134,4 @@ class PValues:
 
     def __repr__(self) -> str:
         selected = f", all below {self.cutoff:g}" if self.cutoff < 1 else ""
-        return f"<PValues: {self.count:,} tests, {self.alternative}{selected}>"
+        return f"<PValues: {self.count:,} {self.alternative} tests from {self.basis}{selected}>"

@@ -87,7 +87,7 @@ class Verdict:
         if self.empirical is not None:
             columns["empirical_local_fdr"] = self.empirical[0]["local_fdr"]
         kind = self.discovered.astype(int) + self.robust
-        columns["finding"] = np.array(["", "if the null holds", "yes"], object)[kind]
+        columns["finding"] = np.array(["no", "if the null holds", "yes"], object)[kind]
         columns["status"] = np.array(["no test", "ok"], object)[tests.usable.astype(int)]
         if tests.dataset is not None:
             for name, given in tests.dataset.data_vars.items():
@@ -125,7 +125,7 @@ def verdict(p: Any, fdr: float = 0.05) -> Verdict:
         robust = discovered.copy()
         if empirical is not None:
             robust[discovered] = cumulative_fdr(empirical[0]["local_fdr"][discovered]) <= fdr
-        else:
+        elif discovered.sum() <= tests.count / 2:
             # Widening a normal null by s steepens the bulk of the plot by over s, its top by s².
             robust &= _listed(tests, fdr, max(plot.slope, 1) ** 2)
     return Verdict(tests, fdr, max_test(tests), spacing, plot, share, discovered, robust, empirical)

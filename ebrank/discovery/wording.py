@@ -36,7 +36,7 @@ def headline(verdict: Verdict) -> str:
     if found:
         return (
             f"Unclear: {found:,} of {count:,} results {_stand(found)} out if the noise is as "
-            "stated, but none does if it is as large as it looks."
+            "stated, but none does against the spread of the results themselves."
         )
     return "Unclear: no single result stands out, but together they are stronger than noise."
 
@@ -56,9 +56,10 @@ def paragraphs(verdict: Verdict) -> Iterator[str]:
     found = int(verdict.discovered.sum())
     if found:
         yield (
-            f"At a false discovery rate of {100 * verdict.fdr:g}%, the list of findings has "
-            f"{found:,}. If the noise is as stated, expect up to about {_round(found * verdict.fdr)} "
-            "of them to be false."
+            f"At a false discovery rate of {100 * verdict.fdr:g}%, {found:,} "
+            f"{'result is a finding' if found == 1 else 'results are findings'}. If the noise is "
+            f"as stated, expect no more than about {100 * verdict.fdr:g} in 100 such findings to "
+            "be false."
         )
     else:
         yield (
@@ -79,7 +80,8 @@ def _strongest(verdict: Verdict) -> str:
         name = str(tests.dataset["unit"][best.index].item()) or name
     text = (
         f"The strongest result is {name}, with p = {format_p(tests.log_p[best.index])}. The chance "
-        f"that noise alone would do as well in {tests.count:,} tries is {format_p(best.log_pvalue)}."
+        f"that noise alone would do as well in {tests.count:,} tries is "
+        f"{format_p(best.log_pvalue)}."
     )
     if verdict.spacing is None or best.pvalue > CONVINCING:
         return text
@@ -90,7 +92,7 @@ def _strongest(verdict: Verdict) -> str:
 
 
 def _pattern(verdict: Verdict) -> str:
-    text = f"Sorted by strength: {verdict.renyi.reading[0].lower()}{verdict.renyi.reading[1:]}"
+    text = verdict.renyi.reading
     if verdict.empirical is None:
         return text
     mean, sd = (verdict.empirical[1][name] for name in ("null_mean", "null_sd"))
@@ -105,7 +107,3 @@ def _pattern(verdict: Verdict) -> str:
 
 def _stand(count: int) -> str:
     return "stands" if count == 1 else "stand"
-
-
-def _round(count: float) -> str:
-    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"

@@ -14,8 +14,9 @@ from ebrank.core.types import Array
 from ebrank.genetics.pedigree import FAM, case_status, read_fields
 from ebrank.genetics.trend import ROUNDING, dosage_columns
 from ebrank.io.columns import listing, named, plain
+from ebrank.io.containers import open_table
 from ebrank.io.numbers import as_strings, is_missing, to_numbers
-from ebrank.io.tables import Table, open_table
+from ebrank.io.tables import Table
 
 STATUS = re.compile(
     "(is)?case|casecontrol|(case|disease|affection)?status|pheno(type)?1?|affected|disease|outcome"
@@ -63,8 +64,8 @@ def table_trend(
                 "Name it (--status)."
             )
         status_name = found[0]
-    left_out = [named(name, table.sample) for name in ignore]
-    return _by_person(table, named(status_name, table.sample), left_out, scores)
+    left_out = [named(name, names) for name in ignore]
+    return _by_person(table, named(status_name, names), left_out, scores)
 
 
 def _by_person(
@@ -88,8 +89,8 @@ def _by_person(
         # A few bad cells are mistakes in a SNP. A column full of them is something else.
         if wrong[:, place].any() and (VARIANT.fullmatch(name) or wrong[:, place].mean() < 0.1):
             raise _not_a_dosage(frame, int(wrong[:, place].argmax()), name, table.name)
-    fit = ~wrong.any(axis=0)
-    snps = pl.Series("id", candidates, pl.String).filter(fit)
+    fit = np.flatnonzero(~wrong.any(axis=0))
+    snps = pl.Series("id", candidates, pl.String).gather(fit)
     if snps.is_empty():
         raise InputError(f"{table.name} has no column of dosages from 0 to 2. Give one per SNP.")
     taken = set(snps)

@@ -1,6 +1,5 @@
 """PLINK's .fam and .bim files, and the ways people write who is a case."""
 
-import codecs
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,6 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.lines import is_regular, squeeze
 from ebrank.io.numbers import as_strings, is_missing, to_numbers
 
 FAM = ("family", "person", "father", "mother", "sex", "phenotype")
@@ -24,18 +22,15 @@ def read_fields(path: Path, names: tuple[str, ...]) -> pl.DataFrame:
     """A file with no header and these columns, separated by blanks, as text."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Put it beside the genotypes.")
-    text = path.read_bytes().removeprefix(codecs.BOM_UTF8).strip() + b"\n"
-    text = text.replace(b"\t", b" ").replace(b"\r", b"")
-    if not is_regular(text, " ", len(names)):
-        text = squeeze(text)
-    if not is_regular(text, " ", len(names)):
-        counts = (len(line.split()) for line in text.splitlines())
-        line = next((n for n, count in enumerate(counts, 1) if count != len(names)), 1)
-        raise InputError(f"Line {line:,} of {path} does not have {len(names)} fields. Mend it.")
-    schema = dict.fromkeys(names, pl.String)
-    return pl.read_csv(
-        text, has_header=False, separator=" ", quote_char=None, schema=schema, encoding="utf8-lossy"
-    )
+    text = path.read_text("utf-8-sig", errors="replace").replace("\t", " ")
+    fields = pl.Series([text]).str.replace_all("  +", " ").str.split("\n")[0].str.strip_chars()
+    filled, fields = fields != "", fields.str.split(" ")
+    for line in (filled & (fields.list.len() != len(names))).arg_true()[:1]:
+        raise InputError(f"Line {line + 1:,} of {path} does not have {len(names)} fields. Mend it.")
+    if not filled.any():
+        raise InputError(f"{path} is empty. Write it again.")
+    fields = fields.filter(filled)
+    return pl.DataFrame({name: fields.list.get(place) for place, name in enumerate(names)})
 
 
 def case_status(cells: pl.Series, *, plink: bool) -> Array:
@@ -48,7 +43,8 @@ def case_status(cells: pl.Series, *, plink: bool) -> Array:
     words = text.replace_strict(STATUS_WORDS, default=None, return_dtype=pl.Float64)
     values = to_numbers(text).fill_null(words).to_numpy()
     known = ~is_missing(text).to_numpy() & (values != PLINK_MISSING)
-    if (values == 2).any() and (plink or not (values == 0).any()):
+    has_two, has_zero = (values == 2).any(), (values == 0).any()
+    if (has_two or not has_zero) if plink else (has_two and not has_zero):
         known &= values != 0
         values = values - 1
     wrong = known & ~np.isin(values, (0, 1))

@@ -143,7 +143,7 @@ def trend_columns(people: Array, score: Array, square: Array, dosage: Array) -> 
 def _floats(values: Any, name: str) -> Array:
     try:
         if np.ma.isMaskedArray(values):
-            return values.astype(float).filled(np.nan)
+            return np.ma.filled(values.astype(float), np.nan)
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold only numbers, with NaN for missing ones.") from None

@@ -47,10 +47,13 @@ def plot_renyi(p: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="Expected −ln p", ylabel="Observed −ln p")
     rail = plot.simultaneous.max()
     if plot.observed[0] > TALL * rail:
-        linear = 10 ** np.ceil(np.log10(rail))
-        ax.set_yscale(
-            "symlog", linthresh=linear, linscale=max(np.log10(plot.observed[0] / linear), 1)
-        )
+        linear = 10 * np.ceil(rail / 10)
+        decades = np.log10(plot.observed[0] / linear)
+        ax.set_yscale("symlog", linthresh=linear, linscale=decades)
+        higher = np.geomspace(linear, plot.observed[0], 4)[1:]
+        ticks = [0, linear / 2, linear, *(float(f"{tick:.1g}") for tick in higher)]
+        ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_ylim(0, plot.observed[0] * 10 ** (0.08 * decades))
         ax.axhline(linear, color=style.PALE, lw=0.8, ls=":")
         ax.set_ylabel(f"Observed −ln p (log scale above {linear:g})")
     ax.set(xlim=(0, None), ylim=(0, None))

@@ -1,0 +1,98 @@
+"""Discovery methods beside ranking and locfdr, and ``ebrank trend`` beside PLINK."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.special import ndtr
+
+import ebrank
+from ebrank import discovery
+from ebrank.discovery.rails import simultaneous_level
+
+Row = tuple[str, str, str, bool | None]
+
+REPEATS = 3
+LOCFDR = """
+z <- readBin('z', 'double', {count})
+time <- function(type) system.time(locfdr::locfdr(z, nulltype = type, plot = 0))[['elapsed']]
+cat(min(replicate({repeats}, time(0))), min(replicate({repeats}, time(1))))
+"""
+
+
+def seconds(job: Callable[[], object]) -> float:
+    """The best of a few runs, none of which reuses another's guide rails."""
+    times = []
+    for _ in range(REPEATS):
+        simultaneous_level.cache_clear()
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def measure(quick: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from methods(Path(folder), 10**5 if quick else 10**6)
+        yield from trend(Path(folder), *((500, 10_000) if quick else (5_000, 100_000)))
+
+
+def methods(folder: Path, count: int) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=count) + rng.normal(0, 3, count) * (rng.random(count) < 0.05)
+    p, se = 2 * ndtr(-np.abs(z)), rng.uniform(0.5, 2, count)
+    expected = rng.uniform(1, 50, count)
+    observed = rng.poisson(expected)
+    ranking = seconds(lambda: ebrank.rank(z * se, se))
+    jobs = {
+        "Three scales from z-scores": lambda: discovery.pvalues(z=z).probit,
+        "Exact tests of counts": lambda: discovery.pvalues(observed=observed, expected=expected),
+        "Rényi plot with exact rails": partial(discovery.renyi, p),
+        "Schweder–Spjøtvoll": partial(discovery.schweder_spjotvoll, p),
+        "Maximum test": partial(discovery.max_test, p),
+        "Spacing test": partial(discovery.spacing_test, p),
+        "Benjamini–Hochberg": partial(discovery.benjamini_hochberg, p),
+        "q-values": partial(discovery.qvalues, p),
+        "Local rates, theoretical null": partial(discovery.local_fdr, z),
+        "Local rates, empirical null": partial(discovery.local_fdr, z, "empirical"),
+        "Two groups": partial(discovery.two_groups, z),
+    }
+    times = {name: seconds(job) for name, job in jobs.items()}
+    for name, taken in times.items():
+        target = f"under ranking's {ranking:.3f} s"
+        yield f"{name}, {count:,} values", f"{taken:.3f} s", target, taken < ranking
+    yield (
+        f"The verdict, {count:,} values",
+        f"{seconds(lambda: discovery.verdict(p)):.3f} s",
+        "",
+        None,
+    )
+
+    z.tofile(folder / "z")
+    command = ["Rscript", "-e", LOCFDR.format(count=count, repeats=REPEATS)]
+    peer = shutil.which("Rscript") and subprocess.run(command, cwd=folder, capture_output=True)
+    if not peer or peer.returncode:
+        yield "Local rates beside locfdr", "skipped: R with locfdr is absent", "", None
+        return
+    for null, theirs in zip(("theoretical", "empirical"), peer.stdout.split(), strict=True):
+        ratio = float(theirs) / times[f"Local rates, {null} null"]
+        measured = f"{ratio:.1f} times as fast (locfdr {float(theirs):.2f} s)"
+        yield f"Local rates beside locfdr, {null} null", measured, "2 times", ratio >= 2
+
+
+def trend(folder: Path, people: int, snps: int) -> Iterator[Row]:
+    what = f"ebrank trend, {people:,} people × {snps:,} SNPs"
+    if not shutil.which("plink1.9"):
+        yield what, "skipped: plink1.9 is absent", "", None
+        return
+    run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+    run(f"plink1.9 --dummy {people} {snps} 0.01 --seed 1 --make-bed --out study".split())
+    theirs = seconds(lambda: run(["plink1.9", "--bfile", "study", "--model", "trend-only"]))
+    ours = seconds(lambda: run([sys.executable, "-m", "ebrank", "trend", "study", "-o", "t.tsv"]))
+    yield what, f"{ours:.2f} s", f"under PLINK 1.9's {theirs:.2f} s", ours < theirs

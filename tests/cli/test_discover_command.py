@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def discover(run, tmp_path):
+    def discover(table, *options):
+        pd.DataFrame(table).to_csv(tmp_path / "in.csv", index=False)
+        status, out, err = run("discover", tmp_path / "in.csv", "-o", tmp_path / "o.csv", *options)
+        assert status == 0, err
+        return " ".join(out.split()), err, pd.read_csv(tmp_path / "o.csv")
+
+    return discover
+
+
+def test_p_values_alone(discover):
+    p = ["1e-500", "NA", *np.random.default_rng(0).random(300)]
+    out, _, table = discover({"gene": [f"g{i}" for i in range(302)], "p": p})
+    assert out.startswith("Yes, there is a signal") and "g0, with p = 1.0e-500" in out
+    assert table.neg_log10_p[0] == pytest.approx(500) and table.status[1] == "no test"
+    assert len(table) == 302 and "estimate" not in table
+
+
+def test_a_value_and_a_direction_to_test(discover):
+    scores = {"estimate": [530, 470, 501, 499, 502, 497], "se": 3, "region": list("nnssww")}
+    assert "Most results differ" in discover(scores)[0]
+    table = discover(scores, "--against", 500, "--alternative", "less", "--keep", "region")[2]
+    assert list(table.finding == "yes") == [False, True, False, False, False, False]
+    assert list(table.region) == scores["region"]
+
+
+def test_counts(discover):
+    out, err, _ = discover({"observed": [0, 3, 11, 5], "expected": [0.5, 4, 10, 5]})
+    assert out.startswith("No clear signal") and "observed and expected counts" in err
+
+
+def test_a_selected_study_of_noise_shows_no_signal(discover):
+    z = np.random.default_rng(1).normal(size=50_000)
+    out, err, _ = discover({"z": z[abs(z) > 1.96]})
+    assert out.startswith("No clear signal") and "below 0.05" in out and "below 0.05" in err
+
+
+def test_body_fat(run, reference_data):
+    status, out, err = run("discover", reference_data / "real" / "pvalues_body_fat_159k.csv.gz")
+    assert status == 0 and "below 0.05" in err and "rs8050136" in out
+    assert int(out.partition("signal: ")[2].split()[0]) < 500
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("p\n0.1\n1.2\n0.3\n", "A p-value is"), ("id,p\na,0.1\n", "Too few")]
+)
+def test_bad_input(run, tmp_path, text, cause):
+    (tmp_path / "in.csv").write_text(text)
+    status, _, err = run("discover", tmp_path / "in.csv")
+    assert status == 1 and cause in err and len(err.splitlines()) == 1

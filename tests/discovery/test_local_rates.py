@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from ebrank import read
+from ebrank.discovery import cumulative_fdr, local_fdr, pvalues
+
+
+def study(rng, count=5000):
+    z = rng.normal(size=count)
+    z[: count // 10] += rng.choice([-3, 3], count // 10)
+    return z
+
+
+def true_rate(z):
+    null = 0.9 * stats.norm.pdf(z)
+    return null / (null + 0.05 * (stats.norm.pdf(z, 3) + stats.norm.pdf(z, -3)))
+
+
+@pytest.mark.parametrize("null", ["theoretical", "empirical"])
+def test_rates_are_close_to_the_true_ones_with_or_without_signs(null):
+    z = study(np.random.default_rng(0), 100_000)
+    for given in (z, pvalues(2 * stats.norm.sf(abs(z)))):
+        assert_allclose(local_fdr(given, null).local_fdr, true_rate(z), atol=0.04)
+
+
+def test_rates_from_a_selected_study_are_those_of_the_whole():
+    z = study(np.random.default_rng(0), 400_000)
+    z = z[abs(z) > 1.96]
+    assert_allclose(local_fdr(pvalues(z=z, cutoff=0.05)).local_fdr, true_rate(z), atol=0.06)
+
+
+@pytest.mark.parametrize("outlier", [None, 300])
+@pytest.mark.parametrize(("null", "mean", "sd"), [("theoretical", 0, 1), ("empirical", 0.4, 1.3)])
+def test_promised_rates_are_realised(null, mean, sd, outlier):
+    rng, realised = np.random.default_rng(1), []
+    for _ in range(40):
+        z = mean + sd * study(rng)
+        z[0] = outlier or z[0]
+        listed = cumulative_fdr(local_fdr(z, null).local_fdr) <= 0.1
+        realised.append(listed[500:].sum() / listed.sum())
+    assert np.mean(realised) == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("null", ["theoretical", "empirical"])
+def test_huge_scores_are_ordered_and_leave_the_rest_alone(null):
+    z = study(np.random.default_rng(2))
+    result = local_fdr(np.r_[40, 60, 300, np.nan, z], null)
+    assert np.all(np.diff(result.log_odds[:3]) > 0) and np.isfinite(result.log_odds[:3]).all()
+    assert np.isnan(result.local_fdr[3])
+    assert_allclose(result.local_fdr[4:], local_fdr(z, null).local_fdr, atol=0.02)
+
+
+def test_a_one_sided_study_finds_nothing_on_the_other_side():
+    z = study(np.random.default_rng(3))
+    rates = local_fdr(pvalues(z=z, alternative="greater")).local_fdr.values
+    assert rates[z < 0].min() > 0.95 and rates[z > 4].max() < 0.05
+
+
+def test_allele_coding_changes_nothing():
+    z = study(np.random.default_rng(4))
+    first, second = (
+        local_fdr({"beta": x, "se": np.ones(z.size), "effect_allele": ["A"] * z.size}, "empirical")
+        for x in (z, abs(z))
+    )
+    assert_allclose(first.local_fdr, second.local_fdr, atol=0.002)
+
+
+def test_cumulative_rates_share_ties():
+    assert_allclose(cumulative_fdr([0.4, 0.1, np.nan, 0.4]), [0.3, 0.1, np.nan, 0.3])
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "sd", "share"),
+    [("z_hiv", -0.116, 0.754, 0.934), ("z_prostate", 0.003, 1.087, 0.998)],
+)
+def test_the_empirical_null_is_close_to_locfdrs(reference_data, name, mean, sd, share):
+    fitted = local_fdr(read(reference_data / "real" / f"{name}.csv.gz"), "empirical")
+    assert fitted.null_mean == pytest.approx(mean, abs=0.02)
+    assert fitted.null_sd == pytest.approx(sd, abs=0.05)
+    assert fitted.null_share == pytest.approx(share, abs=0.04)
