@@ -39,7 +39,7 @@ POLARS = """(
 
 
 def write_gwas(path: Path, rows: int) -> None:
-    """A study of 20 columns. One block of rows is compressed once and repeated, as bgzip members."""
+    """A study of 20 columns: one block of rows, compressed once and repeated as gzip members."""
     rng = np.random.default_rng(0)
     n = min(rows, BLOCK_ROWS)
     se = rng.lognormal(-4, 0.5, n)

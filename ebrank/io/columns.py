@@ -9,9 +9,9 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.io.formats import (
+    COMPOUNDS,
     ESTIMATE_WORDS,
     FORMATS,
-    PAIRS,
     PLAIN,
     RATIO_WORDS,
     ROW_NAMES,
@@ -80,10 +80,12 @@ def assign_roles(sample: pl.DataFrame, options: Options) -> tuple[Format, dict[s
 
     columns = {role: Column(name) for role, name in found.items()}
     columns |= {role: Column(*entry) for role, entry in packed.items()}
-    for role, (pattern, halves) in PAIRS.items():
-        if role in found and halves[0] not in columns:
-            pair = pl.col(found[role]).cast(pl.String).str.extract_groups(pattern)
-            columns |= {half: Column(found[role], pair.struct[n]) for n, half in enumerate(halves)}
+    for role, (pattern, inner) in COMPOUNDS.items():
+        if role in found and inner[0] not in columns:
+            groups = pl.col(found[role]).cast(pl.String).str.extract_groups(pattern)
+            parts = {part: Column(found[role], groups.struct[n]) for n, part in enumerate(inner)}
+            if parts[inner[0]].cells(sample).count():
+                columns |= parts
     for role, given in (("se", options.se), ("id", options.id), ("df", options.df)):
         if isinstance(given, str):
             columns[role] = Column(named(given, sample.columns))

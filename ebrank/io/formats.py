@@ -21,7 +21,8 @@ USUAL: Mapping[str, str] = {
     "unitid identifier geneid gene ensemblgeneid probeid probe genesymbol symbol genename name "
     "term label study hospital provider facility school",
     "estimate": "estimates? beta betahat b effects? effectsize effectestimate est coef "
-    "coefficients? log2foldchange logfc log2fc lfc (?:log|ln)(?:or|hr|rr|oddsratio|hazardratio) "
+    "coefficients? log2foldchange logfc (?:avg)?log2fc lfc "
+    "(?:log|ln)(?:or|hr|rr|oddsratio|hazardratio) "
     "logodds thetahat theta yi pointestimate meandifference meandiff difference diff smd slope "
     "mean average",
     "ratio": "or oddsratio hr hazardratio rr riskratio relativerisk rateratio irr expcoef expb "
@@ -37,6 +38,7 @@ USUAL: Mapping[str, str] = {
     f"{_LIMIT}(?<=.)l",
     "upper": f"{_LIMIT}(?:upper|higher|high|hi|upr|up|ub|ul){_LIMIT_END} u9[059](?:ci)? ucl? uci "
     f"{_LIMIT}(?<=.)u",
+    "ratio_and_interval": f"{_RATIO}(?:9[059])?ci",
     "interval": f"{_RATIO}?(?:9[059])?(?:ci|confidenceinterval|confint)(?:9[059])?",
     "statistic": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
     "stat statistic",
@@ -44,10 +46,10 @@ USUAL: Mapping[str, str] = {
     "p": "p pvalues? pvals? prz prt pz pt pwald prchisq",
     "log10_p": "(?:neg|minus|m|n)?log10p(?:val|value)? (?:neg|minus|m)?logp(?:val|value)? lp",
     "df": "df dof degreesoffreedom dftotal dfresidual dferror",
-    "observed": "observed obs o observed(?:count|events|deaths|cases)",
-    "expected": "expected exp e expected(?:count|events|deaths|cases)",
-    "successes": "successes success events hits made conversions deaths numerator",
-    "trials": "trials attempts atbats denominator total n",
+    "observed": "observed obs o (?:n|num|numberof)?observed.* nobs(?:events|deaths|cases)",
+    "expected": "expected exp e (?:n|num|numberof)?expected.* nexp(?:events|deaths|cases)",
+    "successes": "(?:n|num)?(?:success(?:es)?|events|hits|made|conversions|deaths) numerator",
+    "trials": "(?:n|num)?(?:trials|attempts|atbats|total) denominator n",
     "chromosome": "chromosome chrom chr chrname",
     "position": "basepairlocation position pos bp chrpos location bppos",
     "effect_allele": "effectallele ea a1 allele1 testedallele codedallele riskallele alt altallele",
@@ -58,7 +60,6 @@ USUAL: Mapping[str, str] = {
 }
 # In order of preference: what PLINK and REGENIE call the test of the variant itself.
 MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?")
-TEXT_ROLES = ("id", "chromosome", "effect_allele", "other_allele", "alleles", "test", "interval")
 # What pandas, R and Polars call a first column that has no name.
 ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "indexlevel0", "index")
 
@@ -70,14 +71,14 @@ SE_WORDS = ("se", "stderror", "sebeta", "sem")
 VAGUE_ESTIMATES = ("value", "y", "rate", "ratio", "proportion", "smr", "sir", "ate", "lift")
 
 _NUMBER = r"([-+−]?\d*\.?\d+(?:[eE][-+]?\d+)?)"
-# Roles whose cells hold two others.
-PAIRS = {
-    "interval": (
-        rf"^[(\[]?\s*{_NUMBER}\s*(?:,|;|to|–|—|-)\s*{_NUMBER}\s*[)\]]?\s*$",
-        ("lower", "upper"),
-    ),
+_LIMITS = rf"[(\[]?\s*{_NUMBER}\s*(?:,|;|to|–|—|-)\s*{_NUMBER}\s*[)\]]?\s*$"
+# Roles whose cells hold several others.
+COMPOUNDS = {
+    "ratio_and_interval": (rf"^\s*{_NUMBER}\s*[(\[]{_LIMITS}", ("ratio", "lower", "upper")),
+    "interval": (f"^{_LIMITS}", ("lower", "upper")),
     "alleles": (r"^(\w+)[,/](\w+)$", ("effect_allele", "other_allele")),
 }
+TEXT_ROLES = ("id", "chromosome", "effect_allele", "other_allele", "test", *COMPOUNDS)
 
 # The roles that a format packs into other columns, each with a label and its values.
 Packed = Mapping[str, tuple[str, pl.Expr]]

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ebrank.core.errors import InputError
+from ebrank.io.formats import USUAL
 from ebrank.io.lines import split
+from ebrank.io.names import matching, plain
 
 # In order of preference. A space stands for any run of spaces and tabs.
 SEPARATORS = ("\t", ",", ";", "|", " ")
@@ -18,6 +20,7 @@ MAX_COLUMNS = 10_000
 # The number of known column names among some cells.
 Score = Callable[[Sequence[str]], int]
 
+_SPACED = re.compile(r"(?<!\S)(Std\. Err(or|\.)|[tz] value)(?!\S)")
 _VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
 
 
@@ -41,7 +44,9 @@ def distinct_names(cells: Iterable[str]) -> list[str]:
     names: dict[str, None] = {}
     for place, cell in enumerate(cells, 1):
         name = " ".join(cell.split()) or f"column {place}"
-        names[f"{name} (column {place})" if name in names else name] = None
+        # Polars would take * or ^...$ for a pattern.
+        unusable = name in names or re.fullmatch(r"\*|\^.*\$", name)
+        names[f"{name} (column {place})" if unusable else name] = None
     return list(names)
 
 
@@ -54,14 +59,30 @@ def _values(cells: Iterable[str]) -> int:
     return sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
 
 
-def _completed(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """The header, with blank names for cells that every row has beyond it."""
+def _completed(header: list[str], rows: Sequence[Sequence[str]], loose: bool) -> list[str]:
+    """The header, with blank names for cells that every row has beyond it.
+
+    ``loose`` says that a separator could have strayed into a cell: no tabs, and no quotes.
+    """
     widths = {len(row) for row in rows}
     extra = widths.pop() - len(header) if len(widths) == 1 else 0
     if extra > 0 and max(map(_filled, rows)) <= len(header):
         return header + [""] * extra
-    # R's write.table leaves out the header cell of the row names.
-    return ["", *header] if extra == 1 and 2 * len({row[0] for row in rows}) > len(rows) else header
+    # R's write.table leaves out the header cell of the row names. But under a header that starts
+    # with an id, an extra cell after one of text is more likely "St Mary" or "1,5" cut in two.
+    firsts = {row[0] for row in rows}
+    cut = (
+        loose
+        and matching(USUAL["id"], {plain("".join(header[:1])): ""})
+        and _values(firsts) < len(firsts)
+    )
+    return ["", *header] if extra == 1 and 2 * len(firsts) > len(rows) and not cut else header
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    line = re.sub("^#+ *(?=.)", "", line)
+    # R prints its names with spaces in them, between columns that are aligned with spaces.
+    return split(_SPACED.sub(r'"\g<0>"', line) if separator == " " else line, separator)
 
 
 def _with_breaks(lines: Sequence[str], number: int) -> tuple[str, int]:
@@ -87,7 +108,7 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
         line, last = _with_breaks(lines, number)
         below = [lines[n - 1] for n in numbers if n > last and lines[n - 1][0] != "#"][:VOTERS]
         for separator in (s for s in SEPARATORS if s in line or s == " "):
-            cells = split(re.sub("^#+ *(?=.)", "", line), separator)
+            cells = _header_cells(line, separator)
             if len(cells) > MAX_COLUMNS:
                 raise InputError(
                     f"{name} has over {MAX_COLUMNS:,} columns. Give a row for each unit."
@@ -96,7 +117,8 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
             if best and known <= _values(cells):
                 continue
             rows = [split(text, separator) for text in below]
-            header = _completed([cell.strip() for cell in cells], rows)
+            loose = separator in ", " and '"' not in line
+            header = _completed([cell.strip() for cell in cells], rows, loose)
             fitting = sum(
                 _filled(header) <= len(row) and _filled(row) <= len(header) for row in rows
             )

@@ -10,9 +10,9 @@ from ebrank.core.types import Array
 MISSING = ["", ".", "-", "na", "#na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"]
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
-# 1,234 and 1.234 are a thousand times apart, and only the file's other numbers tell which is meant.
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?$"
-_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+# Only a file's other numbers tell whether 1,234 is about one or about a thousand.
+EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def is_missing(text: pl.Series) -> pl.Series:
@@ -49,7 +49,7 @@ def decimal_mark(columns: Iterable[pl.Series], default: str) -> str:
     if not text.str.contains(",", literal=True).any():
         return "."
     text = _bare(text)
-    clear = text.filter(~text.str.contains(_EITHER))
+    clear = text.filter(~text.str.contains(EITHER_MARK))
     shown = [
         mark
         for mark, other in (".,", ",.")
@@ -63,7 +63,7 @@ def standard_text(text: pl.Series, mark: str) -> pl.Series:
     cell = pl.col("cell")
     own, other = (",", ".") if mark == "," else (".", ",")
     rewritten = (
-        pl.when(cell.str.contains(_EITHER) & cell.str.contains(",") & pl.lit(not mark))
+        pl.when(cell.str.contains(EITHER_MARK) & cell.str.contains(",") & pl.lit(not mark))
         .then(cell)
         .when(cell.str.contains(_GROUPED.format(other, own)))
         .then(cell.str.replace_all(other, "", literal=True).str.replace(",", "."))

@@ -63,6 +63,11 @@ def make_plan(table: Table, options: Options) -> Plan:
     if not plans:
         raise InputError(_what_is_missing(base))
     plan = next((plan for plan in plans if _works(plan, plan.main_rows(sample, Tally()))), plans[0])
+    if plan.recipe in ("poisson", "binomial") and _has_fractions(plan, sample):
+        raise InputError(
+            f"{plan.columns[plan.way.roles[0]].label} does not hold whole numbers, so it gives no "
+            "standard error. Give counts, or an estimate and its se (--estimate, --se)."
+        )
     if plan.ratio and _has_negatives(plan, sample):
         if not options.estimate:
             raise InputError(
@@ -126,6 +131,11 @@ def _has_negatives(plan: Plan, sample: pl.DataFrame) -> bool:
     return (ratios < 0).sum() > max(NEGATIVE_SHARE * ratios.count(), 1)
 
 
+def _has_fractions(plan: Plan, sample: pl.DataFrame) -> bool:
+    counts = plan.values(sample, plan.way.roles)[plan.way.roles[0]]
+    return bool(2 * (counts % 1 > 0).sum() > np.isfinite(counts).sum())
+
+
 def _what_is_missing(base: Plan) -> str:
     among = f"among {listing(base.header)}"
     if (
@@ -133,6 +143,9 @@ def _what_is_missing(base: Plan) -> str:
         == 0
     ):
         return "There is no header. Add a first line that names the columns, as in id,estimate,se."
+    for name in base.header:
+        if plain(name) in {"estimate", "se"} - base.columns.keys():
+            return f"The column {name} holds no numbers. Name the right one (--{plain(name)})."
     if {"estimate", "ratio"} & base.columns.keys():
         return f"Found no standard error, or anything that gives one, {among}. Name it (--se)."
     if "p" in base.columns and "se" not in base.columns:

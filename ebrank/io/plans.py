@@ -12,10 +12,10 @@ from ebrank.core.types import Array
 from ebrank.io.columns import Column
 from ebrank.io.formulas import as_typed
 from ebrank.io.names import plain
-from ebrank.io.numbers import as_strings, is_missing, log_of, to_numbers
+from ebrank.io.numbers import EITHER_MARK, as_strings, is_missing, log_of, to_numbers
 from ebrank.io.recipes import NUMERIC, RECIPES, Recipe
 from ebrank.io.summaries import STATUS, status_codes
-from ebrank.io.tally import HEADERS, OTHER_TESTS, TOTALS, WORDS, ZERO_P, Tally
+from ebrank.io.tally import HEADERS, OTHER_TESTS, TOTALS, UNITS, WORDS, ZERO_P, Tally
 
 # What a batch has after id, estimate, se and status, where the table has it.
 CARRIED = {
@@ -31,6 +31,7 @@ CARRIED = {
 # The ids that spreadsheets and reports give to a row that is not a unit.
 SUMMARY_ID = re.compile(r" *((grand )?totals?|sum|overall|all|average|mean|pooled):? *", re.I)
 
+_UNIT = re.compile(r" *(?!inf)[(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))", re.I)
 _COUNTS = ("observed", "successes", "trials", "size", "position")
 _STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
 _NEW_ORDER = "The columns change order here. Give the joined files separately."
@@ -87,9 +88,10 @@ class Plan:
             labels["se"] = f"{labels['se']}/{labels['estimate']}"
         if self.ratio:
             labels["estimate"] = f"ln({labels['estimate']})"
+        limits = dict.fromkeys(labels[role] for role in ("lower", "upper") if role in labels)
         parts = [
             f"id = {labels.get('id', 'row number')}",
-            self.way.words.format(level=f"{self.level:.0%}", **labels),
+            self.way.words.format(level=f"{self.level:.0%}", limits=" and ".join(limits), **labels),
         ]
         if self.df:
             parts.append(f"df = {self.df:g}" + " as the p-values imply" * self.df_is_implied)
@@ -137,7 +139,7 @@ class Plan:
         return self.way.estimate(values), self.way.se(values)
 
     def main_rows(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """Without repeated headers, the rows of other tests, and a closing row of totals."""
+        """Without repeated headers, other tests, a first row of units and a last row of totals."""
         first = self.columns[self.way.roles[0]]
         name = first.sources[0]
         if frame[name].dtype == pl.String and (header := frame[name].eq_missing(name)).any():
@@ -151,6 +153,11 @@ class Plan:
             main = as_strings(self.columns["test"].cells(frame)).eq_missing(self.test)
             tally[OTHER_TESTS] += int((~main).sum())
             frame = frame.filter(main)
+        if frame.height > 1 and not self._ids(frame.head(1), 0).item():
+            cell = as_strings(first.cells(frame.head(1)))
+            if _UNIT.match(cell.item() or "") and not is_missing(cell).item():
+                tally[UNITS] += 1
+                frame = frame.slice(1)
         if frame.height > 2 and SUMMARY_ID.fullmatch(self._ids(frame.tail(1), 0).item()):
             numbers = self._numbers(self.way.roles[0], first.cells(frame)).to_numpy()
             if np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-4, atol=0):
@@ -227,6 +234,10 @@ class Plan:
         odd = ~is_missing(text)
         gaps, text = gaps[odd.to_numpy()], text.filter(odd)
         refuse(gaps[text.is_in(self.header).to_numpy()], _NEW_ORDER)
+        refuse(
+            gaps[text.str.contains(EITHER_MARK).to_numpy()],
+            "Its comma could mark decimals or thousands. Write numbers as in 1234.5.",
+        )
         # A spreadsheet's errors start with #, and small counts are often withheld as "<11".
         withheld = text.str.contains("^[#<]" if role in _COUNTS else "^#")
         refuse(

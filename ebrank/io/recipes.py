@@ -100,7 +100,7 @@ RECIPES = {
     ),
     "limits": Recipe(
         ("estimate", "lower", "upper"),
-        "estimate = {estimate}, se from the {level} limits in {lower} and {upper}",
+        "estimate = {estimate}, se from the {level} limits in {limits}",
         _from_limits,
     ),
     "statistic": Recipe(

@@ -7,6 +7,7 @@ Tally = Counter[str]
 
 HEADERS = "Skipped {n} repeated header{s}."
 COMMENTS = "Skipped {n} comment line{s}."
+UNITS = "Skipped {n} row{s} of units under the header."
 TOTALS = "Skipped {n} row{s} holding the total of those above."
 OTHER_TESTS = "Left out {n} row{s} of covariates or other tests."
 WORDS = "Took {n} cell{s} with words in place of a number as missing."

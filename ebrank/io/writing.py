@@ -71,7 +71,7 @@ def whole_file(path: PathLike, inputs: Iterable[PathLike] | PathLike = ()) -> It
     except OSError as error:
         if error.filename not in (None, str(partial)):
             raise
-        reason = os.strerror(error.errno) if error.errno else error
+        reason = os.strerror(error.errno) if error.errno else str(error).partition("\n")[0]
         failure = OSError(f"Could not write {path}: {reason}. Nothing was changed.")
         failure.errno = error.errno
         raise failure from error
@@ -127,11 +127,14 @@ def _write_text(
     with xopen(path, "wb", compresslevel=1, threads=0, format=compression) as file:
         for index, frame in enumerate(frames):
             for start in range(0, max(frame.height, 1), TEXT_ROWS):
+                rows = as_text(frame.slice(start, TEXT_ROWS).fill_nan(None))
+                # Polars writes to a file's descriptor where it can, which would skip compression.
                 text = io.BytesIO()
-                as_text(frame.slice(start, TEXT_ROWS).fill_nan(None)).write_csv(
-                    text, separator=separator, include_header=index == start == 0
+                header = index == start == 0
+                rows.write_csv(
+                    text if compression else file, separator=separator, include_header=header
                 )
-                file.write(text.getbuffer())
+                file.write(text.getvalue())
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:

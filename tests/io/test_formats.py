@@ -140,6 +140,8 @@ def test_where_ids_come_from(text, ids, save):
         ("id,height\na,1\n", "no estimate among id, height"),
         ("id,beta\na,1\n", "no standard error"),
         ("id,estimate,sd,n\na,1,2,30\n", "no standard error"),
+        ("id,estimate,se\na,high,1\n", "estimate holds no numbers"),
+        ("id,observed_rate,expected_rate\na,0.2,0.3\n", "whole numbers"),
         ("id,p\na,0.1\n", "ebrank discover"),
         ("a,1,2\nb,3,4\n", "no header"),
         ("id,beta_a,se_a,beta_b,se_b\na,1,1,2,2\n", "beta_a, beta_b"),

@@ -51,6 +51,7 @@ LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
         {"Hazard ratio": OR, "CI lower": np.exp(LOWER), "CI upper": np.exp(UPPER), "p": P},
         {"HR": OR, "95% CI": [f"({a}-{b})" for a, b in np.exp([LOWER, UPPER]).T]},
         {"estimate": OR, "std.error": SE, "conf.low": np.exp(LOWER), "conf.high": np.exp(UPPER)},
+        {"OR (95% CI)": [f"{r} ({a} to {b})" for r, a, b in np.exp([BETA, LOWER, UPPER]).T]},
         {"mean": BETA, "sd": 3 * SE, "n": np.full(20, 9)},
         {"beta": BETA, "se": SE, "p": stats.norm.sf(Z)},
     ],
@@ -151,5 +152,5 @@ def test_a_plainly_wrong_scale_is_refused_unless_insisted_on(estimate, se, messa
 
 
 def test_any_other_mismatch_is_named():
-    with pytest.warns(EbrankWarning, match="typically 0.1 times"):
+    with pytest.warns(EbrankWarning, match=r"typically 0\.1 times"):
         frame_to_dataset({"beta": BETA, "se": 10 * SE, "p": P})

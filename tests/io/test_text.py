@@ -36,6 +36,7 @@ SAVED = {
     "excel hint": "sep=,\n" + CLEAN,
     "hash header": "## note\n#" + TABS,
     "broken header cell": CLEAN.replace(",se", ',"standard\nerror"'),
+    "printed by R": CLEAN.replace("id,estimate,se", "  Estimate Std. Error").replace(",", "  "),
     "row names": CLEAN.removeprefix("id,").replace(",", " "),
     "empty rows": CLEAN.replace("\nNA", "\n\n,,\nNA") + ",,\n",
     "trailing separators": CLEAN.replace("\n", ",\n").replace("se,", "se"),
@@ -117,6 +118,7 @@ def test_a_row_of_totals_is_not_a_unit(save):
     [
         ("id,b,se,n\na,1,1,1\nb,2,2\nc,3,3,3\n", "Line 3 .* 3 cells and not 4"),
         ("id,b,se,n\na,1,1,1\nb,2,2,2,2\nc,3,3\nd,4,4,4\n", "Line 3 .* 5 cells"),
+        ("id,b,se\na,1,5,2\nb,2,5,3\n", "Line 2 .* 4 cells"),
         ("title\n\n id  b  se\n a  1  1\n b  2 2\n c  3", "Line 6"),
         ('id,b,se\na,"1,234",1\n', "Row 1 has '1,234' in b"),
         ("id,b,se\na,1,1\nb,1.2.3,1\n", "Row 2 has '1.2.3' in b"),
@@ -150,3 +152,8 @@ def test_places_are_right_far_into_a_file(save, monkeypatch):
 def test_a_file_cut_inside_its_last_cell_is_pointed_out(save):
     with pytest.warns(EbrankWarning, match="may be truncated"):
         read(save("id,b,se\n" + "a,1,0.125\n" * 60 + "b,1,0.1"))
+
+
+def test_a_row_of_units_is_skipped(save):
+    with pytest.warns(EbrankWarning, match="row of units"):
+        assert list(read(save("id,b,se\n,(kg/m2),(kg/m2)\na,1,1\n")).unit) == ["a"]
