@@ -10,7 +10,7 @@ from ebrank.core.errors import InputError
 from ebrank.io.datasets import dataset_to_frame
 from ebrank.io.layout import HEADER_LINES, Score, distinct_names
 from ebrank.io.numbers import as_strings
-from ebrank.io.tables import BATCH_ROWS, SAMPLE_ROWS, MemoryTable, Table
+from ebrank.io.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, Table
 from ebrank.io.tally import Tally
 from ebrank.io.text import TextTable
 
@@ -34,7 +34,9 @@ class ParquetTable(Table):
         with _readable(name, "Parquet"):
             self.sample = pl.read_parquet(path, n_rows=SAMPLE_ROWS, glob=False)
 
-    def frames(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
         places = [self.sample.columns.index(column) for column in columns]
         with _readable(self.name, "Parquet"):
             rows = pl.scan_parquet(self.path, glob=False).select(pl.nth(places))

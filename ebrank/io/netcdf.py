@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,14 @@ CHUNK_ROWS = (256, 65_536)
 class _Sink(io.FileIO):
     """A file that keeps a failure for later, since HDF5 crashes the process after one."""
 
-    failure: BaseException | None = None
+    failure: OSError | None = None
 
     def write(self, data: Any) -> int:
         try:
             rest = memoryview(data)
             while rest and not self.failure:
                 rest = rest[super().write(rest) :]
-        except BaseException as error:
+        except OSError as error:
             self.failure = error
         return len(data)
 
@@ -46,27 +47,39 @@ def _attribute(value: object) -> object:
     return value if isinstance(value, str | int | float | np.number) else str(value)
 
 
+def _create(sink: _Sink, attrs: Mapping[str, object]) -> h5netcdf.File:
+    file = h5netcdf.File(sink, "w")
+    file.attrs.update({key: _attribute(value) for key, value in attrs.items() if value is not None})
+    file.dimensions["unit"] = None
+    return file
+
+
+def _append(file: h5netcdf.File, column: pl.Series, start: int) -> None:
+    name = "unit" if column.name == "id" else column.name.replace("/", "_")
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        # As floats, so that a later frame can have gaps.
+        values, kind = column.cast(pl.Float64).to_numpy(), np.dtype(float)
+    else:
+        values, kind = column.cast(pl.String).fill_null("").to_numpy(), h5py.string_dtype()
+    if name not in file.variables:
+        chunk = int(np.clip(len(values), *CHUNK_ROWS))
+        file.create_variable(name, ("unit",), kind, chunks=(chunk,))
+    file.variables[name][start:] = values
+
+
 def write_netcdf(frames: Iterable[pl.DataFrame], path: Path, attrs: Mapping[str, object]) -> None:
     """Write the columns as variables over ``unit``, whose coordinate is the column ``id``."""
-    with _Sink(path, "w+") as sink:
-        with h5netcdf.File(sink, "w") as file:
-            file.attrs.update({key: _attribute(v) for key, v in attrs.items() if v is not None})
-            file.dimensions["unit"] = None
-            rows = 0
+    # Ctrl-C in the middle of a write would crash HDF5 too, and only the main thread receives it.
+    with _Sink(path, "w+") as sink, ThreadPoolExecutor(1) as hdf5:
+        created = hdf5.submit(_create, sink, attrs)
+        try:
+            file, rows = created.result(), 0
             for frame in frames:
-                file.resize_dimension("unit", rows + frame.height)
+                hdf5.submit(file.resize_dimension, "unit", rows + frame.height).result()
                 for column in frame:
-                    name = "unit" if column.name == "id" else column.name.replace("/", "_")
-                    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-                        # As floats, so that a later frame can have gaps.
-                        values, kind = column.cast(pl.Float64).to_numpy(), np.dtype(float)
-                    else:
-                        values = column.cast(pl.String).fill_null("").to_numpy()
-                        kind = h5py.string_dtype()
-                    if name not in file.variables:
-                        chunk = int(np.clip(frame.height, *CHUNK_ROWS))
-                        file.create_variable(name, ("unit",), kind, chunks=(chunk,))
-                    file.variables[name][rows:] = values
+                    hdf5.submit(_append, file, column, rows).result()
                     sink.check()
                 rows += frame.height
+        finally:
+            hdf5.submit(lambda: created.result().close()).result()
         sink.check()

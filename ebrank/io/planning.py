@@ -55,6 +55,7 @@ def make_plan(table: Table, options: Options) -> Plan:
         level=int(level[0]) / 100 if level else 0.95,
         df=None if isinstance(options.df, str) else options.df,
         mark=decimal_mark(numeric, "," if table.separator == ";" else ""),
+        gap=_usual_gap(columns, sample),
         test=_main_test(columns["test"], sample) if genetic and "test" in columns else None,
         guarded=bool(table.separator) and sample.columns[0] == "id",
         remarks=(table.remark,) if table.remark else (),
@@ -84,6 +85,11 @@ def _prefers_log10(columns: Mapping[str, Column], sample: pl.DataFrame) -> bool:
         return "log10_p" in columns
     logs = columns["log10_p"]
     return "logp" not in plain(logs.label) and is_filled(logs.cells(sample))
+
+
+def _usual_gap(columns: Mapping[str, Column], sample: pl.DataFrame) -> str:
+    cells = [as_strings(c.cells(sample)) for role, c in columns.items() if role in NUMERIC]
+    return max(("NA", "#NA", "."), key=lambda gap: sum((text == gap).sum() for text in cells))
 
 
 def _main_test(column: Column, sample: pl.DataFrame) -> str | None:

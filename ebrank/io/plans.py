@@ -32,6 +32,8 @@ CARRIED = {
 SUMMARY_ID = re.compile(r" *((grand )?totals?|sum|overall|all|average|mean|pooled):? *", re.I)
 
 _UNIT = re.compile(r" *(?!inf)[(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))", re.I)
+# The text of a p-value can hold more than a float.
+_FLOATS = (NUMERIC | {"position"}) - {"p"}
 _COUNTS = ("observed", "successes", "trials", "size", "position")
 _STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
 _NEW_ORDER = "The columns change order here. Give the joined files separately."
@@ -58,6 +60,8 @@ class Plan:
     df_is_implied: bool = False
     #: The decimal mark, or "" where the table does not show it.
     mark: str = "."
+    #: How the table usually marks a missing value.
+    gap: str = "NA"
     test: str | None = None
     #: Ids may have the apostrophe that keeps a spreadsheet from running them.
     guarded: bool = False
@@ -79,6 +83,15 @@ class Plan:
         """The table's columns that they come from."""
         sources = [name for role in self.roles for name in self.columns[role].sources]
         return list(dict.fromkeys([*sources, *self.keep]))
+
+    @property
+    def floats(self) -> dict[str, str]:
+        """Those of them whose text is not needed, each with the mark for a missing value."""
+        text = set(self.keep)
+        for role in self.roles:
+            if role not in _FLOATS or self.columns[role].unpack is not None or self.mark == ",":
+                text.update(self.columns[role].sources)
+        return {name: self.gap for name in self.sources if name not in text}
 
     @property
     def description(self) -> str:

@@ -50,7 +50,7 @@ class _Part:
     def batches(self) -> Iterator[pl.DataFrame]:
         self.tally.clear()
         rows, last = 0, ""
-        for frame in self.table.frames(self.plan.sources, self.tally):
+        for frame in self.table.frames(self.plan.sources, self.tally, self.plan.floats):
             with _within(self.table.name):
                 batch = self.plan.batch(self.plan.main_rows(frame, self.tally), rows, self.tally)
             if self.prefix and "id" not in self.plan.columns:

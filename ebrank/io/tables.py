@@ -1,7 +1,7 @@
 """What the readers of every kind of file offer, and the simplest of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -9,6 +9,9 @@ from ebrank.io.tally import Tally
 
 SAMPLE_ROWS = 5_000
 BATCH_ROWS = 250_000
+
+# Columns that may be given as floats, which is quicker, each with its mark for a missing value.
+Floats = Mapping[str, str] | None
 
 
 class Table(ABC):
@@ -26,7 +29,9 @@ class Table(ABC):
     genetic = False
 
     @abstractmethod
-    def frames(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
         """These columns of every row, in order. Lines that are not rows go in the tally."""
 
 
@@ -39,5 +44,7 @@ class MemoryTable(Table):
         self.frame, self.name, self.genetic, self.remark = frame, name, genetic, remark
         self.sample = frame.head(SAMPLE_ROWS)
 
-    def frames(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
         return self.frame[list(columns)].iter_slices(BATCH_ROWS)

@@ -1,7 +1,7 @@
 """A delimited text table. Regular blocks go straight to Polars, and others line by line."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from ebrank.core.errors import InputError
 from ebrank.io.decoding import HEAD_BYTES, MAX_LINE_BYTES, TextFile
 from ebrank.io.layout import VOTERS, Score, find_layout
 from ebrank.io.lines import is_regular, line_ends, records, squeeze
-from ebrank.io.tables import Table
+from ebrank.io.tables import Floats, Table
 from ebrank.io.tally import COMMENTS, CUT_SHORT, HEADERS, Tally
 
 # Memory in use is a small multiple of this, whatever the size of the file.
@@ -22,7 +22,7 @@ CELLS_COMPARED = 50
 
 
 class TextTable(Table):
-    """A text file's table. Every cell is given as text."""
+    """A text file's table. Cells are given as text, unless floats are asked for and parse."""
 
     def __init__(self, path: Path, name: str, score: Score) -> None:
         self.name, self.file = name, TextFile(path, name)
@@ -33,8 +33,10 @@ class TextTable(Table):
         with closing(self._frames(self.names, Tally(), HEAD_BYTES)) as frames:
             self.sample = next(frames, pl.DataFrame(schema=dict.fromkeys(self.names, pl.String)))
 
-    def frames(self, columns: Sequence[str], tally: Tally) -> Iterator[pl.DataFrame]:
-        return self._frames(columns, tally, BLOCK_BYTES)
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
+        return self._frames(columns, tally, BLOCK_BYTES, floats)
 
     def _first_lines(self) -> list[str]:
         """Enough lines to hold the header and some rows, after however many start with ##."""
@@ -50,7 +52,7 @@ class TextTable(Table):
         return lines
 
     def _frames(
-        self, columns: Sequence[str], tally: Tally, size: int
+        self, columns: Sequence[str], tally: Tally, size: int, floats: Floats = None
     ) -> Generator[pl.DataFrame, None, None]:
         line = 0
         with closing(self.file.blocks(size)) as blocks:
@@ -65,11 +67,11 @@ class TextTable(Table):
                     cut = ends[above - 1] + 1
                     block, ends = block[cut:], ends[above:] - cut
                 if block:
-                    frame = self._parse(block, ends, columns)
+                    frame = self._parse(block, ends, columns, None if unfinished else floats)
                     if frame is None:
                         frame = self._mend(block, line + above, columns, tally)
                     if self.layout.padded:
-                        frame = frame.select(pl.all().str.strip_chars())
+                        frame = frame.with_columns(pl.col(pl.String).str.strip_chars())
                     if (
                         unfinished
                         and self.names[-1] in columns
@@ -79,7 +81,9 @@ class TextTable(Table):
                     yield frame
                 line += above + len(ends)
 
-    def _parse(self, block: bytes, ends: np.ndarray, columns: Sequence[str]) -> pl.DataFrame | None:
+    def _parse(
+        self, block: bytes, ends: np.ndarray, columns: Sequence[str], floats: Floats
+    ) -> pl.DataFrame | None:
         """Parse a block in which every line is a full row; None if it has any other line."""
         width, quoted = len(self.names), b'"' in block
         regular = is_regular(block, ends, self.separator, width)
@@ -93,20 +97,21 @@ class TextTable(Table):
             or block.startswith(b"x^")
         ):
             return None
-        places = sorted(self.names.index(column) for column in columns)
-        try:
-            frame = pl.read_csv(
-                block,
-                has_header=False,
-                separator=self.separator,
-                quote_char='"' if quoted else None,
-                columns=places,
-                infer_schema=False,
-            )
-        except pl.exceptions.PolarsError:
-            return None
-        frame.columns = [self.names[place] for place in places]
-        return None if frame.height != len(ends) or _has_blank_row(frame) else frame
+        for typed in (dict(floats), {}) if floats else ({},):
+            with suppress(pl.exceptions.PolarsError):
+                frame = pl.read_csv(
+                    block,
+                    has_header=False,
+                    separator=self.separator,
+                    quote_char='"' if quoted else None,
+                    columns=sorted(map(self.names.index, columns)),
+                    schema={
+                        name: pl.Float64 if name in typed else pl.String for name in self.names
+                    },
+                    null_values=typed or None,
+                )
+                return None if frame.height != len(ends) or _has_blank_row(frame) else frame
+        return None
 
     def _has_late_quote(self, block: bytes) -> bool:
         return f'{self.separator} "'.encode() in block
@@ -147,10 +152,14 @@ class TextTable(Table):
 
 
 def _has_blank_row(frame: pl.DataFrame) -> bool:
-    # One column without a short cell settles it, and nearly always there is one.
-    if any(not cells.null_count() and (cells.str.len_bytes() > 1).all() for cells in frame):
-        return False
-    return frame.select(pl.all_horizontal(pl.all().fill_null("").is_in(["", " "])).any()).item()
+    # One column without a gap or a short cell settles it, and nearly always there is one.
+    for cells in reversed(frame.get_columns()):
+        if not cells.null_count() and (
+            cells.dtype != pl.String or (cells.str.len_bytes() > 1).all()
+        ):
+            return False
+    blank = pl.all().cast(pl.String).fill_null("").is_in(["", " "])
+    return frame.select(pl.all_horizontal(blank).any()).item()
 
 
 def _ends_short(cells: pl.Series) -> bool:
