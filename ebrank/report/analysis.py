@@ -145,8 +145,10 @@ class Analysis:
         return [str(name) for name in self.ranks.indexes["unit"][self.rows[units]]]
 
     def short_names(self, units: Array) -> list[str]:
-        """``names``, with a variant known as ``rs123:456:A:G`` called by its rs number."""
+        """``names`` that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
         names = self.names(units)
+        if self.summaries.dataset is None:
+            return [f"unit {name}" for name in names]
         return names if self.loci is None else [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names]
 
     def __repr__(self) -> str:

@@ -20,8 +20,8 @@ LONGEST_NAME = 30
 REAL, POSSIBLE = 0.01, 0.1
 # A unit with this chance of the top needs no confirming.
 SURE = 0.9
-# Lists that share this much differ only at their edge; below the second, they are other lists.
-STEADY, SHAKY = 0.9, 0.7
+# Lists that share this much differ only at their edge, differ noticeably, or are other lists.
+STEADY, SHAKY, HALF = 0.9, 0.7, 0.5
 
 
 class Answer(NamedTuple):
@@ -66,10 +66,10 @@ def signal(analysis: Analysis, tests: PValues) -> Answer:
 def leaders(analysis: Analysis) -> Answer:
     """Which units are on top?"""
     top = analysis.top
-    if analysis.prior.is_point:
-        return Answer("None: they all tie.", "This prior takes every true effect to be the same.")
     units = analysis.highlights(NAMED)
-    units = units[: max(np.count_nonzero(analysis.usable("top_rank")[units] <= top), 1)]
+    units = units[analysis.usable("top_rank")[units] <= top]
+    if not len(units):
+        return Answer("None: the best units tie.", "Nothing here can tell them apart.")
     names = [
         name if len(name) <= LONGEST_NAME else name[:LONGEST_NAME] + "…"
         for name in analysis.short_names(units)
@@ -101,8 +101,8 @@ def expected_members(analysis: Analysis) -> Answer:
     usual = ("smallest p-values", tested) if by == "magnitude" else ("best raw estimates", raw)
     luck = top**2 / analysis.count
     if top == 1:
-        reply = f"The first has {_spelt(chance(expected))} chance of belonging there."
-        return Answer(reply, f"A blind pick would have {_spelt(chance(luck))}.")
+        reply = f"The chance is {_spelt(chance(expected))}."
+        return Answer(reply, f"For a blind pick it would be {_spelt(chance(luck))}.")
     blind = f"about {about(luck)}" if luck >= 0.25 else "next to none"
     grounds = f"Picking blindly would get {blind}."
     if about(usual[1]) != about(expected):
@@ -115,22 +115,25 @@ def expected_members(analysis: Analysis) -> Answer:
 def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
     """Would other assumptions give another list? ``rivals`` may be why they were not compared."""
     if isinstance(rivals, str):
-        return Answer("Not known.", f"Other assumptions could not be tried. {rivals}", "doubt")
+        return Answer("Not known.", "Other assumptions could not be tried (see below).", "doubt")
     serious, top = rivals.serious, analysis.top
     other = "Other assumptions about how the true effects are spread (other “priors”)"
     if any(rival.prior.is_point for rival in serious):
         grounds = f"{other} fit about as well, and some find no differences at all."
         return Answer("A great deal.", grounds, "bad")
-    kept = min(rival.kept for rival in serious)
+    kept, plausible = rivals.least_kept, serious[0].plausible
     count = round(kept * top)
-    keep = "the same list" if count == top else f"at least {count:,} of the same {top:,}"
-    if serious[0].plausible:
-        grounds = f"{other} that fit about as well pick {keep}."
+    keep = {top: "the same list", 0: "a wholly different list"}.get(count)
+    if plausible:
+        least = "at least" if kept >= SHAKY else "as few as"
+        keep = keep or f"{least} {count:,} of the same {top:,}"
+        grounds = f"{other} fit about as well, and {'' if count else 'can '}pick {keep}."
     else:
-        grounds = f"{other} fit worse. The best of them picks {keep.removeprefix('at least ')}."
+        keep = keep or f"{count:,} of the same {top:,}"
+        grounds = f"{other} fit worse. The best of them picks {keep}."
     if kept >= STEADY:
         return Answer("Very little.", grounds, "good")
-    if kept >= SHAKY or not serious[0].plausible:
+    if kept >= (SHAKY if plausible else HALF):
         return Answer("Somewhat.", grounds, "doubt")
     return Answer("A great deal.", grounds, "bad")
 
@@ -146,18 +149,18 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
         if not analysis.prior.is_point:
             grounds += " If you must choose now, the list below is the best bet."
         return Answer("Do not treat these units as better or worse than each other.", grounds)
-    if not isinstance(rivals, str) and rivals.best.kept < STEADY and not rivals.best.prior.is_point:
-        used, best = rivals.used, rivals.best
-        if used is not None and not used.plausible and used.name != "auto":
-            grounds = f"“{best.name}” fits these data clearly better, and picks another list."
-            return Answer(f"Run again with the prior “{best.name}”.", grounds)
+    if not isinstance(rivals, str) and (better := rivals.better) and better.kept < STEADY:
+        grounds = "It fits these data clearly better than the one chosen, and picks another list."
+        return Answer(f"Run again with the prior “{better.name}”.", grounds)
     sure = int(np.count_nonzero(analysis.usable("top_probability")[analysis.leaders(top)] >= SURE))
     quote = "Quote the table's adjusted estimates, since luck flatters the winners' raw ones."
     if analysis.loci is not None:
         quote = f"Follow up loci, not single variants: neighbours often share one signal. {quote}"
-    if found.tone == "doubt" or not sure:
+    unsteady = not isinstance(rivals, str) and rivals.least_kept < HALF
+    if found.tone == "doubt" or unsteady or not sure:
         grounds = "Confirm it with new data before you reward, blame or publish any one unit."
-        return Answer(f"Use the top {top:,} as a shortlist, not a verdict.", f"{grounds} {quote}")
+        use = f"Use the top {top:,} as a shortlist" if top > 1 else "Take the first as a candidate"
+        return Answer(f"{use}, not a verdict.", f"{grounds} {quote}")
     grounds = (
         f"{'Each' if sure > 1 else 'It'} has at least a {SURE:.0%} chance of being truly in the "
         f"top {top:,}."

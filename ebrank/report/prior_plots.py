@@ -56,14 +56,15 @@ def plot_prior(
     ends = ensemble.ppf([0 if folded else tail, 1 - tail])
     typical = np.clip(ensemble.sample(4000, rng=0), *ends)
     scale = Scale.spanning(typical, analysis.centre, [*ends, analysis.threshold])
-    edges = scale.edges(PRIOR_BINS)
+    bins = scale.bins_for(PRIOR_BINS)
+    edges = scale.edges(bins)
     # Bins are open on the left, and an atom on the first edge must count.
     cuts = np.append(np.nextafter(edges[0], -np.inf), edges[1:])
 
     held = -np.diff(ensemble.sf(cuts))
     ax.stairs(held, edges, fill=True, color=style.PALE, label="These units (ensemble)")
     by_draw = _shares(analysis, analysis.prior.thinned(DRAWS), cuts)
-    middles = scale.middles(PRIOR_BINS)
+    middles = scale.middles(bins)
     ax.plot(middles, by_draw.mean(axis=0), color=style.BLUE, label="Prior")
     if len(by_draw) == 1:
         by_draw = _shares(analysis, _resampled(analysis), cuts)
@@ -94,7 +95,7 @@ def plot_fit(
     folded, count, centre = analysis.study.folded, analysis.count, analysis.centre
     z = np.abs(estimate / se) if folded else (estimate - centre) / se
     scale = Scale.spanning(z, 0.0, [0 if folded else -3, 3])
-    bins = int(np.clip(2.5 * count ** (1 / 3), 7, 70))
+    bins = scale.bins_for(int(np.clip(2.5 * count ** (1 / 3), 7, 70)))
     edges = scale.edges(bins)
     observed = np.bincount(scale.bin(z, bins), minlength=bins)
     ax.stairs(observed, edges, fill=True, color=style.PALE, label="Observed")

@@ -15,11 +15,23 @@ from ebrank.ranking.ranks import z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse, best_rows
-from ebrank.report.scales import CELLS, MARGIN, MOST_POINTS, Scale, cloud, name_points, tally, tick
+from ebrank.report.scales import (
+    CELLS,
+    MARGIN,
+    MOST_POINTS,
+    Scale,
+    cloud,
+    name_points,
+    sample,
+    tally,
+    tick,
+)
 
 # Up to this many units each get a line of their own in the shrinkage plot.
 FEW_UNITS = 40
 NAMED = 5
+# A standard error this many times beyond the usual ones is drawn on the funnel's edge.
+SE_REACH = 100
 # Halvings of the axis that place a boundary to within a thousandth of a pixel.
 HALVINGS = 20
 LOOKS: dict[str, dict[str, Any]] = {
@@ -46,7 +58,7 @@ def plot_shrinkage(
     ax = style.axes(ax)
     estimate, se = analysis.summaries.units
     mean = analysis.usable("posterior_mean")
-    noise = Scale.logarithmic(np.quantile(se[:: max(len(se) // 10**5, 1)], [0.002, 0.998]))
+    noise = Scale.logarithmic(np.quantile(sample(se), [0.002, 0.998]))
     colours: dict[str, Any] = {"cmap": style.SEQUENTIAL, "norm": LogNorm(noise.low, noise.high)}
     across = Scale.spanning(estimate, analysis.centre, [mean.min(), mean.max()])
     across.apply(ax, "x", "Effect" if len(se) <= FEW_UNITS else "Raw estimate")
@@ -93,12 +105,14 @@ def plot_funnel(
     estimate, se = analysis.summaries.units
     folded = analysis.study.folded
     height = np.abs(estimate) if folded else estimate
+    se = np.clip(se, *np.quantile(sample(se), [0.02, 0.98]) * [1 / SE_REACH, SE_REACH])
     across = Scale.logarithmic(se)
     up = Scale.spanning(height, analysis.centre, [0] if folded else [])
     cloud(ax, se, height, across, up)
     listed = analysis.leaders(analysis.top)
-    shown = listed[:: -(-len(listed) // (2 * MOST_POINTS))]
-    size = float(np.clip(80 / np.sqrt(len(shown)), 4, 40))
+    listed = listed[analysis.usable("top_rank")[listed] <= analysis.top]
+    shown = listed[:: 1 + len(listed) // (2 * MOST_POINTS)]
+    size = float(np.clip(80 / np.sqrt(len(shown) or 1), 4, 40))
     points: dict[str, Any] = {"linewidths": 0, "rasterized": len(shown) > 200, "zorder": 3}
     label = f"The top {analysis.top:,}"
     ax.scatter(se[shown], height[shown], size, style.SKY, label=label, **points)
@@ -111,7 +125,7 @@ def plot_funnel(
     up.apply(ax, "y", "|Estimate|" if folded else "Estimate")
     if analysis.count <= FEW_UNITS:
         named = listed[:NAMED]
-        name_points(ax, analysis.names(named), se[named], height[named])
+        name_points(ax, analysis.short_names(named), se[named], height[named])
     style.legend(ax)
     return ax
 

@@ -58,6 +58,18 @@ class Rivals:
         runner_up = max(others, key=lambda rival: rival.score.log_likelihood)
         return [rival for rival in others if rival.plausible] or [runner_up]
 
+    @property
+    def least_kept(self) -> float:
+        """The least share of the list that a serious rival keeps."""
+        return min(rival.kept for rival in self.serious)
+
+    @property
+    def better(self) -> Rival | None:
+        """The best family, if the user overruled the default with one that is clearly worse."""
+        used = self.used
+        overruled = used is not None and used.name != "auto" and not used.plausible
+        return self.best if overruled and not self.best.prior.is_point else None
+
     def columns(self) -> list[Column]:
         """The comparison as a table."""
         families = self.families

@@ -17,6 +17,7 @@ from ebrank.report import style
 # More points than this are binned, in about as many cells as the eye can tell apart.
 MOST_POINTS = 2000
 CELLS = (130, 90)
+MOST_BINS = 200
 # An axis is linear until a value lies this many times as far out as the 90th percentile.
 OUTLYING = 8.0
 MARGIN = 0.04
@@ -33,7 +34,7 @@ def sample(values: Array) -> Array:
 def tick(value: float, _position: object = None) -> str:
     """A tick label in plain digits, unless they would be too many."""
     plain = value == 0 or 1e-4 <= abs(value) < 1e9
-    return (f"{value:,.10g}" if plain else f"{value:.3g}").replace("-", "−")
+    return (f"{value:z,.10g}" if plain else f"{value:.3g}").replace("-", "−")
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,13 @@ class Scale:
         low, high = self.forward([self.low, self.high])
         extra = margin * (high - low)
         return self.inverse(np.linspace(low - extra, high + extra, bins + 1))
+
+    def bins_for(self, bulk: int) -> int:
+        """How many bins give the bulk about this many, however much room the outliers take."""
+        if self.kind != "compressed":
+            return bulk
+        room = np.ptp(self.forward([self.low, self.high])) / (2 * np.arcsinh(OUTLYING / 2))
+        return int(np.clip(bulk * room, bulk, MOST_BINS))
 
     def middles(self, bins: int) -> Array:
         """The middles of ``edges(bins)`` on the page."""

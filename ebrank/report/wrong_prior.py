@@ -38,10 +38,14 @@ def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
     worst = max(serious or [truth.name for truth in truths], key=lambda name: losses[name].loss)
     loss = losses[worst].loss
     cost = "almost nothing" if loss < NEGLIGIBLE else f"about {about(loss * top)} of the {top:,}"
-    among = " The other priors that fit as well cost no more." * (len(serious) > 1)
+    which = (
+        "the costliest other prior that fits about as well"
+        if len(serious) > 1
+        else "the most credible other prior"
+    )
     rows = losses.values()
     return WrongPrior(
-        f"If the truth is “{worst}”, ranking with this report's prior loses {cost}.{among}",
+        f"If the truth is “{worst}”, {which}, this ranking loses {cost}.",
         [
             Column("If the truth is", list(losses), words=True),
             Column("This ranking finds", [f"{row.found:.1%}" for row in rows]),

@@ -1,0 +1,45 @@
+import html
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    z = np.random.default_rng(0).normal(size=200)
+    z[100:103] = -9, 8, 8.5
+    rows = [f"rs{i}\t{1 + i // 100}\t{1 + i * 10**5}\tA\tG\t{z[i] / 10}\t0.1" for i in range(200)]
+    path = tmp_path / "my study.tsv"
+    path.write_text("\n".join(["SNP\tCHR\tBP\tA1\tA2\tBETA\tSE", *rows]) + "\n")
+    return path
+
+
+def test_a_gwas_report_shows_loci_and_its_command_makes_it_again(run, study):
+    arguments = ["report", study.name, "-o", "r.html", "--top", "3", "--no-dependence"]
+    status, out, _ = run(*arguments)
+    assert (status, out) == (0, "Wrote r.html. Open it in a browser.\n")
+    page = study.with_name("r.html").read_text("utf-8")
+    for part in ("<strong>rs100.</strong>", "lie in 1 locus", "Where in the genome", "λ = "):
+        assert part in page
+    command = html.unescape(re.findall("<pre>(.*)</pre>", page)[-1])
+    assert shlex.split(command) == ["ebrank", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "--output"),
+        (["-o", "my study.tsv"], "is an input"),
+        (["-o", "r.pdf"], ".html"),
+        (["-o", "nowhere/r.html"], "no folder"),
+        (["-o", "r.html", "--top", "200"], "top list"),
+        (["-o", "r.html", "--prior", "gausian"], "not known"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(run, study, arguments, cause):
+    status, _, err = run("report", study.name, *arguments)
+    assert status and cause in err.splitlines()[-1] and "Traceback" not in err
+    assert list(study.parent.iterdir()) == [study]
