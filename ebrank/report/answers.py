@@ -44,7 +44,7 @@ def signal(analysis: Analysis, tests: PValues) -> Answer:
     """Is there anything but noise?"""
     if analysis.tested_against_zero:
         return _any_effect(tests)
-    # Cochran's Q finds many small differences, and the maximum a lone one; each gets half the level.
+    # Cochran's Q finds many small differences, the maximum a lone one; each gets half the level.
     q, df = float(tests.z @ tests.z), tests.count - 1
     extreme, overall = max_test(tests).pvalue, float(chdtrc(df, q))
     p, ratio = 2 * min(extreme, overall), np.sqrt(q / df)

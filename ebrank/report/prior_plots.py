@@ -184,8 +184,8 @@ def _shares(analysis: Analysis, prior: NormalMixture, cuts: Array) -> Array:
     mixture = prior.components(se)
     weights = mixture.weight * (units / units.sum())[:, None]
     laws = (
-        Ensemble(*(part.flatten() for part in parts), analysis.by == "magnitude")
-        for parts in zip(weights, mixture.mean, mixture.sd, strict=True)
+        Ensemble(weight.flatten(), mean.flatten(), sd.flatten(), analysis.by == "magnitude")
+        for weight, mean, sd in zip(weights, mixture.mean, mixture.sd, strict=True)
     )
     return np.array([-np.diff(law.sf(cuts)) for law in laws])
 

@@ -1,4 +1,4 @@
-"""What ranking does to the estimates: how far each shrinks, and where each method draws its line."""
+"""How far each estimate shrinks, and where each method draws its line."""
 
 from collections.abc import Callable
 from typing import Any
@@ -66,7 +66,7 @@ def plot_shrinkage(
     if len(se) <= FEW_UNITS:
         ends = np.stack([np.c_[estimate, np.ones(len(se))], np.c_[mean, np.zeros(len(se))]], 1)
         ax.add_collection(LineCollection(list(ends), array=se, **colours))
-        drawn = ax.scatter(*ends.reshape(-1, 2).T, 22, np.repeat(se, 2), zorder=3, **colours)
+        drawn = ax.scatter(ends[..., 0], ends[..., 1], 22, np.repeat(se, 2), zorder=3, **colours)
         ax.set_yticks([0, 1], ["Adjusted", "Raw"])
         ax.set(ylim=(-0.08, 1.08), ylabel="Estimate")
     else:

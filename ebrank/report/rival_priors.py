@@ -14,7 +14,6 @@ from ebrank.ranking.validation import best_list, top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
 
-
 # The standard error of a smaller difference in held-out log-likelihood cannot be relied on.
 SMALL_DIFFERENCE = 4.0
 

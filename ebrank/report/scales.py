@@ -143,7 +143,7 @@ def tally(
 
     def block(x: Array, y: Array, *weight: Array) -> Array:
         cell = up.bin(y, rows) * columns + across.bin(x, columns)
-        return np.bincount(cell, *weight, minlength=rows * columns)
+        return np.bincount(cell, weight[0] if weight else None, minlength=rows * columns)
 
     return np.reshape(sum(map_arrays(block, x, y, *weight)), (rows, columns))
 
@@ -164,7 +164,7 @@ def name_points(ax: Axes, names: list[str], x: Array, y: Array) -> None:
     """Label points in order, passing over any whose label would cover an earlier one."""
     places = (ax.transScale + ax.transLimits).transform(np.c_[x, y])
     size = style.FONT_SIZE - 2
-    width, height = ax.get_window_extent().size * 72 / ax.figure.dpi
+    width, height = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     taken: list[Bbox] = []
     for name, point, (across, up) in zip(names, np.c_[x, y], places, strict=True):
         label = style.literal(name, 16)
