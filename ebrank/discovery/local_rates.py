@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,20 +29,36 @@ GAP = {"theoretical": 1.0, "empirical": 2.25}
 # Signal components lie this far apart, in null sds, out to REACH past the cut-off.
 SPACING = 0.5
 REACH = 10.0
+# What widens a null need not widen the signals. So an empirical null also has components of this
+# relative sd, out to where they stop mattering to the rates.
+NARROW_SD = 0.7
+NARROW_REACH = 5.0
 # The null starts with this many imaginary units, which keeps small studies cautious.
 NULL_UNITS = 10.0
 # While the null's sd is fitted it has this many times √n of them. Signal weights cannot be
 # negative, so noise in the tails would otherwise narrow the null by about one standard error.
-LEAN = 1.5
+LEAN = 1.0
 # Log odds are interpolated from a table with this step, to within 0.001.
 TABLE_STEP = 0.01
+
+
+class _Components(NamedTuple):
+    """Normals, in units of the null's sd from its mean. The null is first and the farthest last."""
+
+    means: Array
+    sds: Array
+
+    def log_density(self, u: Array, cutoff: float) -> Array:
+        """Points × components, among the values beyond the cut-off, less log √(2π)."""
+        scale = np.log(self.sds) + log_selected(self.means, self.sds**2, np.array(cutoff))
+        return -(((u[:, None] - self.means) / self.sds) ** 2) / 2 - scale
 
 
 def local_fdr(z: Any, null: Literal["theoretical", "empirical"] = "theoretical") -> xr.Dataset:
     """Each unit's chance of being null, given its z-score.
 
-    The z-scores' density is fitted by maximum likelihood, as a normal null and shifted copies of
-    it. The local rate is the null's share of that density.
+    The z-scores' density is fitted by maximum likelihood, as a normal null and a mixture of
+    signals. The local rate is the null's share of that density.
 
     Parameters
     ----------
@@ -80,20 +96,22 @@ def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str
         raise InputError(f"null must be theoretical or empirical, not {null!r}.")
     given.require(FEWEST[null], f"local rates with the {null} null", "Use q-values.")
     z, cutoff = given.z[given.usable], given.z_cutoff
-    sizes = np.arange(GAP[null], cutoff + REACH + SPACING / 2, SPACING)
-    shifts = np.r_[0, -sizes, sizes]
+    components = _components(null, cutoff)
     with one_blas_thread():
         if null == "empirical":
             given.require_whole("An empirical null")
-            mean, sd, weights = _fit_null(z, shifts, not given.symmetric)
+            mean, sd, weights = _fit_null(z, components, not given.symmetric)
         else:
             mean, sd = 0.0, 1.0
-            weights = _fit_weights(*_points(z, not given.symmetric), shifts, NULL_UNITS, cutoff)[0]
+            weights = _fit_weights(
+                *_points(z, not given.symmetric), components, NULL_UNITS, cutoff
+            )[0]
 
     # With a one-sided alternative, effects in the other direction are not discoveries.
+    shifts = components.means
     real = {"two-sided": shifts != 0, "greater": shifts > 0, "less": shifts < 0}[given.alternative]
     log_odds = np.full(given.z.size, np.nan)
-    log_odds[given.usable] = _log_odds((z - mean) / sd, shifts, weights, real, cutoff)
+    log_odds[given.usable] = _log_odds((z - mean) / sd, components, weights, real, cutoff)
     columns = {"z": given.z, "local_fdr": special.expit(-log_odds), "log_odds": log_odds}
     return columns, {"null_mean": mean, "null_sd": sd, "null_share": float(weights[~real].sum())}
 
@@ -102,31 +120,35 @@ def _points(z: Array, signed: bool) -> tuple[Array, Array]:
     return histogram(z) if signed else mirrored(*histogram(z))
 
 
-def _log_kernels(u: Array, shifts: Array, cutoff: float) -> Array:
-    """Each component's log density among the values beyond the cut-off, less log √(2π)."""
-    return -((u[:, None] - shifts) ** 2) / 2 - log_selected(shifts, np.ones(1), np.array(cutoff))
+def _components(null: str, cutoff: float) -> _Components:
+    wide = np.arange(GAP[null], cutoff + REACH + SPACING / 2, SPACING)
+    narrow = wide[(wide < NARROW_REACH) & (null == "empirical")]
+    sds = np.r_[1, np.full(2 * narrow.size, NARROW_SD), np.ones(2 * wide.size)]
+    return _Components(np.r_[0, -narrow, narrow, -wide, wide], sds)
 
 
 def _fit_weights(
     u: Array,
     counts: Array,
-    shifts: Array,
+    components: _Components,
     null_units: float,
     cutoff: float = 0.0,
     start: Array | None = None,
 ) -> tuple[Array, float, Array]:
-    """The weights, the log-likelihood, and each point's expected distance from its component."""
+    """The weights, the log-likelihood, and how fast the log density falls at each point."""
     # A value past the last component counts as lying on it, however large it is.
-    u = np.clip(u, -shifts[-1], shifts[-1])
-    likelihood = np.exp(_log_kernels(u, shifts, cutoff))
-    rows = np.vstack([likelihood / likelihood.max(axis=1, keepdims=True), shifts == 0])
+    means, sds = components
+    u = np.clip(u, -means[-1], means[-1])
+    likelihood = np.exp(components.log_density(u, cutoff))
+    rows = np.vstack([likelihood / likelihood.max(axis=1, keepdims=True), means == 0])
     weights = solve_weights(rows, np.r_[counts, null_units], start)
     density = likelihood @ weights
     fit = counts @ np.log(density) + null_units * np.log(weights[0])
-    return weights, fit, (u - likelihood @ (weights * shifts) / density) * (np.abs(u) < shifts[-1])
+    fall = (likelihood * (u[:, None] - means) / sds**2) @ weights / density
+    return weights, fit, fall * (np.abs(u) < means[-1])
 
 
-def _fit_null(z: Array, shifts: Array, signed: bool) -> tuple[float, float, Array]:
+def _fit_null(z: Array, components: _Components, signed: bool) -> tuple[float, float, Array]:
     if signed:
         low, centre, high = np.quantile(z, [0.25, 0.5, 0.75])
         scale = (high - low) / 2 / special.ndtri(0.75)
@@ -141,31 +163,32 @@ def _fit_null(z: Array, shifts: Array, signed: bool) -> tuple[float, float, Arra
         nonlocal weights
         mean, log_sd = parameters
         u = (points - mean) / np.exp(log_sd)
-        weights, fit, distance = _fit_weights(u, counts, shifts, LEAN * z.size**0.5, start=weights)
+        weights, fit, fall = _fit_weights(u, counts, components, LEAN * z.size**0.5, start=weights)
         # The weights are at their optimum, so their own change adds nothing to the gradient.
-        slope = [counts @ distance / np.exp(log_sd), counts @ (distance * u) - z.size]
+        slope = [counts @ fall / np.exp(log_sd), counts @ (fall * u) - z.size]
         return log_sd - fit / z.size, -np.array(slope) / z.size
 
     bounds = [(-1, 1) if signed else (0, 0), (-0.7, 0.3)]
     best = minimize(loss, [0, 0], jac=True, bounds=bounds, options={"gtol": 1e-5}).x
     u = (points - best[0]) / np.exp(best[1])
-    weights = _fit_weights(u, counts, shifts, NULL_UNITS, start=weights)[0]
+    weights = _fit_weights(u, counts, components, NULL_UNITS, start=weights)[0]
     return float(centre + scale * best[0]), float(scale * np.exp(best[1])), weights
 
 
-def _log_odds(u: Array, shifts: Array, weights: Array, real: Array, cutoff: float) -> Array:
+def _log_odds(
+    u: Array, components: _Components, weights: Array, real: Array, cutoff: float
+) -> Array:
     # The floor keeps the odds finite and ordered when no signal was fitted.
-    offsets = np.log(np.maximum(weights, 1e-100)) + _log_kernels(np.zeros(1), shifts, cutoff)
-
-    def exact(u: Array) -> Array:
-        terms = offsets + u[:, None] * shifts
-        return log_sum(terms[:, real]) - log_sum(terms[:, ~real])
-
-    edge = shifts[-1] + REACH
-    table = exact(np.arange(-edge, edge + 2 * TABLE_STEP, TABLE_STEP))
+    log_weights = np.log(np.maximum(weights, 1e-100))
+    edge = components.means[-1] + REACH
+    grid = np.arange(-edge, edge + 2 * TABLE_STEP, TABLE_STEP)
+    terms = log_weights + components.log_density(grid, cutoff)
+    table = log_sum(terms[:, real]) - log_sum(terms[:, ~real])
     position = (np.clip(u, -edge, edge) + edge) / TABLE_STEP
     cell = position.astype(np.intp)
     log_odds = table[cell] + (position - cell) * np.diff(table)[cell]
     far = np.abs(u) > edge
-    log_odds[far] = exact(u[far])
+    slopes = (table[[-1, 0]] - table[[-2, 1]]) / TABLE_STEP
+    # Out there one signal component dominates, and the log odds are linear.
+    log_odds[far] += (np.abs(u[far]) - edge) * np.where(u[far] > 0, *slopes)
     return log_odds

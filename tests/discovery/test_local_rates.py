@@ -80,3 +80,10 @@ def test_the_empirical_null_is_close_to_locfdrs(reference_data, name, mean, sd, 
     assert fitted.null_mean == pytest.approx(mean, abs=0.02)
     assert fitted.null_sd == pytest.approx(sd, abs=0.05)
     assert fitted.null_share == pytest.approx(share, abs=0.04)
+
+
+def test_signals_narrower_than_a_widened_null():
+    z = np.random.default_rng(5).normal(size=(20, 10_000))
+    z = np.c_[3.5 + z[:, :1000], 0.3 + 1.3 * z[:, 1000:]]
+    listed = np.array([cumulative_fdr(local_fdr(row, "empirical").local_fdr) <= 0.1 for row in z])
+    assert listed[:, 1000:].sum() / listed.sum() == pytest.approx(0.1, abs=0.02)
