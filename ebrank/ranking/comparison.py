@@ -162,14 +162,14 @@ def _selection(summaries: Summaries, cutoff: float | None, *, symmetric: bool) -
 
 
 def _sorted(summaries: Summaries, *, folded: bool) -> Summaries:
-    """The usable units in an order of their own, so that folds and noise ignore that of the rows."""
+    """The usable units in an order of their own, so that folds and noise ignore the rows'."""
     estimate, se = summaries.units
     pairs = np.sort(se + 1j * (np.abs(estimate) if folded else estimate))
     return Summaries(pairs.imag.copy(), pairs.real.copy())
 
 
 def _effort(count: int, sampled: bool) -> tuple[int, int]:
-    """Folds and repeats. With more units, half of them fit as well as all, and one split says more."""
+    """Folds and repeats. With many units, half fit as well as all, and one split says more."""
     folds = 10 if count <= 1000 else 5 if count <= 50_000 else 2
     repeats = int(np.clip(round(2000 / math.sqrt(count)), 2, 20))
     return (

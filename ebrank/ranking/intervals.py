@@ -18,8 +18,10 @@ from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import in_batches
 
 # The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that
-# is less.
+# is less. At a corner it can be five times this.
 END_ERROR = 2e-3
+# In units of that error: an end this close to an atom is on it, and one this close is recomputed.
+ON_ATOM, NEAR_ATOM = 0.02, 10.0
 # A component with less of a unit's posterior than this, as a share of the tail, is left out.
 NEGLIGIBLE = 1e-10
 
@@ -63,22 +65,34 @@ class _Ends:
 def _intervals(exact: _Ends, table: Table, folded: bool, estimate: Array, se: Array) -> Array:
     seen = np.abs(estimate) if folded else estimate
     ends = table(seen, se) + exact.guess(seen, se)
-    ends = _onto_atoms(exact.prior, ends, se, exact.tolerance(ends, se))
+    atom = _nearest_atom(exact.prior, ends, se)
+    if atom is not None:
+        # Whether an interval takes in an atom matters more than its last digits do.
+        error = exact.tolerance(ends, se) + 4 * np.spacing(np.abs(atom)) / ON_ATOM
+        distance = np.abs(ends - atom)
+        unsure = ((distance > ON_ATOM * error) & (distance < NEAR_ATOM * error)).any(axis=0)
+        if unsure.any():
+            units = seen[unsure], se[unsure]
+            ends[:, unsure] = in_batches(exact.prior, exact, *units) + exact.guess(*units)
+        ends = np.where(np.abs(ends - atom) <= ON_ATOM * error, atom, ends)
+    ends[1] = np.maximum(*ends)
     # Adding 0 turns −0 into 0.
     return np.where(estimate < 0, -ends[::-1], ends) + 0.0 if folded else ends
 
 
-def _onto_atoms(prior: NormalMixture, ends: Array, se: Array, error: Array) -> Array:
-    """An end that rests on an atom must equal it, or the interval could leave the atom out."""
-    atoms = np.unique(prior.means[prior.sds == 0])
-    if not atoms.size:
-        return ends
-    centre, scale = (0.0, 1.0)
+def _nearest_atom(prior: NormalMixture, ends: Array, se: Array) -> Array | None:
+    """Of the atoms that are at one place in every draw, if there are any."""
+    means, sds = np.atleast_2d(prior.means, prior.sds)
+    atoms = np.unique(means[0, ~sds.any(axis=0) & (means == means[0]).all(axis=0)])
+    centre, scale = 0.0, 1.0
     if prior.dependence is not None:
+        if np.ptp(np.atleast_2d(prior.dependence.centre), axis=0).any():
+            return None
         centre, scale = (curve[0] for curve in prior.dependence.take(0)(se))
-    nearest = atoms[np.searchsorted((atoms[1:] + atoms[:-1]) / 2, (ends - centre) / scale)]
-    place = centre + scale * nearest
-    return np.where(np.abs(ends - place) <= error, place, ends)
+    if not atoms.size:
+        return None
+    between = (atoms[1:] + atoms[:-1]) / 2
+    return centre + scale * atoms[np.searchsorted(between, (ends - centre) / scale)]
 
 
 @kernel

@@ -1,17 +1,18 @@
-"""Equal-tailed credible intervals for the true ranks. Equal true effects are ordered at random.
+"""Central credible intervals for the true ranks. Equal true effects are ordered at random.
 
 A unit's rank is 1 plus the number of rivals above it. That is uncertain for two reasons: its own θ
 is, and given its θ the count is. With few units the ranks are simulated. With many, the count is
 nearly normal, and the two spreads add in quadrature.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, ndtri
 
-from ebrank.core.cells import Grid, Nodes
+from ebrank.core.cells import Grid, weighted_quantile
 from ebrank.core.compiled import in_threads, kernel
 from ebrank.core.mixtures import Mixture, mass_above
 from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
@@ -20,21 +21,18 @@ from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import Ensemble, working_prior
 from ebrank.ranking.intervals import posterior_quantiles
+from ebrank.ranking.rank_simulation import simulated_intervals
 from ebrank.ranking.refining import tabulate_twice
-from ebrank.ranking.sampling import Sampler
 from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import (
     for_units,
     in_batches,
-    oriented,
     oriented_ensembles,
     oriented_posterior,
 )
 
 # Up to this many units the ranks are simulated. Such units are their own nodes.
 FEW_UNITS = 1000
-# Values simulated, in at most this many draws. The error in a 5% tail is then 0.1% to 0.35%.
-VALUES, MOST_DRAWS = 4_000_000, 40_000
 # The error allowed in interpolating an end, as a share of the interval's width.
 WIDTH_ERROR = 3e-3
 # The count's variance needs only two digits: coarse cells, few draws of the prior, and a ladder
@@ -42,31 +40,19 @@ WIDTH_ERROR = 3e-3
 COARSE_CELL = (1.0, 0.7)
 VARIANCE_DRAWS = 4
 OUTER_RUNGS, INNER_RUNGS = 150, 64
+# How far apart the nodes' atoms can be told, in log se.
+ATOM_BLUR = 0.05
 
 
 def rank_intervals(study: Study, level: float) -> Array:
     """The best and the worst rank of the interval, for each usable unit."""
     tail = (1 - level) / 2
     if study.count <= FEW_UNITS:
-        return for_units(study, partial(_look_up, study.nodes, _simulated(study, tail)))
-    ensembles = oriented_ensembles(study)
-    pooled = Ensemble.average(ensembles)
-    places, which = np.unique(
-        oriented(pooled.mean[pooled.sd == 0], "magnitude" if pooled.folded else "effect"),
-        return_inverse=True,
-    )
-    exact = _Ends(
-        working_prior(study),
-        study.by,
-        study.count,
-        tail,
-        [rival_tree(h.weight, h.mean, h.sd, study.count, h.folded) for h in ensembles],
-        (
-            np.append(places, np.inf),
-            np.bincount(which, pooled.weight[pooled.sd == 0], len(places) + 1),
-        ),
-        _count_variance(study, -ndtri(tail)),
-    )
+        return simulated_intervals(study, tail)
+    study = _blur_moving_atoms(study)
+    rivals = [_Rivals.of(ensemble, study.count) for ensemble in oriented_ensembles(study)]
+    variance = _count_variance(study, -ndtri(tail))
+    exact = _Ends(working_prior(study), study.by, study.count, tail, rivals, variance)
     function = partial(in_batches, exact.prior, exact)
     table = tabulate_twice(function, study.nodes, table_axes(study)[0], _tolerance)
     ends = for_units(study, table)
@@ -75,25 +61,42 @@ def rank_intervals(study: Study, level: float) -> Array:
     return np.rint(ends, out=ends).clip(1, study.count, out=ends)
 
 
-def _simulated(study: Study, tail: float) -> Array:
-    """The ends for each node. The seed is fixed, and the nodes are sorted, so they never vary."""
-    count, rng = study.count, np.random.default_rng(0)
-    draws = min(VALUES // count, MOST_DRAWS)
-    sampler = Sampler.start(study.prior, *study.nodes[:2], draws, rng)
-    theta = oriented(sampler(np.arange(draws), np.arange(count)), study.by)
-    if (study.prior.sds == 0).any():
-        units = rng.permuted(np.broadcast_to(np.arange(count), theta.shape), axis=1)
-        order = np.take_along_axis(units, np.take_along_axis(-theta, units, 1).argsort(), 1)
-    else:
-        order = np.argsort(-theta)
-    times = np.bincount((order * count + np.arange(count)).ravel(), minlength=count * count)
-    reached = times.reshape(count, count).cumsum(axis=1) / draws
-    return 1.0 + np.array([(reached <= tail).sum(axis=1), (reached < 1 - tail).sum(axis=1)])
+def _blur_moving_atoms(study: Study) -> Study:
+    """An atom that moves with the se is known to the ensemble only at its nodes, so widen it."""
+    prior, nodes = study.prior, study.nodes
+    if prior.dependence is None or not (prior.sds == 0).any():
+        return study
+    low, high = np.log(weighted_quantile(nodes.se, nodes.weight, [0.01, 0.99]))
+    log_se = np.linspace(low, high, 20)
+    if log_se[0] == log_se[1]:
+        return study
+    scale = prior.dependence(np.exp(log_se[1:]))[1][..., None]
+    slope = np.diff(prior.components(np.exp(log_se)).mean, axis=1) / (log_se[1] - log_se[0])
+    blur = ATOM_BLUR * np.abs(slope / scale).mean(axis=1).reshape(prior.sds.shape)
+    return replace(study, prior=replace(prior, sds=np.where(prior.sds == 0, blur, prior.sds)))
 
 
-def _look_up(nodes: Nodes, values: Array, estimate: Array, se: Array) -> Array:
-    """Equal units get the values of the first of them. Complex numbers sort as the nodes do."""
-    return values[:, np.searchsorted(nodes.se + 1j * nodes.estimate, se + 1j * estimate)]
+class _Rivals(NamedTuple):
+    """One draw's ensemble: its tree, and the places and masses of its atoms."""
+
+    tree: Array
+    places: Array
+    masses: Array
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, units: int) -> Self:
+        weight, mean, sd, folded = ensemble.weight, ensemble.mean, ensemble.sd, ensemble.folded
+        places, atom = np.unique((np.abs(mean) if folded else mean)[sd == 0], return_inverse=True)
+        masses = np.bincount(atom, weight[sd == 0], len(places) + 1)
+        return cls(rival_tree(weight, mean, sd, units, folded), np.append(places, np.inf), masses)
+
+    def above(self, t: Array, share: Array) -> Array:
+        """The mass above t, with this share of that at t."""
+        zeros = np.zeros((t.size, 1))
+        split = contest(self.tree, Mixture(zeros, t.reshape(-1, 1).copy(), zeros), False)[0]
+        atom = np.searchsorted(self.places, t)
+        tied = np.where(self.places[atom] == t, self.masses[atom], 0)
+        return split.reshape(t.shape) + (share - 0.5) * tied
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,23 +107,21 @@ class _Ends:
     by: By
     units: int
     tail: float
-    rivals: list[Array]
-    atoms: tuple[Array, Array]
+    rivals: list[_Rivals]
     variance: tuple[Array, Array]
 
     def __call__(self, estimate: Array, se: Array) -> Array:
         own = np.array([[self.tail], [0.5], [1 - self.tail]])
-        posterior = oriented_posterior(self.prior, self.by, estimate, se)
-        t, share = posterior_quantiles(posterior, own.ravel(), self.by == "magnitude")
-        points = Mixture(np.zeros((t.size, 1)), t.reshape(-1, 1), np.zeros((t.size, 1)))
-        above = np.array([contest(tree, points, False)[0].reshape(t.shape) for tree in self.rivals])
-        places, masses = self.atoms
-        atom = np.searchsorted(places, t)
-        tied = np.where(places[atom] == t, masses[atom], 0)
-        # The ensemble includes the unit itself, which is above t with the chance ``own``.
-        count = self.units * (above.mean(axis=0) + (share - 0.5) * tied) - own
-        variance = np.maximum(np.interp(t, *self.variance) - own * (1 - own), 0)
-        variance += self.units**2 * above.var(axis=0)
+        log_weight, mean, sd = self.prior.posterior(estimate, se)
+        mean = -mean if self.by == "lowest" else mean
+        counts, variances = np.empty((2, self.prior.draws, len(own), len(se)))
+        for draw, rivals in enumerate(self.rivals):
+            posterior = Mixture(log_weight[draw], mean[draw], sd[draw])
+            t, share = posterior_quantiles(posterior, own.ravel(), self.by == "magnitude")
+            # The ensemble includes the unit itself, which is above t with the chance ``own``.
+            counts[draw] = self.units * rivals.above(t, share) - own
+            variances[draw] = np.maximum(np.interp(t, *self.variance) - own * (1 - own), 0)
+        count, variance = counts.mean(axis=0), variances.mean(axis=0) + counts.var(axis=0)
         # The tree's own error shows only among very many, very precise units.
         variance += (RELATIVE_ERROR / 8 * np.minimum(count, self.units - count)) ** 2
         reach = np.sqrt((count - count[1]) ** 2 + ndtri(self.tail) ** 2 * variance)

@@ -52,7 +52,7 @@ def uncertainty(
     data, se, prior, top, by, dependence, cutoff, df, rng
         As for ``rank``.
     interval
-        The probability in equal-tailed credible intervals: ``posterior_lower`` to
+        The probability in central credible intervals: ``posterior_lower`` to
         ``posterior_upper`` for θ, and ``rank_lower`` to ``rank_upper`` for the true rank. None
         leaves them out.
     above

@@ -32,7 +32,7 @@ DENSITY_ERROR = 1e-6
 
 
 class TopList(NamedTuple):
-    """The positions of a list's units, and how much of each is on it: ties share the last places."""
+    """The positions of a list's units, and each one's share of a place: ties share the last."""
 
     units: Array
     share: Array
@@ -135,10 +135,11 @@ class Verdict(NamedTuple):
 
 def mean_effect(verdicts: list[Verdict], less: list[Verdict] | None = None) -> tuple[float, float]:
     """The average over splits, or its difference from another's, and the standard error."""
+    if less is verdicts:  # Rounding would leave a trace.
+        return 0.0, 0.0
     signed = [(1, verdict) for verdict in verdicts] + [(-1, verdict) for verdict in less or []]
     _, unit = np.unique(np.concatenate([v.units for _, v in signed]), return_inverse=True)
     errors = np.concatenate([sign * np.array([v.own, v.added]) for sign, v in signed], axis=1)
     variance = sum((np.bincount(unit, error) ** 2).sum() for error in errors)
-    variance *= less is not verdicts  # Rounding would leave a trace.
     effect = sum(v.effect for v in verdicts) - sum(v.effect for v in less or [])
     return effect / len(verdicts), math.sqrt(variance) / len(verdicts)
