@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,15 +50,21 @@ def _to_numpy(column: pl.Series) -> np.ndarray:
         return _to_numpy(column.fill_null("").cast(pl.Enum(column.fill_null("").unique())))
     if column.dtype == pl.String:
         return column.fill_null("").to_numpy()
-    return column.to_numpy(writable=True)
+    return column.to_numpy()
 
 
-def to_dataset(frame: pl.DataFrame, **attrs: object) -> xr.Dataset:
-    """A Dataset whose ``unit`` coordinate is the frame's ``id``."""
+def to_dataset(frames: pl.DataFrame | Iterable[pl.DataFrame], **attrs: object) -> xr.Dataset:
+    """A Dataset of a frame, or of frames one after another, with ``id`` as its ``unit``."""
     import xarray as xr
 
+    # Frame by frame and column by column, so that the whole table is never held twice.
+    pieces: dict[str, list[np.ndarray]] = {}
+    for frame in [frames] if isinstance(frames, pl.DataFrame) else frames:
+        for column in frame:
+            pieces.setdefault(column.name, []).append(_to_numpy(column))
     # A Variable's fast path keeps pandas from inspecting millions of strings for dates.
     columns = {
-        column.name: xr.Variable(("unit",), _to_numpy(column), fastpath=True) for column in frame
+        name: xr.Variable(("unit",), np.concatenate(pieces.pop(name)), fastpath=True)
+        for name in list(pieces)
     }
     return xr.Dataset(columns, coords={"unit": columns.pop("id")}, attrs=attrs)

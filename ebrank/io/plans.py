@@ -168,7 +168,9 @@ class Plan:
             frame = frame.filter(main)
         if frame.height > 1 and not self._ids(frame.head(1), 0).item():
             cell = as_strings(first.cells(frame.head(1)))
-            if _UNIT.match(cell.item() or "") and not is_missing(cell).item():
+            if cell.item() == "-" or (
+                _UNIT.match(cell.item() or "") and not is_missing(cell).item()
+            ):
                 tally[UNITS] += 1
                 frame = frame.slice(1)
         if frame.height > 2 and SUMMARY_ID.fullmatch(self._ids(frame.tail(1), 0).item()):

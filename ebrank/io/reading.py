@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ebrank.io.datasets import to_dataset
 from ebrank.io.paths import expand, rereadable
 from ebrank.io.planning import make_plan
 from ebrank.io.plans import SUMMARY_ID, Plan
+from ebrank.io.summaries import LARGEST
 from ebrank.io.tables import Table
 from ebrank.io.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
 from ebrank.io.writing import PathLike
@@ -108,17 +110,17 @@ class Source:
 
     def to_dataset(self) -> xr.Dataset:
         """The whole study in memory, as `read` returns it."""
-        frame = pl.concat([pl.DataFrame(schema=self.schema), *self.batches()])
-        estimate, se = pl.col("estimate"), pl.col("se")
-        frame = frame.with_columns(
-            estimate=pl.when(estimate.is_finite()).then(estimate).otherwise(np.nan),
-            se=pl.when(se.is_finite() & (se > 0)).then(se).otherwise(np.nan),
-        )
+        batches = chain([pl.DataFrame(schema=self.schema)], self.batches())
+        dataset = to_dataset(batches, genetic=int(self.genetic), description=self.description)
+        estimate, se = dataset["estimate"].values, dataset["se"].values
+        estimate[~(np.abs(estimate) <= LARGEST)] = np.nan
+        se[~((se >= 1 / LARGEST) & (se <= LARGEST))] = np.nan
         for kind, note in self._notes().items():
             if kind != OTHER_TESTS:
                 warnings.warn(note, EbrankWarning, stacklevel=3)
-        notes = {"notes": " ".join(self.notes)} if self.notes else {}
-        return to_dataset(frame, genetic=int(self.genetic), description=self.description, **notes)
+        if self.notes:
+            dataset.attrs["notes"] = " ".join(self.notes)
+        return dataset
 
     def __repr__(self) -> str:
         return f"<Source of {', '.join(p.table.name for p in self._parts)}; {self.description}>"
