@@ -10,7 +10,7 @@ from benchmarks.studies import TRUTHS, draw, log_uniform, real_data
 
 
 def share_of_oracle(truth, rng, prior="auto", units=20_000):
-    """A top 1% list's expected true members, as a share of those of the list that knows the truth."""
+    """A top 1% list's expected true members, as a share of the oracle list's."""
     se = log_uniform(units, rng)
     estimate = draw(truth, se, rng)[1]
     top = units // 100

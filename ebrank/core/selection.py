@@ -23,7 +23,7 @@ def z_cutoff(p: float) -> float:
 
 
 def could_be_cut(near_zero: int, count: int) -> bool:
-    """Whether so few of ``count`` units are within ``LOWEST_CUTOFF`` of 0 that it is worth a look."""
+    """Whether so few of the units are within ``LOWEST_CUTOFF`` of 0 that it is worth a look."""
     return near_zero <= 0.1 * count
 
 

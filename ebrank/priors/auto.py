@@ -86,8 +86,8 @@ class Auto:
 
 
 def _cost(evidence: Evidence) -> float:
-    """The log-likelihood that a parameter of the shape must gain: Akaike's, more with few units."""
-    return 1 + 10 / np.sqrt(evidence.count)
+    """The log-likelihood that a parameter of the shape must gain; Akaike's 1 chases noise."""
+    return 1.5 + 8 / np.sqrt(evidence.count)
 
 
 def _score(fit: Fit) -> float:

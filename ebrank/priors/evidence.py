@@ -25,7 +25,7 @@ from ebrank.priors.mixture import NormalMixture
 FEW_NODES = 2000
 # Cells for the ensemble, in se and in log se. Its tails are then right to about 1e-4 of themselves.
 FINE_CELL = (0.2, 0.1)
-# Cells for fitting, which cost under 0.01 of log-likelihood in a million units.
+# Cells for fitting, which cost at most about 0.1 of log-likelihood in a million units.
 COARSE_CELL = (0.5, 0.25)
 # In fitting, no unit counts as more than this many times as precise as the lower quartile. One
 # that did could win any likelihood by drawing an atom to itself.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ebrank.core.dependence import Dependence
 from ebrank.core.errors import InputError
@@ -18,6 +19,8 @@ SPACING, CLASSICAL_SPACING = 0.35, 0.1
 MOST_COMPONENTS, MOST_ATOMS = 120, 800
 # The bandwidth is the widest whose log-likelihood is within this of the narrowest's.
 SLACK = 3.0
+# It may lose more if it needs fewer parameters, since each gains about 0.5 by chance alone.
+CHANCE_GAIN = 0.75
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06
 
@@ -33,22 +36,31 @@ class NPMLE:
         classical, discrete NPMLE.
     dependence
         Let the centre and scale vary with the standard error, where the data support that.
+    grid
+        The means, in place of a grid that follows the data. It needs a bandwidth.
     """
 
     bandwidth: float | None = None
     dependence: bool = False
+    grid: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None and not 0 <= self.bandwidth < np.inf:
             raise InputError(f"bandwidth is {self.bandwidth}: give 0 or a positive number.")
+        if self.grid is not None and (self.bandwidth is None or self.dependence):
+            raise InputError("With a grid, give a bandwidth and leave out the dependence.")
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
         found = dependent_fit(evidence) if self.dependence else None
         curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
         if self.bandwidth is None:
             fit = widen(sharpest(evidence, curves, terms))
-        else:
+        elif self.grid is None:
             fit = optimise(_at(evidence, curves, terms, self.bandwidth))
+        else:
+            given = NormalMixture(1.0, self.grid, self.bandwidth)
+            shape = Shape(given.means - evidence.centre, given.sds, evidence.symmetric)
+            fit = weigh(evidence, shape, curves)
         return fit.prior("npmle", parameters={"bandwidth": fit.shape.sds.min()})
 
 
@@ -64,7 +76,8 @@ def widen(sharp: Fit, slack: float = SLACK) -> Fit:
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
         trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle)
-        if trial.log_likelihood >= sharp.log_likelihood - slack:
+        allowed = max(slack, CHANCE_GAIN * (sharp.size - trial.size))
+        if trial.log_likelihood >= sharp.log_likelihood - allowed:
             best, low = trial, middle
         else:
             high = middle

@@ -51,8 +51,11 @@ def level_curves(evidence: Evidence) -> Dependence:
 
 
 def term_cost(evidence: Evidence) -> float:
-    """The log-likelihood a coefficient must gain: a 5% test, and stricter with few units."""
-    return 2 + 30 / evidence.count
+    """The log-likelihood a coefficient must gain: Schwarz's, and more with few units.
+
+    A false dependence reorders the top list far more than a missed faint one does.
+    """
+    return float(np.log(evidence.count)) / 2 + 30 / evidence.count
 
 
 def may_depend(evidence: Evidence) -> bool:

@@ -192,15 +192,18 @@ def optimise(fit: Fit, terms: tuple[Term, ...] | None = None, gain: float = GAIN
     if not terms:
         return fit
     gradient, information = fit.slopes(terms)
-    # No step moves the centre by more than the data's spread, or the log scale by more than 1.
+    # At first no step moves the centre by more than the data's spread, or the log scale by over 1.
     reach = np.abs(fit.curves.position(fit.evidence.se)).max()
-    unit = np.array([fit.evidence.spread if curve == "centre" else 1.0 for curve, _ in terms])
+    of_scale = np.array([curve == "log_scale" for curve, _ in terms])
+    unit = np.where(of_scale, 1.0, fit.evidence.spread)
     longest = unit / np.array([max(min(reach, 2), 1) ** power for _, power in terms])
     for _ in range(MAX_STEPS):
         step = longest * np.linalg.solve(
             information * np.outer(longest, longest), gradient * longest
         )
-        step /= max(np.abs(step / longest).max(), 1)
+        excess = np.abs(step / longest).max()
+        step /= max(excess, 1)
+        longest = longest * np.where(of_scale | (excess <= 1), 1, 2)
         while True:
             promised = gradient @ step
             if promised / 2 < gain:

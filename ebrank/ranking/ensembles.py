@@ -17,7 +17,7 @@ from ebrank.priors.mixture import NormalMixture
 
 # More posterior components than this are compressed as units are, in cells of this size.
 FEW_COMPONENTS = 2000
-COMPONENT_CELL = (0.25, 0.1)
+COMPONENT_CELL = (0.15, 0.1)
 # A component that holds less than this much of one unit is dropped.
 NEGLIGIBLE = 1e-13
 # Draws × units × components that a ranking may evaluate. With more units the hyperparameters are

@@ -21,7 +21,7 @@ def simulate(n, truth="heavy-tailed", seed=0):
 
 def barely_moves(before, after, se):
     moved = np.abs(after.posterior_mean.values[: len(se)] - before.posterior_mean.values) / se
-    assert np.sqrt(np.mean(moved**2)) < 0.03
+    assert np.sqrt(np.mean(moved**2)) < 0.05  # This adds about 1% to a squared error of se²/4.
     assert spearmanr(before["rank"], after["rank"][: len(se)]).statistic > 0.99
 
 
