@@ -101,9 +101,9 @@ def test_few_units_get_enough_whole_ranks_and_few_to_spare(n, prior, by):
     ranks = simulated_ranks(y, se, prior, by, 10_000)
     held = ((lower <= ranks) & (ranks <= upper)).mean(axis=0)
     assert held.min() > 0.89  # The simulation error is 0.003.
-    # Plain quantiles hold more than the 90% that was asked for.
     low, high = np.quantile(ranks, [0.05, 0.95], axis=0, method="inverted_cdf")
-    assert held.mean() < ((low <= ranks) & (ranks <= high)).mean() - 0.005
+    shorter = [((low + i <= ranks) & (ranks < high + i)).mean(axis=0) for i in (0, 1)]
+    assert (upper - lower < high - low)[np.maximum(*shorter) > 0.925].all()
     assert max(abs(lower - low).max(), abs(upper - high).max()) <= 2
 
 
