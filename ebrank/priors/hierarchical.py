@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # The least and the most of each setting. R-hat needs two chains.
 LIMITS = {"draws": (10, 100_000), "chains": (2, 64)}
-PRIOR_DRAWS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +84,7 @@ class Hierarchical:
             value = getattr(self, name)
             if not (isinstance(value, Integral) and low <= int(value) <= high):
                 raise InputError(f"{name} is {value!r}: give a whole number, {low} to {high:,}.")
-        if self.shape not in self.shapes:
+        if self.shape not in ("auto", *self.shapes):
             raise InputError(
                 f"The {self.shape} shape does not use that hyperprior: tau belongs to gaussian, "
                 "and mu to gaussian and scale-mixture."
@@ -95,10 +94,10 @@ class Hierarchical:
     def shapes(self) -> tuple[str, ...]:
         """The shapes that use every hyperprior given."""
         if (self.tau_scale, self.tau_df) != (None, None):
-            return ("auto", "gaussian")
+            return ("gaussian",)
         if (self.mu_mean, self.mu_sd) != (None, None):
-            return ("auto", "gaussian", "scale-mixture")
-        return ("auto", *COSTS)
+            return ("gaussian", "scale-mixture")
+        return tuple(COSTS)
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> SampledPrior:
         from ebrank.priors.predictive import observed_groups
@@ -166,46 +165,8 @@ class SampledPrior(NormalMixture):
         for the units of ``observed_data``. θ is integrated out, so a replicate is the estimate of
         a new unit with the same standard error.
         """
-        import pymc as pm
-        import xarray as xr
-
-        from ebrank.priors.predictive import pointwise_log_likelihood, replicate
+        from ebrank.priors.predictive import predictive_groups
         from ebrank.priors.sampling import to_inference_data
 
-        model, record, rng = self.model, self.inference_data, np.random.default_rng(rng)
-        groups = {
-            name: xr.Dataset(record[name].data_vars, attrs=record[name].attrs)
-            for name in ("posterior", "sample_stats", "observed_data", "constant_data")
-        }
-        posterior, cutoff = groups["posterior"], self._design.cutoff
-        estimate, se = groups["observed_data"]["estimate"], groups["constant_data"]["se"].values
-        names = list(map(str, posterior))
-        values = pm.draw([model[n] for n in names], PRIOR_DRAWS, rng, mode="FAST_COMPILE")
-        draws = dict(zip(names, values, strict=True))
-        groups["prior"] = xr.Dataset(
-            {name: (posterior[name].dims, draws[name][None]) for name in names},
-            dict(posterior.coords) | {"chain": [0], "draw": np.arange(PRIOR_DRAWS)},
-        )
-        for name, source, value in (
-            (
-                "log_likelihood",
-                posterior,
-                pointwise_log_likelihood(self, estimate.values, se, cutoff),
-            ),
-            ("posterior_predictive", posterior, replicate(self, se, cutoff, rng)),
-            (
-                "prior_predictive",
-                groups["prior"],
-                replicate(self._design.prior(draws), se, cutoff, rng),
-            ),
-        ):
-            groups[name] = xr.Dataset(
-                {
-                    "estimate": (
-                        ("chain", "draw", "unit"),
-                        value.reshape(len(source.chain), -1, len(se)),
-                    )
-                },
-                {"chain": source.chain, "draw": source.draw, "unit": estimate.unit},
-            )
-        return to_inference_data(groups)
+        model, rng = self.model, np.random.default_rng(rng)
+        return to_inference_data(predictive_groups(self, model, self._design, rng))

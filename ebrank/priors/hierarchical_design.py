@@ -19,7 +19,7 @@ from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.hierarchical_shapes import best_shape
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.precision import resolution
+from ebrank.priors.precision import may_depend, resolution
 from ebrank.priors.profile import CENTRE, SCALE, Fit, Term, move
 
 if TYPE_CHECKING:
@@ -78,7 +78,9 @@ class Design:
         if drawn:
             curves = move(curves, tuple(drawn), np.array(list(drawn.values())).T)
         centre = unit * curves.centre + data["origin"] * np.eye(3)[0]
-        weights = draws.get("weights", np.ones(1))
+        weights = np.array(draws.get("weights", [1.0]))
+        if structure.symmetric:  # The two of a pair may have been rounded differently.
+            weights[..., means < 0] = weights[..., means > 0]
         if structure.slopes:
             curves = replace(curves, centre=centre, reference=unit * curves.reference)
             return NormalMixture(weights, unit * means, unit * sds, dependence=curves, **details)
@@ -93,7 +95,8 @@ def lay_out(evidence: Evidence, family: Hierarchical) -> Design:
     origin, unit = frame.centre, frame.spread
     study = _standardised(evidence, origin, unit)
     shapes = family.shapes if family.shape == "auto" else (family.shape,)
-    name, fit = best_shape(study, shapes, family.dependence is not False)
+    # Some signs that a dependence is unsafe show only in the data's own units.
+    name, fit = best_shape(study, shapes, family.dependence and may_depend(evidence))
     slopes = tuple(term for term in fit.terms if term[1])
     start = np.array([getattr(fit.curves, curve)[power] for curve, power in fit.terms])
     held = move(fit.curves, fit.terms, -start)
@@ -174,6 +177,8 @@ def _normal_setup(fit: Fit, terms: tuple[Term, ...], mean: Array, sd: Array) -> 
     variance = np.linalg.inv(fit.slopes(fit.terms)[1]).diagonal()
     # With few units the information at the maximum can be far too small.
     variance = np.minimum(variance[[fit.terms.index(term) for term in terms]], 1.0)
+    if terms == (CENTRE,):  # A Gaussian stretched by an outlier leaves its centre far less sure.
+        variance = np.maximum(variance, np.exp(2 * fit.curves.log_scale[0]) / fit.evidence.count)
     gain = sd**2 / (sd**2 + variance)
     return np.array([mean, sd, mean + gain * (best - mean), np.sqrt(gain * variance)])
 

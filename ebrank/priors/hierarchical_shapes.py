@@ -11,10 +11,11 @@ from ebrank.core.cells import weighted_quantile
 from ebrank.core.dependence import Dependence
 from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
+from ebrank.priors.gaussian import fit_gaussian
 from ebrank.priors.precision import dependent_fit, term_cost
 from ebrank.priors.profile import (
     CENTRE,
-    SCALE,
+    GAIN,
     Fit,
     Shape,
     Term,
@@ -28,14 +29,22 @@ from ebrank.priors.profile import (
 # The log-likelihood that each shape must gain over the Gaussian before ``auto`` takes it. Chance
 # alone seldom gives a Gaussian study as much.
 COSTS = {"gaussian": 0.0, "scale-mixture": 2.0, "nonparametric": 10.0}
+# The knots always fit very many units a little better, and can fit a few far too well. So they
+# must also gain this much for each unit, and need this many. A slope must gain a tenth as much.
+DETAIL, FEWEST_FOR_KNOTS = 2e-4, 50
 # The scale mixture's sds between its narrowest and its widest, and the bounds on their ratio.
 RUNGS, RUNG_RATIO = 10, (1.2, 2.2)
+# Two rungs only roughly mimic a normal between them, so the ladder is tried at these offsets.
+SHIFTS = (0.0, 1 / 3, 2 / 3)
 # The nonparametric shape's narrow components; half as many ± pairs if it is symmetric.
 KNOTS = 24
 
 
 def best_shape(evidence: Evidence, shapes: tuple[str, ...], dependence: bool) -> tuple[str, Fit]:
     """The shape's name and its maximum-likelihood fit, around which the sampler is laid out."""
+    # Under a cut-off, a Gaussian would leave no room for the nulls that passed it by chance.
+    unsuited = {"gaussian": evidence.cutoff > 0, "nonparametric": evidence.count < FEWEST_FOR_KNOTS}
+    shapes = tuple(name for name in shapes if not unsuited.get(name)) or shapes
     flat = flat_curves(evidence)
     if evidence.cutoff:  # The median of two separate tails lies in one of them.
         flat = move(flat, (CENTRE,), -flat.centre[:1])
@@ -44,10 +53,14 @@ def best_shape(evidence: Evidence, shapes: tuple[str, ...], dependence: bool) ->
     if dependence and (found := dependent_fit(evidence)):
         fits += _fits(evidence, shapes, found.curves, found.terms)
 
+    slope_cost = term_cost(evidence) + DETAIL * evidence.count / 10
+    costs = dict(COSTS)
+    costs["nonparametric"] += DETAIL * evidence.count
+
     def score(candidate: tuple[str, Fit]) -> float:
         name, fit = candidate
         slopes = sum(power > 0 for _, power in fit.terms)
-        return fit.log_likelihood - COSTS[name] - slopes * term_cost(evidence)
+        return fit.log_likelihood - costs[name] - slopes * slope_cost
 
     return max(fits, key=score)
 
@@ -57,26 +70,26 @@ def _fits(
 ) -> list[tuple[str, Fit]]:
     centre, scale = (curve[0] for curve in curves(evidence.se))
     u = replace(evidence, estimate=(evidence.estimate - centre) / scale, se=evidence.se / scale)
-    layouts = {
-        "gaussian": (Shape(np.zeros(1), np.ones(1)), (*terms, SCALE)),
-        "scale-mixture": (_ladder(u), terms),
-        # Its weights can already put the mass anywhere, so the centre needs no constant.
-        "nonparametric": (_knots(u), tuple(term for term in terms if term != CENTRE)),
+    # The knots' weights can already put the mass anywhere, so their centre needs no constant.
+    slopes = tuple(term for term in terms if term != CENTRE)
+    fitters = {
+        "gaussian": lambda: fit_gaussian(evidence, curves, terms, GAIN),
+        "scale-mixture": lambda: max(
+            (optimise(weigh(evidence, _ladder(u, shift), curves, terms)) for shift in SHIFTS),
+            key=lambda fit: fit.log_likelihood,
+        ),
+        "nonparametric": lambda: optimise(weigh(evidence, _knots(u), curves, slopes)),
     }
-    return [
-        (name, optimise(weigh(evidence, components, curves, free)))
-        for name, (components, free) in layouts.items()
-        if name in shapes
-    ]
+    return [(name, fitter()) for name, fitter in fitters.items() if name in shapes]
 
 
-def _ladder(u: Evidence) -> Shape:
+def _ladder(u: Evidence, shift: float) -> Shape:
     """Normals about one centre. An outlier takes the widest, and moves none of the others."""
     narrowest, reach = _narrowest(u), _reach(u)
     low = max(_detail(u) / 4, 1.6 * narrowest)
-    high = weighted_quantile(reach, u.weight, 1 - 2.5 / u.count)
+    high = weighted_quantile(reach, u.weight, 1 - 2.5 / u.count) / 1.5
     ratio = np.clip((high / low) ** (1 / (RUNGS - 1)), *RUNG_RATIO)
-    sds = low * ratio ** np.arange(RUNGS + 1)
+    sds = low * ratio ** (np.arange(RUNGS + 1) + shift)
     sds[-1] = max(sds[-1], reach.max())
     # An atom whose place is unknown would give the centre a mode at every precise estimate.
     return Shape(np.zeros(RUNGS + 2), np.append(0.0 if u.symmetric else narrowest, sds))

@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from scipy.special import log_ndtr, ndtri_exp
 
 from ebrank.core.mixtures import Mixture, log_joint, log_selected, log_sum
 from ebrank.core.types import Array
 from ebrank.io.blocks import Blocks
+from ebrank.priors.hierarchical_design import Design
 from ebrank.priors.mixture import NormalMixture
 
 # With 4,000 draws, each group of this many units takes 32 MB.
 MOST_UNITS = 1000
+PRIOR_DRAWS = 500
 
 
 def observed_groups(blocks: Blocks) -> dict[str, xr.Dataset]:
@@ -32,6 +35,39 @@ def observed_groups(blocks: Blocks) -> dict[str, xr.Dataset]:
             ("observed_data", "estimate", estimate),
             ("constant_data", "se", se),
         )
+    }
+
+
+def predictive_groups(
+    prior: NormalMixture, model: pm.Model, design: Design, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """A fit's own groups, with its log-likelihood and its prior and predictive draws."""
+    record, cutoff = prior.inference_data, design.cutoff
+    groups = {
+        name: xr.Dataset(record[name].data_vars, attrs=record[name].attrs)
+        for name in ("posterior", "sample_stats", "observed_data", "constant_data")
+    }
+    posterior, estimate = groups["posterior"], groups["observed_data"]["estimate"]
+    se = groups["constant_data"]["se"].values
+
+    names = list(map(str, posterior))
+    values = pm.draw([model[name] for name in names], PRIOR_DRAWS, rng, mode="FAST_COMPILE")
+    draws = dict(zip(names, values, strict=True))
+    groups["prior"] = hyperprior = xr.Dataset(
+        {name: (posterior[name].dims, draws[name][None]) for name in names},
+        dict(posterior.coords) | {"chain": [0], "draw": np.arange(PRIOR_DRAWS)},
+    )
+
+    def group(source: xr.Dataset, values: Array) -> xr.Dataset:
+        coords = {"chain": source.chain, "draw": source.draw, "unit": estimate.unit}
+        values = values.reshape(len(source.chain), -1, len(se))
+        return xr.Dataset({"estimate": (tuple(coords), values)}, coords)
+
+    logs = pointwise_log_likelihood(prior, estimate.values, se, cutoff)
+    return groups | {
+        "log_likelihood": group(posterior, logs),
+        "posterior_predictive": group(posterior, replicate(prior, se, cutoff, rng)),
+        "prior_predictive": group(hyperprior, replicate(design.prior(draws), se, cutoff, rng)),
     }
 
 

@@ -89,7 +89,7 @@ def to_inference_data(groups: dict[str, xr.Dataset]) -> Any:
 def _compile(design: Design) -> Any:
     if design.structure not in _compiled:
         # nutpie also evaluates shapes and a starting point, which are not worth compiling.
-        with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        with pytensor.config.change_flags(mode="FAST_COMPILE"):
             model = build_model(design)
             reported = [name for name in REPORTED if name in model.named_vars]
             compiled = nutpie.compile_pymc_model(model, var_names=reported)

@@ -1,0 +1,227 @@
+"""Each model structure compiles once for the session, so these tests keep to a few of them."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from arviz_stats.base import array_stats
+from scipy import stats
+
+import ebrank
+from benchmarks.hierarchical import SCHOOLS, SCHOOLS_FAMILY, schools_error, simulate
+from benchmarks.studies import TRUTHS, draw, log_uniform
+from ebrank import EbrankWarning, Hierarchical, InputError, NormalMixture
+from ebrank.core.dependence import Dependence
+from ebrank.priors import sampling
+from ebrank.priors.diagnostics import diagnose
+from ebrank.priors.predictive import MOST_UNITS, pointwise_log_likelihood, replicate
+
+
+@pytest.fixture(scope="module")
+def schools():
+    return ebrank.fit(*SCHOOLS, prior=SCHOOLS_FAMILY, rng=0)
+
+
+@pytest.fixture(scope="module")
+def record(schools):
+    return schools.predictive(rng=0)
+
+
+@pytest.fixture(scope="module")
+def million():
+    study = simulate("sparse", 10**6)
+    return study, ebrank.fit(*study, prior=Hierarchical(shape="scale-mixture"), rng=0)
+
+
+def means(prior, estimate, se):
+    return prior.thinned(200).posterior(estimate, se).moments()[0].mean(axis=0)
+
+
+def test_eight_schools_against_direct_integration(schools):
+    assert diagnose(schools).passed
+    assert schools_error(schools) < 4
+
+
+def test_mixture_weights_against_importance_sampling():
+    """Draws from the hyperprior, weighted by the likelihood, use none of the sampler's machinery."""
+    estimate, se = simulate("heavy-tailed", 12)
+    family = Hierarchical(shape="scale-mixture", mu_mean=0, mu_sd=0.5)
+    prior = ebrank.fit(estimate, se, prior=family, rng=0)
+    rng, sds = np.random.default_rng(0), prior.sds[0]
+    mu, weights = rng.normal(0, 0.5, 40_000), rng.dirichlet(np.full(len(sds), 0.5), 40_000)
+    density = stats.norm.pdf(estimate[:, None, None], mu[:, None], np.hypot(se[:, None, None], sds))
+    likelihood = (density * weights).sum(axis=-1).prod(axis=0)
+    exact = np.average(np.column_stack([mu, weights]), axis=0, weights=likelihood)
+    draws = np.column_stack([prior.means[:, 0], prior.weights]).T.reshape(-1, 4, 1000)
+    assert np.all(np.abs(draws.mean(axis=(1, 2)) - exact) < 4.5 * array_stats.mcse(draws))
+
+
+def test_a_million_units_mix_well_and_match_the_oracle(million):
+    (estimate, se), prior = million
+    assert diagnose(prior).passed and prior.draws == 4000
+    study = estimate[:2000], se[:2000]
+    assert np.std(means(prior, *study) - means(TRUTHS["sparse"], *study)) < 0.01
+
+
+def test_nonparametric_symmetric_with_dependence_and_a_cutoff():
+    truth = NormalMixture(
+        [0.8, 0.1, 0.1],
+        [0, -4, 4],
+        [0, 0.5, 0.5],
+        dependence=Dependence(log_scale=np.array([0, 0.5])),
+    )
+    rng = np.random.default_rng(0)
+    se = log_uniform(10_000, rng)
+    estimate = draw(truth, se, rng)[1]
+    kept = np.abs(estimate / se) > stats.norm.isf(0.05)
+    study = estimate[kept], se[kept]
+    prior = ebrank.fit(*study, prior="hierarchical", by="magnitude", cutoff=0.1, rng=0)
+    assert diagnose(prior).passed and prior.symmetric and "nonparametric" in prior.describe()
+    slope = prior.dependence.log_scale[:, 1]
+    assert 0 < slope.std() < 0.05 and abs(slope.mean() - 0.5) < 0.06
+    assert np.std((means(prior, *study) - means(truth, *study)) / study[1]) < 0.2
+
+
+def test_conformance():
+    ebrank.check_family("hierarchical", robust=True)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1e8), (0, 1e-8), (500, 1)])
+def test_the_draws_themselves_follow_the_unit_and_not_the_order(origin, unit):
+    estimate, se = SCHOOLS
+    plain = ebrank.fit(estimate, se, prior="hierarchical", rng=3)
+    moved = ebrank.fit(origin + unit * estimate[::-1], unit * se[::-1], prior="hierarchical", rng=3)
+    np.testing.assert_allclose((moved.means - origin) / unit, plain.means, atol=1e-9)
+    np.testing.assert_allclose(moved.sds / unit, plain.sds, rtol=1e-9)
+
+
+def test_an_outlier_barely_moves_eight_units():
+    estimate, se = SCHOOLS
+    plain = ebrank.fit(estimate, se, prior="hierarchical", rng=0)
+    prior = ebrank.fit([*estimate, 1e4], [*se, 10], prior="hierarchical", rng=0)
+    assert diagnose(prior).passed
+    assert np.abs((means(prior, estimate, se) - means(plain, estimate, se)) / se).max() < 0.4
+
+
+def test_ranks_average_over_the_draws(schools):
+    ranks = ebrank.rank(*SCHOOLS, prior=schools, top=2)
+    assert ranks["rank"].values[0] <= 2 and ranks.top_probability.max() < 0.5
+    assert ranks.posterior_sd.min() > 4
+
+
+def test_fitting_is_silent(capfd, recwarn):
+    ebrank.fit(*SCHOOLS, prior="hierarchical", rng=0)
+    assert capfd.readouterr() == ("", "") and not recwarn
+
+
+def test_a_failing_sampler_is_retried_and_then_reported(monkeypatch):
+    tried, original = [], sampling.nutpie.sample
+
+    def spy(model, **options):
+        tried.append(options["target_accept"])
+        return original(model, **options)
+
+    monkeypatch.setattr(sampling.nutpie, "sample", spy)
+    with pytest.warns(EbrankWarning, match="FAILED.*too few.*do not rely"):
+        prior = ebrank.fit(*SCHOOLS, prior=Hierarchical(draws=10), rng=0)
+    assert len(tried) == 3 and tried == sorted(set(tried))
+    assert "FAILED" in prior.describe()
+
+
+def test_the_model_has_the_stated_density(schools):
+    """Between two points, its log density changes as that of the textbook model does."""
+    model = SCHOOLS_FAMILY.model(*SCHOOLS)
+    assert isinstance(schools.model, pm.Model) and set(schools.model.named_vars) == set(
+        model.named_vars
+    )
+    outputs = [
+        model.logp(jacobian=False),
+        *model.replace_rvs_by_values([model["mu"], model["tau"]]),
+    ]
+    evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
+    gaps = []
+    for x in (-1.0, 0.5, 2.0):
+        logp, mu, tau = evaluate({value.name: x for value in model.value_vars})
+        direct = stats.norm.logpdf(SCHOOLS[0], mu, np.hypot(tau, SCHOOLS[1])).sum()
+        gaps.append(logp - direct - stats.norm.logpdf(mu, 0, 5) - stats.cauchy.logpdf(tau, 0, 5))
+    assert np.ptp(gaps) < 1e-4
+
+
+def test_arviz_summarises_and_compares(schools, record):
+    assert list(az.summary(schools.inference_data).index) == ["mu", "tau"]
+    tight = ebrank.fit(*SCHOOLS, prior=replace(SCHOOLS_FAMILY, mu_mean=40, mu_sd=1), rng=0)
+    table = az.compare({"far off": tight.predictive(rng=0), "usual": record})
+    assert list(table.index) == ["usual", "far off"]
+    assert az.loo(record, pointwise=True).pareto_k.max() < 0.7
+
+
+def test_predictive_groups(record):
+    mu, tau = (record.posterior[name].values[..., None] for name in ("mu", "tau"))
+    law = stats.norm(mu, np.hypot(tau, SCHOOLS[1]))
+    np.testing.assert_allclose(record.log_likelihood["estimate"], law.logpdf(SCHOOLS[0]))
+    uniform = law.cdf(record.posterior_predictive["estimate"].values).ravel()
+    assert stats.kstest(uniform, "uniform").pvalue > 0.001
+    assert stats.kstest(record.prior["mu"].values[0], "norm", (0, 5)).pvalue > 0.001
+    assert stats.kstest(record.prior["tau"].values[0], "halfcauchy", (0, 5)).pvalue > 0.001
+    assert record.prior_predictive["estimate"].shape == (1, 500, 8)
+
+
+def test_replicates_and_densities_under_a_cutoff():
+    prior = NormalMixture(np.tile([0.7, 0.3], (20_000, 1)), [0, 1], [0, 2])
+    rng = np.random.default_rng(0)
+    whole = draw(NormalMixture([0.7, 0.3], [0, 1], [0, 2]), np.full(10**5, 0.5), rng)[1]
+    kept = replicate(prior, np.array([0.5]), 2.0, rng)[:, 0]
+    assert stats.ks_2samp(kept, whole[np.abs(whole) > 1]).pvalue > 0.001
+    grid = np.arange(1.005, 15, 0.01)
+    grid = np.append(grid, -grid)
+    logs = pointwise_log_likelihood(prior.thinned(1), grid, np.full(len(grid), 0.5), 2.0)
+    assert 0.01 * np.exp(logs).sum() == pytest.approx(1, abs=1e-3)
+
+
+def test_many_units_are_subsampled(million):
+    (estimate, se), prior = million
+    observed = prior.inference_data.observed_data
+    assert observed.sizes["unit"] == MOST_UNITS and observed.attrs["units"] == 10**6
+    np.testing.assert_array_equal(observed["estimate"], estimate[observed.unit])
+    np.testing.assert_array_equal(prior.inference_data.constant_data["se"], se[observed.unit])
+
+
+def test_saves_to_netcdf_and_json(schools, record, million, tmp_path):
+    for number, saved in enumerate([record, million[1].inference_data]):
+        saved.to_netcdf(str(tmp_path / f"{number}.nc"))
+        with xr.open_datatree(tmp_path / f"{number}.nc") as tree:
+            np.testing.assert_array_equal(tree.posterior["mu"], saved.posterior["mu"])
+            assert diagnose(tree) == diagnose(saved)
+    schools.save(tmp_path / "prior.json")
+    np.testing.assert_array_equal(ebrank.load_prior(tmp_path / "prior.json").sds, schools.sds)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": "round"},
+        {"mu_sd": 0},
+        {"mu_mean": np.nan},
+        {"tau_scale": "5"},
+        {"concentration": None},
+        {"draws": 10**9},
+        {"chains": 1},
+        {"shape": "scale-mixture", "tau_df": 1},
+        {"shape": "nonparametric", "mu_mean": 0},
+    ],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Hierarchical(**options)
+
+
+def test_pymc_is_not_imported_until_a_fit():
+    code = (
+        "import sys, ebrank; ebrank.Hierarchical(); assert not {'pymc', 'arviz'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
