@@ -24,4 +24,5 @@ from .ranking.draws import posterior_draws as posterior_draws
 from .ranking.draws import rank_draws as rank_draws
 from .ranking.ensembles import ensemble as ensemble
 from .ranking.ranks import rank as rank
+from .ranking.scoreboard import Comparison as Comparison
 from .ranking.uncertainty import uncertainty as uncertainty

@@ -9,7 +9,7 @@ third order, and a unit alone in its cell is kept as it is.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def weighted_distribution(values: Array, weight: Array) -> tuple[Array, Array]:
     return np.cumsum(share) - share / 2, values
 
 
-def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> Array:
+def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> Any:
     """Quantiles of weighted points, interpolated between the middles of their weights."""
     return np.interp(q, *weighted_distribution(values, weight))
 

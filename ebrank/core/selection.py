@@ -37,7 +37,7 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
     """
     size = np.abs(z)
     count = len(z)
-    if count < 20 or not could_be_cut(np.count_nonzero(size < LOWEST_CUTOFF), count):
+    if count < 20 or not could_be_cut(int(np.sum(size < LOWEST_CUTOFF)), count):
         return None
     # Just past the edge |z| is about exponential, so its quantiles extrapolate to the edge.
     first, second = np.quantile(size, [0.1, 0.19])

@@ -38,6 +38,7 @@ class Axes(NamedTuple):
     centre: float
     blur: float
     height: float
+    step: float = STEP
     se: float = 1.0
     first_row: float = 0.0
     first_column: float = 0.0
@@ -45,11 +46,11 @@ class Axes(NamedTuple):
     def locate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
         z = (estimate - self.centre) / np.sqrt(se * se + self.blur**2)
         row = np.log(se / self.se) / self.height - self.first_row
-        return row, np.arcsinh(z / KNEE) * (KNEE / STEP) - self.first_column
+        return row, np.arcsinh(z / KNEE) * (KNEE / self.step) - self.first_column
 
     def knots(self, row: Array, column: Array) -> tuple[Array, Array]:
         se = self.se * np.exp((row + self.first_row) * self.height)
-        z = KNEE * np.sinh((column + self.first_column) * (STEP / KNEE))
+        z = KNEE * np.sinh((column + self.first_column) * (self.step / KNEE))
         return self.centre + z * np.sqrt(se * se + self.blur**2), se
 
 
@@ -99,7 +100,7 @@ def tabulate(
     axes = axes._replace(se=float(weighted_quantile(nodes.se, nodes.weight, 0.5)))
     row, column = axes.locate(nodes.estimate, nodes.se)
     near = np.abs(row) * axes.height <= FARTHEST_LOG_SE
-    near &= np.abs(column) <= np.arcsinh(FARTHEST_Z / KNEE) * KNEE / STEP
+    near &= np.abs(column) <= np.arcsinh(FARTHEST_Z / KNEE) * KNEE / axes.step
     if not near.any():
         return nowhere
     row, column = np.floor(row[near]).astype(int), np.floor(column[near]).astype(int)

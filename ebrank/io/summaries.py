@@ -230,7 +230,7 @@ def _numbers(values: Any, name: str) -> Array:
         if np.iscomplexobj(values):
             raise TypeError
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         return np.array(values, dtype=float, order="C", copy=None)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be real numbers, with NaN for missing values.") from None

@@ -19,7 +19,8 @@ from ebrank.priors.precision import (
     term_cost,
     unexplained_drift,
 )
-from ebrank.priors.profile import GAIN, Fit
+from ebrank.priors.profile import GAIN, Fit, weigh
+from ebrank.priors.shapes import scale_ladder
 
 # Units beyond a gap of this ratio in distance from the centre, and farther than this many robust
 # sds, are outliers. They get components of their own, and have no say in the others'.
@@ -27,6 +28,8 @@ GAP, OUTLIER = 4.0, 12.0
 # Where estimates drift with se and the centre may not follow them, detail in the prior's shape that
 # is worth less log-likelihood than this for each unit may only reflect how se was computed.
 SUSPECT_DETAIL = 0.005
+# With a million units, the usual ladder's steps would lose to an NPMLE with needlessly rough tails.
+FINE_RUNGS = 10
 # Scores this close are a tie.
 TIE = 1.0
 
@@ -62,6 +65,8 @@ class Auto:
     def _choose(self, evidence: Evidence) -> _Candidate:
         level = heavy_tailed_fit(evidence, resolution(evidence))
         mixture = self._extended(level)
+        ladder = scale_ladder(evidence, resolution(evidence), FINE_RUNGS)
+        mixture = weigh(evidence, ladder, mixture.curves, mixture.terms)
         best = _Candidate(_score(mixture), "scale-mixture", mixture)
         if not evidence.cutoff:
             gaussian = fit_gaussian(evidence, mixture.curves, mixture.terms, GAIN)

@@ -87,7 +87,8 @@ def _sd_posterior(fit: Fit, curves: Dependence) -> tuple[Array, Array]:
     knee = resolution(evidence)
     span = (0.0, 30 * (np.exp(curves.log_scale[0]) + evidence.spread))
     for _ in range(5):
-        edges = knee * np.sinh(np.linspace(*np.arcsinh(np.divide(span, knee)), SD_POINTS + 1))
+        first, last = np.arcsinh(np.divide(span, knee))
+        edges = knee * np.sinh(np.linspace(first, last, SD_POINTS + 1))
         sds = (edges[1:] + edges[:-1]) / 2
         given = given_sd(evidence, curves, fit.centring, sds)
         log_mass = given.log_likelihood + np.linalg.slogdet(given.covariance)[1] / 2

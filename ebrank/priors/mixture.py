@@ -141,16 +141,19 @@ class NormalMixture:
 
     def thinned(self, draws: int) -> Self:
         """At most this many draws, evenly spaced, without the sampler's record."""
-        if self.draws <= draws:
-            return replace(self, inference_data=None) if self.inference_data is not None else self
-        kept = ((np.arange(draws) + 0.5) * self.draws / draws).astype(int)
+        draws = min(draws, self.draws)
+        return self.take(((np.arange(draws) + 0.5) * self.draws / draws).astype(int))
+
+    def take(self, draws: Array) -> Self:
+        """The prior with only these of its draws, without the sampler's record."""
+        if self.inference_data is None and np.array_equal(draws, np.arange(self.draws)):
+            return self
+        weights, means, sds = (
+            np.atleast_2d(a)[draws] for a in (self.weights, self.means, self.sds)
+        )
+        dependence = self.dependence and self.dependence.take(draws)
         return replace(
-            self,
-            weights=self.weights[kept],
-            means=self.means[kept],
-            sds=self.sds[kept],
-            dependence=self.dependence and self.dependence.take(kept),
-            inference_data=None,
+            self, weights=weights, means=means, sds=sds, dependence=dependence, inference_data=None
         )
 
     def save(self, path: str | PathLike[str]) -> None:

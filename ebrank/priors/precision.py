@@ -175,7 +175,7 @@ def _from_observed_counts(evidence: Evidence) -> bool:
 def _whole_counts(estimate: Array, se: Array) -> int:
     """How many of 1/se² are whole numbers, allowing for se rounded to three decimals."""
     counts = se**-2
-    return np.count_nonzero(np.abs(counts - np.rint(counts)) < np.minimum(1e-3 * counts**1.5, 0.25))
+    return int(np.sum(np.abs(counts - np.rint(counts)) < np.minimum(1e-3 * counts**1.5, 0.25)))
 
 
 def _explained(fit: Fit) -> float:

@@ -171,17 +171,13 @@ def weigh(
     logs = [log_normal(evidence.estimate[:, None] - mean, variance) for mean in means]
     peak = np.max([part.max(axis=1) for part in logs], axis=0)
     # The floor, far below any weight that matters, spares the arithmetic from subnormal numbers.
-    likelihood = sum(np.exp(np.maximum(part - peak[:, None], -100)) for part in logs) / len(logs)
+    likelihood = _mean([np.exp(np.maximum(part - peak[:, None], -100)) for part in logs])
     if evidence.cutoff:
-        selected = np.exp(log_selected(means[0], variance, evidence.cutoff * se))
-        if shape.mirrored:
-            selected = (
-                selected + np.exp(log_selected(means[1], variance, evidence.cutoff * se))
-            ) / 2
+        selected = _mean([np.exp(log_selected(m, variance, evidence.cutoff * se)) for m in means])
         weights, total = _selected_weights(likelihood, selected + 1e-300, evidence.weight, start)
     else:
         weights = solve_weights(likelihood, evidence.weight, start)
-        total = evidence.weight @ np.log(likelihood @ weights)
+        total = float(evidence.weight @ np.log(likelihood @ weights))
     return Fit(evidence, shape, curves, terms, weights, float(total + evidence.weight @ peak))
 
 
@@ -230,6 +226,10 @@ def without(fit: Fit, term: Term) -> Fit:
     curves = move(fit.curves, (term,), -getattr(fit.curves, term[0])[[term[1]]])
     terms = tuple(other for other in fit.terms if other != term)
     return optimise(weigh(fit.evidence, fit.shape, curves, terms, fit.weights))
+
+
+def _mean(sides: list[Array]) -> Array:
+    return sides[0] if len(sides) == 1 else (sides[0] + sides[1]) / 2
 
 
 def _selected_weights(

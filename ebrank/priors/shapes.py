@@ -15,7 +15,7 @@ RUNGS = 3
 REMOTE = 4.0
 
 
-def scale_ladder(evidence: Evidence, floor: float = 0.0) -> Shape:
+def scale_ladder(evidence: Evidence, floor: float = 0.0, density: int = RUNGS) -> Shape:
     """Components at the centre, from ``floor`` (an atom if 0) to beyond the farthest unit."""
     distance = np.abs(evidence.estimate - evidence.centre)
     remote = distance > REMOTE * evidence.se
@@ -27,11 +27,11 @@ def scale_ladder(evidence: Evidence, floor: float = 0.0) -> Shape:
     lowest = floor * 1.5 if floor else noise / 16
     # Far below the noise, and far beyond the bulk of the units, coarse rungs do as well.
     start, stop, low, high = np.log2(np.array([noise / 2, 2 * bulk, lowest, farthest]) / noise)
-    start = max(start, stop - 12)
+    start = max(start, stop - 10)
     rungs = np.concatenate(
         [
             np.arange(start - 1, low - 1, -1)[::-1],
-            np.arange(start, stop, 1 / RUNGS),
+            np.arange(start, stop, 1 / density),
             stop + np.cumsum(np.repeat([0, 1, 2, 8], [1, 6, 12, 60])),
         ]
     )

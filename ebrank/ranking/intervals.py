@@ -7,13 +7,13 @@ import numpy as np
 
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
+from ebrank.core.refining import tabulate_twice
 from ebrank.core.table import Table
 from ebrank.core.types import Array
 from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import working_prior
-from ebrank.ranking.refining import tabulate_twice
 from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import in_batches
 

@@ -15,6 +15,7 @@ from scipy.special import expit, ndtri
 from ebrank.core.cells import Grid, weighted_quantile
 from ebrank.core.compiled import in_threads, kernel
 from ebrank.core.mixtures import Mixture, mass_above
+from ebrank.core.refining import tabulate_twice
 from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
@@ -22,7 +23,6 @@ from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import Ensemble, working_prior
 from ebrank.ranking.intervals import posterior_quantiles
 from ebrank.ranking.rank_simulation import simulated_intervals
-from ebrank.ranking.refining import tabulate_twice
 from ebrank.ranking.scores import table_axes
 from ebrank.ranking.tails import (
     for_units,

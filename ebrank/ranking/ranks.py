@@ -163,7 +163,7 @@ def top_shift(top_scores: Array, top: int) -> float:
     """
     shift = 0.0
     for _ in range(50):
-        total, slope, bend = sum(map_arrays(partial(_normal_sums, shift), top_scores))
+        total, slope, bend = np.sum([*map_arrays(partial(_normal_sums, shift), top_scores)], axis=0)
         if abs(top - total) <= TOTAL_ERROR * top or not slope:
             break
         step = float(np.clip((top - total) / slope, -1, 1))

@@ -1,7 +1,7 @@
 """Joint draws of the true effects, of which any part can be made without the rest."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -42,7 +42,7 @@ class Sampler:
         if not values.size:
             return values
         needed, given = np.unique(self.given[draws], return_inverse=True)
-        prior = _some_draws(self.prior, needed)
+        prior = self.prior.take(needed)
         starts = draws * len(self.se)
 
         def fill(batch: slice) -> None:
@@ -53,18 +53,6 @@ class Sampler:
 
         list((map if values.size < FEW_VALUES else in_threads)(fill, prior.batches(len(units))))
         return values
-
-
-def _some_draws(prior: NormalMixture, draws: Array) -> NormalMixture:
-    if len(draws) == prior.draws:
-        return prior
-    return replace(
-        prior,
-        weights=prior.weights[draws],
-        means=prior.means[draws],
-        sds=prior.sds[draws],
-        dependence=prior.dependence and prior.dependence.take(draws),
-    )
 
 
 @kernel

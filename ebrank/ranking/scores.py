@@ -1,7 +1,6 @@
 """What each unit's posterior says of it, measured against the ensemble."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -98,7 +97,8 @@ class _Posteriors:
         )
 
 
-class Scorer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Scorer:
     """Estimates and standard errors → the rows MEAN, SD, RANK_SCORE, TOP_SCORE and LFSR.
 
     A unit's scores do not depend on the block it comes in.

@@ -22,15 +22,6 @@ def tabulate_twice(
         return table
     marked = replace(table, function=lambda estimate, se: np.full(len(se), np.nan))
     left = np.isnan(marked(nodes.estimate, nodes.se)[0])
-    finer = _Finer(axes.centre, axes.blur, axes.height / BETWEEN)
+    finer = axes._replace(height=axes.height / BETWEEN, step=axes.step / ALONG)
     rest = Nodes(*(part[left] for part in nodes))
     return replace(table, function=tabulate(function, rest, finer, tolerance))
-
-
-class _Finer(Axes):
-    def locate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
-        row, column = super().locate(estimate, se)
-        return row, (column + self.first_column) * ALONG - self.first_column
-
-    def knots(self, row: Array, column: Array) -> tuple[Array, Array]:
-        return super().knots(row, (column + self.first_column) / ALONG - self.first_column)
