@@ -1,6 +1,6 @@
 """``ebrank rank`` from the shell, start-up included: speed, growth, memory and the first run.
 
-``python -m benchmarks.shell`` runs the check at 10⁸ rows, which needs about 25 GB of disk.
+``python -m benchmarks.shell`` runs the check at 10⁸ rows, which needs about 30 GB of disk.
 """
 
 import compileall
@@ -151,7 +151,7 @@ def measure(quick: bool) -> Iterator[Line]:
 def measure_largest() -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (write_wide_gwas(Path(folder, f"{n}.tsv.gz"), n) for n in (10**7, 10**8))
-        yield from growth("100,000,000 gzipped rows of 20 columns", small, large, 4, ".tsv.gz")
+        yield from growth("100,000,000 gzipped rows of 20 columns", small, large, 4, ".parquet")
 
 
 if __name__ == "__main__":

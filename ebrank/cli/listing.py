@@ -96,16 +96,15 @@ def say_list(ranking: Ranking) -> None:
     """What the top list is, and how much of it can be believed."""
     top, by = ranking.top, ranking.study.by
     rule = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}[by]
-    say_item(
-        "List",
-        f"The top {top:,} of {ranking.study.count:,} by {ORDERS[by]}: "
-        f"true effects {rule} {_threshold(ranking)}.\n"
-        f"Expect {_about(ranking.expected_hits)} of these {top:,} to be truly in the top {top:,}."
-        if top > 1
-        else f"The best of {ranking.study.count:,} by {ORDERS[by]}: "
-        f"a true effect {rule} {_threshold(ranking)}.\n"
-        f"The chance that the first has one is {ranking.expected_hits:.0%}.",
-    )
+    bar, among = f"{rule} {_threshold(ranking)}", f"{ranking.study.count:,} by {ORDERS[by]}"
+    hits = ranking.expected_hits
+    if top == 1:
+        text = f"The best of {among}: a true effect {bar}.\n"
+        text += f"The chance that the first has one is {hits:.0%}."
+    else:
+        text = f"The top {top:,} of {among}: true effects {bar}.\n"
+        text += f"Expect {_about(hits)} of these {top:,} to be truly in the top {top:,}."
+    say_item("List", text)
 
 
 def say_loci(listed: Array, window: int) -> None:
@@ -137,10 +136,12 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
     cells["\nsd"] = _aligned(rows["posterior_sd"], se)
     cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
-    if "rank_lower" in rows:
+    # A kept column may have a result's name, but it is text.
+    results = rows.select(pl.selectors.numeric()).columns
+    if "rank_lower" in results:
         ends = rows.select("rank_lower", "rank_upper").iter_rows()
         cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
-    if "probability_above" in rows:
+    if "probability_above" in results:
         cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
     if listed is not None:
         cells["in\nlist"] = [int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]]

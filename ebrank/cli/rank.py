@@ -93,9 +93,8 @@ def command(
         frames = leaders.watch(ranking.frames(job.rows, extras | loci))
         frames = job.progress.through("Writing" if output else "Listing", frames, total)
         if output:
-            write_table(
-                Described(frames, {"genetic": source.genetic, **ranking.attrs}), output, inputs
-            )
+            attrs = {"genetic": source.genetic, **ranking.attrs}
+            write_table(Described(frames, attrs), output, inputs)
         else:
             deque(frames, maxlen=0)
         if report:

@@ -63,7 +63,11 @@ class Ranking:
             usable = is_usable(frame)
             unit = pl.when(usable).then(usable.cum_sum().cast(pl.Int64) - 1)
             results = results.select(pl.all().gather(unit))
-        frame = frame.rename({name: f"{name}_input" for name in results.columns if name in frame})
+        for name in set(results.columns) & set(frame.columns):
+            unused = name
+            while unused in frame:
+                unused += "_input"
+            frame = frame.rename({name: unused})
         return pl.DataFrame([*frame[:, :3], *results, *frame[:, 3:]])
 
 
