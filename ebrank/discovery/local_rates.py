@@ -27,17 +27,19 @@ FEWEST = {"theoretical": 100, "empirical": 200}
 # known null, or from a wider one when its sd is estimated.
 GAP = {"theoretical": 1.0, "empirical": 2.25}
 # Signal components lie this far apart, in null sds, out to REACH past the cut-off.
-SPACING = 0.5
+SPACING = 0.25
 REACH = 10.0
 # What widens a null need not widen the signals. So an empirical null also has components of this
 # relative sd, out to where they stop mattering to the rates.
 NARROW_SD = 0.7
 NARROW_REACH = 5.0
+# They make the null less certain, so they must gain this many times log n in log-likelihood.
+NARROW_GAIN = 0.35
 # The null starts with this many imaginary units, which keeps small studies cautious.
 NULL_UNITS = 10.0
 # While the null's sd is fitted it has this many times √n of them. Signal weights cannot be
 # negative, so noise in the tails would otherwise narrow the null by about one standard error.
-LEAN = 1.0
+LEAN = 1.25
 # Log odds are interpolated from a table with this step, to within 0.001.
 TABLE_STEP = 0.01
 
@@ -96,13 +98,12 @@ def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str
         raise InputError(f"null must be theoretical or empirical, not {null!r}.")
     given.require(FEWEST[null], f"local rates with the {null} null", "Use q-values.")
     z, cutoff = given.z[given.usable], given.z_cutoff
-    components = _components(null, cutoff)
     with one_blas_thread():
         if null == "empirical":
             given.require_whole("An empirical null")
-            mean, sd, weights = _fit_null(z, components, not given.symmetric)
+            mean, sd, components, weights = _empirical_null(z, not given.symmetric)
         else:
-            mean, sd = 0.0, 1.0
+            mean, sd, components = 0.0, 1.0, _components(GAP[null], cutoff)
             weights = _fit_weights(
                 *_points(z, not given.symmetric), components, NULL_UNITS, cutoff
             )[0]
@@ -120,9 +121,9 @@ def _points(z: Array, signed: bool) -> tuple[Array, Array]:
     return histogram(z) if signed else mirrored(*histogram(z))
 
 
-def _components(null: str, cutoff: float) -> _Components:
-    wide = np.arange(GAP[null], cutoff + REACH + SPACING / 2, SPACING)
-    narrow = wide[(wide < NARROW_REACH) & (null == "empirical")]
+def _components(gap: float, cutoff: float = 0.0, narrow_reach: float = 0.0) -> _Components:
+    wide = np.arange(gap, cutoff + REACH + SPACING / 2, SPACING)
+    narrow = wide[wide < narrow_reach]
     sds = np.r_[1, np.full(2 * narrow.size, NARROW_SD), np.ones(2 * wide.size)]
     return _Components(np.r_[0, -narrow, narrow, -wide, wide], sds)
 
@@ -148,7 +149,7 @@ def _fit_weights(
     return weights, fit, fall * (np.abs(u) < means[-1])
 
 
-def _fit_null(z: Array, components: _Components, signed: bool) -> tuple[float, float, Array]:
+def _empirical_null(z: Array, signed: bool) -> tuple[float, float, _Components, Array]:
     if signed:
         low, centre, high = np.quantile(z, [0.25, 0.5, 0.75])
         scale = (high - low) / 2 / special.ndtri(0.75)
@@ -157,22 +158,34 @@ def _fit_null(z: Array, components: _Components, signed: bool) -> tuple[float, f
     if not scale > 0:
         raise FitError("Half the z-scores are equal, so no empirical null fits them.")
     points, counts = _points((z - centre) / scale, signed)
-    weights = None
+    fits = []
+    for narrow_reach, cost in ((0.0, 0.0), (NARROW_REACH, NARROW_GAIN * np.log(z.size))):
+        components = _components(GAP["empirical"], narrow_reach=narrow_reach)
+        mean, sd = _fit_null(points, counts, components, signed)
+        weights, fit, _ = _fit_weights((points - mean) / sd, counts, components, NULL_UNITS)
+        null = float(centre + scale * mean), float(scale * sd), components, weights
+        fits.append((fit - z.size * np.log(sd) - cost, null))
+    return max(fits, key=lambda pair: pair[0])[1]
+
+
+def _fit_null(
+    points: Array, counts: Array, components: _Components, signed: bool
+) -> tuple[float, float]:
+    """The null's mean and sd, by penalised maximum likelihood."""
+    total, weights = counts.sum(), None
 
     def loss(parameters: Array) -> tuple[float, Array]:
         nonlocal weights
         mean, log_sd = parameters
         u = (points - mean) / np.exp(log_sd)
-        weights, fit, fall = _fit_weights(u, counts, components, LEAN * z.size**0.5, start=weights)
+        weights, fit, fall = _fit_weights(u, counts, components, LEAN * total**0.5, start=weights)
         # The weights are at their optimum, so their own change adds nothing to the gradient.
-        slope = [counts @ fall / np.exp(log_sd), counts @ (fall * u) - z.size]
-        return log_sd - fit / z.size, -np.array(slope) / z.size
+        slope = [counts @ fall / np.exp(log_sd), counts @ (fall * u) - total]
+        return log_sd - fit / total, -np.array(slope) / total
 
     bounds = [(-1, 1) if signed else (0, 0), (-0.7, 0.3)]
-    best = minimize(loss, [0, 0], jac=True, bounds=bounds, options={"gtol": 1e-5}).x
-    u = (points - best[0]) / np.exp(best[1])
-    weights = _fit_weights(u, counts, components, NULL_UNITS, start=weights)[0]
-    return float(centre + scale * best[0]), float(scale * np.exp(best[1])), weights
+    best = minimize(loss, [0, 0], jac=True, bounds=bounds, options={"gtol": 1e-5})
+    return best.x[0], np.exp(best.x[1])
 
 
 def _log_odds(
