@@ -106,23 +106,28 @@ def _sweep(request: ScenarioFile, ax: Axes) -> pl.DataFrame:
     truth = [dim for dim in grid.loss.dims if dim not in analysis]
     cells = grid.to_dataframe(list(request.axes)).reset_index()
     frame = pl.DataFrame({name: cells[name].to_numpy() for name in cells})
-    worst = frame.filter(pl.col("loss") == pl.col("worst_loss")) if analysis else frame
-    worst = worst.unique(analysis or truth, keep="first", maintain_order=True)
-    worst = worst.sort("loss", descending=not analysis, maintain_order=True)
     say(request.title)
     say(f"Performance is the {grid.measure}, by the {grid.method} method.")
-    say(f"The correct analysis gives the spiked unit the {grid.correct_prior} prior.")
+    judged = bool(grid.loss.notnull().any())
+    if judged:
+        say(f"The correct analysis gives the spiked unit the {grid.correct_prior} prior.")
     say("Each analysis at its worst truth, safest first:\n" if analysis else "Worst first:\n")
-    results = ["performance", "correct", "loss"]
+    results = ["performance", "correct", "loss"] if judged else ["performance"]
+    harm = (pl.col("loss") if judged else -pl.col("performance")).fill_nan(None)
+    worst = frame.sort(harm, descending=True, nulls_last=True, maintain_order=True)
+    if analysis:
+        worst = worst.unique(analysis, keep="first", maintain_order=True)
+        worst = worst.sort(harm, maintain_order=True)
     rows = worst.head(SHOWN).select(*analysis, *truth, *results).rows()
     say_table(
         [*map(str, analysis + truth), *results],
-        [[*row[:-3], *map(_Figure, row[-3:])] for row in rows],
+        [[*row[: -len(results)], *map(_Figure, row[-len(results) :])] for row in rows],
     )
     if worst.height > SHOWN:
         say(f"and {worst.height - SHOWN:,} more.")
-    # Past two axes, the map shows the greatest loss over the others.
-    plot_robustness(grid.max((analysis + truth)[2:], keep_attrs=True), ax=ax)
+    # Past two axes, the map shows the worst case over the others.
+    reduced = (grid.max if judged else grid.min)((analysis + truth)[2:], keep_attrs=True)
+    plot_robustness(reduced, results[-1], ax=ax)
     return frame
 
 

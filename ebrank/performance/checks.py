@@ -17,24 +17,21 @@ MOST_UNITS = 10**12
 
 def number(value: Any, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
     """A real number strictly between two limits."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+    if not (_is_number(value) and low < value < high):
         limits = [f"above {low:g}"] * (low > -LARGEST) + [f"below {high:g}"] * (high < LARGEST)
         raise InputError(
-            f"{name} is {value!r:.40}: give a finite number {' and '.join(limits)}".strip() + "."
+            f"{name} is {_shown(value)}: give a finite number {' and '.join(limits)}".strip() + "."
         )
     return float(value)
 
 
 def whole(value: Any, name: str, low: int = 1, high: int = MOST_UNITS) -> int:
     """A whole number within two limits. 1e6 counts as one."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not low <= value <= high
-        or value % 1
-    ):  # type: ignore[operator]
-        raise InputError(f"{name} is {value!r:.40}: give a whole number from {low:,} to {high:,}.")
-    return int(float(value))
+    if not (_is_number(value) and low <= value <= high and value % 1 == 0):
+        raise InputError(
+            f"{name} is {_shown(value)}: give a whole number from {low:,} to {high:,}."
+        )
+    return int(value)
 
 
 def one_of(value: Any, name: str, known: Iterable[str]) -> str:
@@ -59,3 +56,11 @@ def fractions(values: ArrayLike, name: str) -> Array:
 def plain(values: Array) -> Any:
     """A float for a single value; otherwise the array."""
     return values if np.ndim(values) else float(values)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _shown(value: Any) -> str:
+    return f"{value!r:.40}, which is text" if isinstance(value, str) else f"{value!s:.40}"

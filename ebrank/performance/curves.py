@@ -8,7 +8,7 @@ that curve is straight when both laws are normal, and nearly so far into the tai
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, log_ndtr, ndtr, ndtri
+from scipy.special import gammainccinv, gammaincinv, log_ndtr, ndtr, ndtri
 
 from ebrank.core.types import Array
 from ebrank.performance.score_laws import ScoreLaw
@@ -22,7 +22,7 @@ LONGEST, BEND = 0.3, 1e-4
 NOISE = 1e-12
 HALVINGS, MOST_POINTS = 60, 20_000
 # The law of an order statistic is cut into this many pieces, each with a Gauss–Legendre rule.
-PIECES = 48
+PIECES = 64
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 
@@ -48,7 +48,9 @@ class Curve:
         The share of the competitors' law above that one is Beta(nth, competitors + 1 − nth).
         """
         rest = competitors + 1 - nth
-        ends = ndtri(betaincinv([rest, nth], [nth, rest], 1e-16)) * [1, -1]
+        # A beta is one gamma over the sum of two, and their quantiles hold for any K.
+        least, most = gammaincinv([rest, nth], 1e-16), gammainccinv([nth, rest], 1e-16)
+        ends = ndtri(least / (least + most)) * [1, -1]
         low, high = np.clip(ends, -EDGE, EDGE)
         inside = self.percentile[(self.percentile > low) & (self.percentile < high)]
         edges = np.union1d(np.linspace(low, high, PIECES + 1), inside)

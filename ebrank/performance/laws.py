@@ -117,8 +117,8 @@ def _score_laws(
         first, second = (Ensemble.average(units.ensembles) for units in (competitors, spike))
         return mixture_law(first, scale), mixture_law(second, scale)
     if method == "threshold" and gamma:
-        score = _threshold_score(Ensemble.average(competitors.ensembles), gamma)
-        return posterior_law(competitors, score), posterior_law(spike, score)
+        threshold = Ensemble.average(competitors.ensembles).threshold(1 - gamma)
+        return _threshold_law(competitors, *threshold), _threshold_law(spike, *threshold)
     score = _general_score(competitors.ensembles)
     # Hyperparameter draws pair off only when both kinds of unit are analysed with one prior.
     paired = competitors.working.draws == spike.working.draws == 1 or one_prior(competitors, spike)
@@ -141,12 +141,13 @@ def _follows_z(competitors: Population, spike: Population) -> bool:
     )
 
 
-def _threshold_score(ensemble: Ensemble, gamma: float) -> Score:
-    """The probit of pr(θ > H̄⁻¹(γ) | Y) (equation 14)."""
-    threshold, share = ensemble.threshold(1 - gamma)
-    return lambda posterior: posterior.pooled().probit_above(
-        threshold, share=share, folded=ensemble.folded
-    )
+def _threshold_law(units: Population, threshold: float, share: float) -> ScoreLaw:
+    """The law of the probit of pr(θ > threshold | Y) (equation 14)."""
+
+    def score(posterior: Mixture) -> Array:
+        return posterior.pooled().probit_above(threshold, share=share, folded=units.folded)
+
+    return posterior_law(units.resolving(threshold, above=True), score)
 
 
 def _general_score(ensembles: list[Ensemble]) -> Score:

@@ -26,6 +26,9 @@ STEP = 0.3
 TERMS, FEWEST_KNOTS = 100_000, 200
 # More components than this are compressed, in cells that move a tail by about 1e-3 of itself.
 FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
+# Rows resolve components with more than SIZEABLE mass out to this many sds from a score's origin.
+# Further out they are multiplied, up to a limit on rows × components.
+SIZEABLE, RESOLVED_Z, MOST_TERMS = 1e-6, 6.0, 2000
 # Gauss–Legendre nodes for the part of a component beyond a threshold.
 TAIL_NODES = 16
 
@@ -69,14 +72,32 @@ class Population:
         log_weight, mean, sd = self.effects
         return Mixture(log_weight.copy(), mean.copy(), np.hypot(sd, self.se.values[:, None]))
 
+    def resolving(self, origin: float, *, above: bool = False) -> Self:
+        """These units in enough rows for a score like (estimate − origin)/se.
+
+        Far from the origin such a score changes faster with the se than its noise can blur. With
+        ``above``, only the estimates past the origin matter.
+        """
+        _, mean, sd = self.estimates
+        distance = ((np.abs(mean) if self.folded else mean) - origin) / sd
+        sizeable = self.weight[:, None] * self.effects.weight > SIZEABLE
+        farthest = np.max(distance if above else np.abs(distance), where=sizeable, initial=0)
+        affordable = MOST_TERMS // (mean.size + len(mean) * self.working.weights.size)
+        times = min(math.ceil(farthest / RESOLVED_Z), affordable)
+        if times < 2 or self.truth is None:
+            return self
+        finer = self.se.refined(times)
+        return self.of(self.truth, self.working, finer, self.ratio, folded=self.folded)
+
     def pool(self, mean: Array, sd: Array) -> Ensemble:
         """One law from all rows' components, moved to these means and sds."""
         return _ensemble(self.weight[:, None] * self.effects.weight, mean, sd, self.folded)
 
     def z_scores(self) -> Ensemble:
         """The law of the Z-scores (equation 17)."""
-        _, mean, sd = self.estimates
-        return self.pool(mean / self.assumed[:, None], sd / self.assumed[:, None])
+        units = self.resolving(0.0)
+        _, mean, sd = units.estimates
+        return units.pool(mean / units.assumed[:, None], sd / units.assumed[:, None])
 
     @cached_property
     def ensembles(self) -> list[Ensemble]:

@@ -1,10 +1,11 @@
 """The law of the units' standard errors, and a quadrature rule for it."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,7 +16,7 @@ from ebrank.io.summaries import LARGEST, Summaries, summarise
 
 # Up to this many distinct values are used as they are.
 FEW_VALUES = 24
-# Others are first pooled in steps of this size in log se, which moves a tail by under 1e-4 of it.
+# Others are first pooled in steps of this size in log se, which moves a tail by about 1e-4 of it.
 FINE = 0.002
 # Each stretch of 1 in log se then gets a Gauss rule, of an order that grows with its mass.
 MASSES, ORDERS = (1e-6, 1e-3, 0.03), (3, 5, 7, 9)
@@ -45,6 +46,7 @@ class StandardErrors:
 
     values: Array
     weight: Array
+    pooled: tuple[Array, Array]
     sample: Callable[[int, np.random.Generator], Array]
 
     def __init__(self, se: Any, name: str = "se") -> None:
@@ -60,15 +62,28 @@ class StandardErrors:
                 raise InputError(f"The weights of {name} must not be negative, nor all 0.")
             values, weight = values[weight > 0], weight[weight > 0] / weight.sum()
         sample = partial(_invert, quantile) if quantile else partial(_choose, values, weight)
-        values, weight = _reduced(values, weight)
-        vars(self).update(values=values, weight=weight, sample=sample)
+        self._fill(_pooled(values, weight), sample, 1)
 
-    def scaled(self, factor: float) -> "StandardErrors":
+    def scaled(self, factor: float) -> Self:
         """The law of ``factor`` times these standard errors."""
-        scaled = object.__new__(StandardErrors)
+        values, weight = self.pooled
         sample = partial(_scale, self.sample, factor)
-        vars(scaled).update(values=factor * self.values, weight=self.weight, sample=sample)
-        return scaled
+        return copy(self)._fill((factor * values, weight), sample, 1)
+
+    def refined(self, times: int) -> Self:
+        """The same law, with about this many times as many values."""
+        return copy(self)._fill(self.pooled, self.sample, times)
+
+    def _fill(self, pooled: tuple[Array, Array], sample: Any, times: int) -> Self:
+        values, weight = pooled
+        if len(values) > FEW_VALUES:
+            level = np.log(values / values[0])
+            starts = np.flatnonzero(np.diff(np.floor(times * level))) + 1
+            rules = map(_gauss_rule, np.split(level, starts), np.split(weight, starts))
+            level, weight = map(np.concatenate, zip(*rules, strict=True))
+            values = values[0] * np.exp(level)
+        vars(self).update(values=values, weight=weight / weight.sum(), pooled=pooled, sample=sample)
+        return self
 
     def __repr__(self) -> str:
         if len(self.values) <= 4:
@@ -84,7 +99,10 @@ def _listed(se: Any, quantile: Any, name: str) -> tuple[Array, Array | None]:
         or hasattr(se, "columns")
         or hasattr(se, "data_vars")
     ):
-        return summarise(se).units[1], None
+        try:
+            return summarise(se).units[1], None
+        except InputError as error:
+            raise InputError(f"{name} was taken to be a study. {error}") from None
     try:
         if quantile:
             return np.asarray(quantile(ndtr(PROBITS)), float), np.exp(-0.5 * PROBITS**2)
@@ -97,23 +115,18 @@ def _listed(se: Any, quantile: Any, name: str) -> tuple[Array, Array | None]:
         ) from None
 
 
-def _reduced(values: Array, weight: Array | None) -> tuple[Array, Array]:
-    """A few values in ascending order, with weights that sum to 1."""
+def _pooled(values: Array, weight: Array | None) -> tuple[Array, Array]:
+    """At most some thousands of values, in ascending order, and their weights."""
     weight = np.full(len(values), 1 / len(values)) if weight is None else weight
     # A look at the first values spares a large study the sort.
     if len(np.unique(values[:1000])) <= FEW_VALUES:
         distinct, which = np.unique(values, return_inverse=True)
         if len(distinct) <= FEW_VALUES:
-            mass = np.bincount(which, weight)
-            return distinct, mass / mass.sum()
+            return distinct, np.bincount(which, weight)
     level = np.log(values / values.min())
     step = (level / FINE).astype(np.intp)
     mass, total = np.bincount(step, weight), np.bincount(step, weight * level)
-    level, mass = total[mass > 0] / mass[mass > 0], mass[mass > 0]
-    starts = np.flatnonzero(np.diff(np.floor(level))) + 1
-    rules = map(_gauss_rule, np.split(level, starts), np.split(mass, starts))
-    level, mass = map(np.concatenate, zip(*rules, strict=True))
-    return values.min() * np.exp(level), mass / mass.sum()
+    return values.min() * np.exp(total[mass > 0] / mass[mass > 0]), mass[mass > 0]
 
 
 def _gauss_rule(points: Array, mass: Array) -> tuple[Array, Array]:

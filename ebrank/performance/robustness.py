@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import By, Seed
 from ebrank.io.summaries import resolve_by, summarise
 from ebrank.performance.checks import one_of
@@ -68,7 +69,7 @@ def sweep(
     >>> from ebrank.performance import normal
     >>> build = lambda w, a: Scenario(normal(0, 1), normal(a, 1), working=normal(w, 1))
     >>> sweep(build, {"w": [0, 1], "a": [1, 2]}).worst_loss.values.round(3)
-    array([0.15 , 0.056])
+    array([0.15 , 0.044])
     """
     import xarray as xr
 
@@ -90,17 +91,19 @@ def sweep(
     achieved = np.reshape([performance(cell) for cell in cells], shape)
     truths: dict[Any, int] = {}
     truth = np.reshape([truths.setdefault(_truth(cell), i) for i, cell in enumerate(cells)], shape)
-    possible = np.zeros(len(cells))
+    possible = np.full(len(cells), np.nan)
     for i in truths.values():
         working = getattr(cells[i], correct)
-        fixes = {"working": working, "null_working": None, "se_ratio": 1, "spike_se_ratio": None}
-        try:
-            possible[i] = performance(replace(cells[i], **fixes))
-        except InputError:
-            raise InputError(
-                f"The correct analysis would use {correct if working.is_point else 'null'} as a "
-                "working prior, but it is a single point. Give it some spread, or use the z method."
-            ) from None
+        best = replace(cells[i], working=working, null_working=None, se_ratio=1, spike_se_ratio=1)
+        if method == "z" or not (working.is_point or best.competitors.working.is_point):
+            possible[i] = performance(best)
+    if np.isnan(possible[truth]).any():
+        warnings.warn(
+            "Where the true prior is a single point it would tie every unit, so there is no "
+            "correct analysis, and no loss. Give it some spread to have them.",
+            EbrankWarning,
+            stacklevel=2,
+        )
     dims = tuple(labels)
     loss = xr.DataArray(possible[truth] - achieved, labels, dims)
     changes_truth = [dim for axis, dim in enumerate(dims) if np.ptp(truth, axis=axis).any()]
@@ -198,7 +201,7 @@ def list_loss(
     >>> sparse = NormalMixture([0.99, 0.01], [0, 0], [0, 1])
     >>> se = np.geomspace(0.05, 1, 10_000)
     >>> round(list_loss(0 * se, se, truth=sparse, working="flat", top=20).loss, 1)
-    0.8
+    0.6
     """
     one_of(method, "method", ("threshold", "general", "z"))
     summaries = summarise(data, se)

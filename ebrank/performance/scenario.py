@@ -92,7 +92,7 @@ class Scenario:
 
     def resolve(self, working: Any) -> NormalMixture:
         """The prior that a value of ``working`` or ``null_working`` stands for."""
-        return self._flat if working == "flat" else working or self.null
+        return self._flat if working == "flat" else true_prior(working or self.null, "working")
 
     def with_sample_size(self, factor: float) -> "Scenario":
         """The same units, measured with ``factor`` times as much data.

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, mass_above
+from ebrank.core.rivals import _chance
 from ebrank.core.types import Array
 from ebrank.performance.populations import Population
 from ebrank.ranking.ensembles import Ensemble
@@ -136,9 +137,13 @@ def _nearer_tail(scores: Array, mass: Array) -> Callable[[Array], Array]:
 
 @kernel
 def _mixture_above(levels: Array, weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
-    above = np.empty(len(levels))
+    """``mass_above`` at many levels, for thousands of components and no atom."""
+    above = np.zeros(len(levels))
     for i in range(len(levels)):
-        above[i] = mass_above(weight, mean, sd, levels[i], folded)[0]
+        level = max(levels[i], 0.0) if folded else levels[i]
+        for k in range(len(weight)):
+            mirror = _chance((level + mean[k]) / sd[k]) if folded else 0.0
+            above[i] += weight[k] * (_chance((level - mean[k]) / sd[k]) + mirror)
     return above
 
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from ebrank.core.errors import InputError
 from ebrank.core.rivals import rival_tree
-from ebrank.core.types import Array, By, Seed
+from ebrank.core.types import Array, Seed
 from ebrank.io.blocks import collect
 from ebrank.io.summaries import summarise
 from ebrank.performance.checks import number, whole
@@ -33,11 +33,20 @@ COLUMNS = {"general": "rank", "threshold": "top_rank", "expected": "expected_ran
 
 
 class _Units(NamedTuple):
-    """Simulated estimates, with the standard errors and the prior that the analysis assumes."""
+    """Simulated estimates, with the standard errors and the prior that the analysis assumes.
+
+    ``draw`` comes from each unit's posterior. ``luck`` is uniform, and breaks its ties.
+    """
 
     estimate: Array
     se: Array
+    draw: Array
+    luck: Array
     working: NormalMixture
+
+    def one(self, unit: int) -> "_Units":
+        estimate, se, draw, luck = (values[[unit]] for values in self[:4])
+        return _Units(estimate, se, draw, luck, self.working)
 
 
 def draws_needed(top: int, units: int, relative_error: float = 0.01) -> int:
@@ -94,20 +103,23 @@ def simulate(
     for method in methods:
         require_method(scenario.competitors, scenario.spike, method, gamma)
     runs, rng = whole(runs, "runs", 2, MOST_RUNS), np.random.default_rng(rng)
-    spikes, true_se = _draw(scenario, scenario.actual, scenario.working, scenario.spike, runs, rng)
     contest = _Contest(scenario, methods, gamma or 0.5, rng)
+    spikes = contest.sample(scenario.actual, scenario.working, scenario.spike, runs)
     if competitors is None:
         units = whole(units, "units", 2, LARGEST_STUDY)
-        each = (
-            _Units(*(part[[run]] for part in spikes[:2]), spikes.working) for run in range(runs)
-        )
-        shares = np.hstack([contest.within(spike, units) for spike in each])[:, None]
+        shares = np.hstack([contest.within(spikes.one(run), units) for run in range(runs)])[:, None]
     else:
         units = whole(units, "units")
         pool = whole(competitors, "competitors", 2 * POOLS, POOLS * LARGEST_STUDY) // POOLS
         shares = np.stack([contest.against(spikes, pool) for _ in range(POOLS)], axis=1)
-    beaten_by, weight = dict(zip(methods, shares, strict=True)), np.full(runs, 1 / runs)
-    return Simulation(units, beaten_by, usable(scenario.actual), spikes.estimate, true_se, weight)
+    return Simulation(
+        units,
+        dict(zip(methods, shares, strict=True)),
+        usable(scenario.actual),
+        spikes.estimate,
+        spikes.se / scenario.spike.ratio,
+        np.full(runs, 1 / runs),
+    )
 
 
 class _Contest(NamedTuple):
@@ -118,6 +130,14 @@ class _Contest(NamedTuple):
     gamma: float
     rng: np.random.Generator
 
+    def sample(self, truth: Any, working: Any, units: Population, count: int) -> _Units:
+        """Units of one kind, as the analysis sees them."""
+        rng, working = self.rng, usable(self.scenario.resolve(working))
+        se = units.se.sample(count, rng)
+        estimate, se = rng.normal(_effects(usable(truth), se, rng), se), units.ratio * se
+        draw = _posterior_draw(working, estimate, se, rng) if "draw" in self.methods else estimate
+        return _Units(estimate, se, draw, rng.random(count), working)
+
     def within(self, spike: _Units, count: int) -> Array:
         """Rank one spiked unit together with the competitors, as a user would."""
         scenario = self.scenario
@@ -127,9 +147,8 @@ class _Contest(NamedTuple):
         shares = self._unranked(spike, rivals)
         if self._bayes:
             estimate, se = np.hstack([spike[:2], rivals[:2]])
-            table = rank(
-                estimate, se, prior=spike.working, top=self._top(count + 1), by=scenario.by
-            )
+            top = self._top(count + 1)
+            table = rank(estimate, se, prior=spike.working, top=top, by=scenario.by)
             shares |= {m: (table[column].values[:1] - 1) / count for m, column in COLUMNS.items()}
         return np.array([shares[method] for method in self.methods])
 
@@ -147,11 +166,11 @@ class _Contest(NamedTuple):
                 h = h.mirrored() if by == "lowest" else h
                 trees = [rival_tree(h.weight, h.mean, h.sd, count, h.folded)] * spikes.working.draws
                 own = replace(scorer.exact, prior=spikes.working, rivals=trees)
-            mine, theirs = own(spikes.estimate, spikes.se), collect(summaries, scorer)
+            mine, theirs = own(spikes.estimate, spikes.se), collect(summaries, scorer.__call__)
             my_z, their_z = z_scores(by, *spikes[:2]), z_scores(by, *rivals[:2])
             for method, row in (("general", RANK_SCORE), ("threshold", TOP_SCORE)):
                 keys = tie_broken(mine[row], my_z), tie_broken(theirs[row], their_z)
-                shares[method] = self._share_above(*keys)
+                shares[method] = _share_above(*keys, spikes.luck)
             expected_rank = (count + 1) * expit(-mine[RANK_SCORE])
             shares["expected"] = np.clip((expected_rank - 0.5) / count, 0, 1)
         return np.array([shares[method] for method in self.methods])
@@ -164,54 +183,49 @@ class _Contest(NamedTuple):
         return min(max(round((1 - self.gamma) * count), 1), count - 1)
 
     def _rivals(self, count: int) -> _Units:
-        given = self.scenario
-        return _draw(given, given.null, given.null_working, given.competitors, count, self.rng)[0]
+        scenario = self.scenario
+        return self.sample(scenario.null, scenario.null_working, scenario.competitors, count)
 
     def _unranked(self, spikes: _Units, rivals: _Units) -> dict[str, Array]:
         """The methods that need no ensemble."""
-        by, shares = self.scenario.by, {}
-        if "z" in self.methods:
-            shares["z"] = self._share_above(z_scores(by, *spikes[:2]), z_scores(by, *rivals[:2]))
-        if "draw" in self.methods:
-            draws = (_posterior_draw(units, by, self.rng) for units in (spikes, rivals))
-            shares["draw"] = self._share_above(*draws)
-        return shares
 
-    def _share_above(self, mine: Array, theirs: Array) -> Array:
-        """Ties are broken at random."""
-        theirs = np.sort(theirs)
-        low, high = np.searchsorted(theirs, mine, "left"), np.searchsorted(theirs, mine, "right")
-        return 1 - self.rng.integers(low, high, endpoint=True) / len(theirs)
+        def turned(units: _Units, method: str) -> Array:
+            values = (units.estimate, units.se) if method == "z" else (units.draw, np.ones(1))
+            return z_scores(self.scenario.by, *values)
+
+        return {
+            method: _share_above(turned(spikes, method), turned(rivals, method), spikes.luck)
+            for method in self.methods
+            if method not in COLUMNS
+        }
 
 
-def _draw(
-    scenario: Scenario,
-    truth: Any,
-    working: Any,
-    units: Population,
-    count: int,
-    rng: np.random.Generator,
-) -> tuple[_Units, Array]:
-    """Units as the analysis sees them, and their true standard errors."""
-    truth, se = usable(truth), units.se.sample(count, rng)
-    component = rng.choice(truth.weights.size, count, p=truth.weights.ravel() / truth.draws)
-    effect = rng.normal(truth.means.ravel()[component], truth.sds.ravel()[component])
-    if truth.dependence:
-        draw = component // truth.weights.shape[-1]
-        centre, scale = (
-            curve[draw % len(curve), np.arange(count)] for curve in truth.dependence(se)
-        )
-        effect = centre + scale * effect
-    return _Units(rng.normal(effect, se), units.ratio * se, usable(scenario.resolve(working))), se
+def _share_above(mine: Array, theirs: Array, luck: Array) -> Array:
+    theirs = np.sort(theirs)
+    low, high = np.searchsorted(theirs, mine, "left"), np.searchsorted(theirs, mine, "right")
+    return 1 - (low + np.floor(luck * (high - low + 1))) / len(theirs)
 
 
-def _posterior_draw(units: _Units, by: By, rng: np.random.Generator) -> Array:
-    """One draw of each unit's effect, turned so that larger is better."""
+def _effects(prior: NormalMixture, se: Array, rng: np.random.Generator) -> Array:
+    """True effects for units with these standard errors."""
+    component = rng.choice(prior.weights.size, len(se), p=prior.weights.ravel() / prior.draws)
+    effect = rng.normal(prior.means.ravel()[component], prior.sds.ravel()[component])
+    if prior.dependence is None:
+        return effect
+    draw, unit = component // prior.weights.shape[-1], np.arange(len(se))
+    centre, scale = (curve[draw % len(curve), unit] for curve in prior.dependence(se))
+    return centre + scale * effect
+
+
+def _posterior_draw(
+    prior: NormalMixture, estimate: Array, se: Array, rng: np.random.Generator
+) -> Array:
+    """One independent draw of each unit's effect."""
     draws = []
-    for batch in units.working.batches(len(units.se)):
-        posterior = units.working.posterior(units.estimate[batch], units.se[batch]).pooled()
+    for batch in prior.batches(len(se)):
+        posterior = prior.posterior(estimate[batch], se[batch]).pooled()
         reached = np.cumsum(posterior.weight, axis=1)
         component = (reached[:, :-1] < rng.random((len(reached), 1))).sum(axis=1)
         chosen = np.arange(len(component)), component
         draws.append(rng.normal(posterior.mean[chosen], posterior.sd[chosen]))
-    return z_scores(by, np.concatenate(draws), np.ones(1))
+    return np.concatenate(draws)

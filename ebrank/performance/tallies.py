@@ -101,8 +101,10 @@ class Simulation:
         shares = self.beaten_by[one_of(method, "method", self.beaten_by)]
         outcomes = outcome(shares.mean(axis=0))
         value = self.weight @ outcomes
-        # The last term keeps an event that was never seen from having no error.
-        variance = self.weight**2 @ (outcomes - value) ** 2 + self.effective_runs**-2
+        variance = self.weight**2 @ (outcomes - value) ** 2
+        if outcomes.dtype == bool:  # As Agresti and Coull do, so that a rare event has an error.
+            variance += 2 * ((1 - 2 * value) / self.effective_runs) ** 2
+        variance = max(variance, self.effective_runs**-2)
         if (pools := len(shares)) > 1:  # The competitors' part of the error, by the jackknife.
             without = np.clip((shares.sum(axis=0) - shares) / (pools - 1), 0, 1)
             variance += (pools - 1) * np.var(outcome(without) @ self.weight)

@@ -39,6 +39,8 @@ def plot_tails(
         Where to draw; by default on a new figure.
     """
     laws = {laws.method: laws} if isinstance(laws, Law) else laws
+    if not laws:
+        raise InputError("There are no laws to plot: give one or more.")
     view = one_of(view, "view", VIEWS)
     start = start and number(start, "start", 0, 1)
     ax = style.axes(ax, (6.4, 4.2 + 0.1 * len(laws)))
@@ -52,7 +54,8 @@ def plot_tails(
         lines += ax.plot(x[shown], chance[shown], color=colour, linestyle=dash)
     share = np.geomspace(1 - start, max(1 - reach, 1e-12), 200)
     x = share if view == "log" else 1 - share
-    lines += ax.plot(x, share * (view != "difference"), color=style.PALE, linewidth=3, zorder=0)
+    plain = 1 - (1 - share) ** law.spikes - share * (view == "difference")
+    lines += ax.plot(x, plain, color=style.PALE, linewidth=3, zorder=0)
     if view == "log":
         ax.set(xscale="log", xlabel="Size of the list, as a share of all units")
         ax.set(ylabel="Chance of being on the list")
@@ -62,7 +65,7 @@ def plot_tails(
         ax.set_ylabel("Chance of exceeding s, less 1 − s")
     ax.margins(x=0.01)
     labels = [style.literal(label, LONGEST_LABEL) for label in laws]
-    style.legend(ax, handles=lines, labels=[*labels, "a unit like any other"])
+    style.legend(ax, handles=lines, labels=[*labels, "no signal"])
     return ax
 
 
@@ -96,10 +99,10 @@ def plot_robustness(grid: xr.Dataset, variable: str = "loss", *, ax: Axes | None
         ax.set_ylabel(label)
         return ax
     # A loss is vermilion, and a gain blue.
-    colours = {"cmap": style.DIVERGING.reversed(), "norm": CenteredNorm()} if is_loss else {}
-    mesh = ax.pcolormesh(
-        places[0][1], places[1][1], values.values.T, **(colours or {"cmap": style.SEQUENTIAL})
+    cmap, norm = (
+        (style.DIVERGING.reversed(), CenteredNorm()) if is_loss else (style.SEQUENTIAL, None)
     )
+    mesh = ax.pcolormesh(places[0][1], places[1][1], values.values.T, cmap=cmap, norm=norm)
     ax.figure.colorbar(mesh, ax=ax, label=label).outline.set_visible(False)  # type: ignore[operator]
     return ax
 

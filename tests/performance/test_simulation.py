@@ -1,0 +1,76 @@
+"""The laws against the simulator, and the simulator's own errors."""
+
+import numpy as np
+import pytest
+
+from benchmarks.scenarios import discrepancies, random_scenario
+from ebrank import EbrankWarning, InputError, NormalMixture, Scenario, preposterior
+from ebrank.performance import draws_needed, normal, simulate
+
+# In Monte Carlo errors. The largest of the 400 comparisons is expected to be about 3.
+LIMIT = 4
+# As far into the tail, when the error is estimated from 16 pools of competitors (Student's t).
+POOLED_LIMIT = 5.2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_scenarios_agree_with_the_real_rank(seed):
+    errors = discrepancies(random_scenario(seed), units=400, runs=160, rng=seed)
+    assert np.abs(errors).max() < LIMIT
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 5])
+def test_random_scenarios_agree_closely_with_competitors_drawn_once(seed):
+    errors = discrepancies(random_scenario(seed), 10**4, runs=10_000, competitors=32_000, rng=seed)
+    assert np.abs(errors).max() < POOLED_LIMIT
+
+
+def test_an_uncertain_working_prior():
+    working = NormalMixture(np.ones((3, 1)), [[-0.3], [0], [0.4]], [[0.3], [1], [2]])
+    scenario = Scenario(working, normal(1.5, 0.5), se=[0.3, 1.5])
+    errors = discrepancies(scenario, 10**4, runs=5000, competitors=32_000, rng=0)
+    assert np.abs(errors).max() < POOLED_LIMIT
+
+
+@pytest.mark.parametrize("competitors", [None, 800])
+def test_the_reported_error_is_the_real_one(competitors):
+    scenario, runs = Scenario(0, 2), 40 if competitors is None else 2000
+    exact = preposterior(scenario, "z", units=100).top(10)
+    value, error = np.transpose(
+        [
+            simulate(scenario, "z", units=100, runs=runs, competitors=competitors, rng=seed).top(
+                "z", 10
+            )
+            for seed in range(60)
+        ]
+    )
+    assert np.sqrt(np.mean((value - exact) ** 2) / np.mean(error**2)) == pytest.approx(1, abs=0.3)
+
+
+def test_one_set_of_draws_serves_many_actual_priors():
+    def scenario(actual):
+        return Scenario(normal(0, 1), actual, se=[0.5, 1], se_ratio=1.5)
+
+    wide = simulate(scenario(normal(1, 2)), units=1000, runs=20_000, competitors=32_000, rng=0)
+    for actual in (0.5, normal(2, 0.5), NormalMixture([1, 1], [-1, 3], [0, 1])):
+        value, error = wide.reweighted(actual).top("general", 50)
+        assert error < 0.015
+        assert abs(value - preposterior(scenario(actual), units=1000).top(50)) < LIMIT * error
+    with pytest.warns(EbrankWarning, match="runs' worth"):
+        wide.reweighted(12)
+
+
+def test_the_rule_for_the_number_of_draws():
+    assert draws_needed(top=100, units=10**6) == 100 * (10**6 + 1)
+    assert draws_needed(top=10, units=999, relative_error=0.1) == 10_000
+
+
+def test_a_seed_repeats_and_bad_options_are_named():
+    scenario = Scenario(normal(0, 1), 1)
+    first, second = (simulate(scenario, units=20, runs=5, rng=1) for _ in range(2))
+    assert repr(first) == repr(second)
+    for options in ({"runs": 1}, {"units": 10**9}, {"competitors": 3}, {"methods": []}):
+        with pytest.raises(InputError, match=next(iter(options))):
+            simulate(scenario, **{"units": 20} | options)
+    with pytest.raises(InputError, match="use one of general"):
+        first.mean("z")
