@@ -200,5 +200,7 @@ def analyse(
     ranks = ranking_table(summaries, study, top)
     if default and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
         raise InputError("These ranks were not made with the default prior: pass theirs as prior=.")
-    seed = int(np.random.default_rng(0 if rng is None else rng).integers(2**32))
+    seed = rng or 0
+    if not isinstance(seed, int):
+        seed = int(np.random.default_rng(seed).integers(2**32))
     return Analysis(summaries, study, ranks, cutoff, seed)

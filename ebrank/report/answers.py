@@ -109,7 +109,8 @@ def expected_members(analysis: Analysis) -> Answer:
         grounds = f"Taking the {usual[0]} would get about {about(usual[1])}. {grounds}"
     if about(expected) == about(top):
         return Answer(f"Very likely all {top:,}.", grounds)
-    return Answer(f"About {about(expected)} of the {top:,}.", f"The rest were lucky. {grounds}")
+    grounds = f"Luck got the others in. {grounds}"
+    return Answer(f"About {about(expected)} of the {top:,}.", grounds)
 
 
 def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:

@@ -78,7 +78,8 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
     yield picture(
         "How sure the order is",
         "Each bar covers the ranks that the unit could truly have. Where bars overlap, the order "
-        "could easily be different.",
+        "could easily be different. A dot can lie off its bar, because the list puts the surest "
+        "units first.",
         partial(plot_rank_intervals, analysis),
         size,
     )

@@ -70,12 +70,14 @@ def plot_prior(
         by_draw = _shares(analysis, _resampled(analysis), cuts)
     if len(by_draw) > 1:
         band = np.quantile(by_draw, BAND, axis=0)
-        ax.fill_between(middles, *band, color=style.BLUE, alpha=0.18, lw=0, label="Its 90% band")
+        ax.fill_between(
+            middles, *band, color=style.BLUE, alpha=0.18, lw=0, label="Prior's 90% band"
+        )
     label = f"Edge of the top {analysis.top:,}"
     ax.axvline(analysis.threshold, color=style.VERMILION, ls="--", lw=1.2, label=label)
 
     scale.apply(ax, "x", "Size of the true effect" if folded else "True effect")
-    _heights(ax, "Share of units", count >= LOG_FROM, 0.05 / count)
+    _heights(ax, "Share of units", count >= LOG_FROM, 0.15 / count)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: tick(100 * share) + "%"))
     style.legend(ax)
     return ax

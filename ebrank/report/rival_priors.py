@@ -14,24 +14,24 @@ from ebrank.ranking.validation import best_list, top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
 
-# The standard error of a smaller difference in held-out log-likelihood cannot be relied on.
-SMALL_DIFFERENCE = 4.0
+# The standard error of a smaller difference in held-out log-likelihood cannot be relied on; and
+# among very many units, a difference this small for each is detectable but of no consequence.
+SMALL_DIFFERENCE, SMALL_FOR_EACH = 4.0, 2e-5
 
 
 class Rival(NamedTuple):
-    """A family fitted to the study, and the share of the report's list that its own list keeps."""
+    """A family fitted to the study.
+
+    Its list has ``kept`` a share of the report's. It is ``plausible`` if it fits about as well as
+    the best.
+    """
 
     name: str
     prior: NormalMixture
     score: Score
     kept: float
     used: bool
-
-    @property
-    def plausible(self) -> bool:
-        """Whether the data cannot tell it from the family that fits best."""
-        behind, error = self.score[2:4]
-        return -behind <= max(CLEAR * error, SMALL_DIFFERENCE)
+    plausible: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,12 +103,16 @@ def compare_rivals(analysis: Analysis) -> Rivals:
     comparison = compare(summaries, top=top, by=by, cutoff=analysis.cutoff, rng=analysis.seed)
     listed = top_list(-analysis.usable("top_rank"), top)
     ours = np.bincount(listed.units, listed.share, analysis.count)
+    small = max(SMALL_DIFFERENCE, SMALL_FOR_EACH * analysis.count)
     families = []
     for name, prior in comparison.priors.items():
         theirs = best_list(prepare(summaries, prior, by), top)
         used = prior.describe() == analysis.prior.describe()
         kept = float(np.minimum(ours[theirs.units], theirs.share).sum()) / top
-        families.append(Rival(name, prior, comparison.scores[name], kept, used))
+        score = comparison.scores[name]
+        slack = max(CLEAR * score.log_likelihood_difference_se, small)
+        plausible = -score.log_likelihood_difference <= slack
+        families.append(Rival(name, prior, score, kept, used, plausible))
     return Rivals(comparison, families)
 
 

@@ -174,6 +174,6 @@ def name_points(ax: Axes, names: list[str], x: Array, y: Array) -> None:
         box = Bbox.from_bounds(left, up * height, length, 1.3 * size)
         if not box.count_overlaps(taken):
             taken.append(box)
-            offset = (left + length / 2 - across * width, 4)
+            offset = (left + length / 2 - across * width, 5)
             text = ax.annotate(label, point, offset, textcoords="offset points", ha="center")
             text.set(size=size, zorder=8, in_layout=False, bbox=BACKING)

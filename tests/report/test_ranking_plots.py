@@ -124,8 +124,8 @@ def test_a_fitted_prior_has_a_band_and_a_given_one_has_none(count, prior):
     def labels(prior):
         return draw("prior", *study(count), prior=prior).get_legend_handles_labels()[1]
 
-    assert "Its 90% band" in labels(prior)
-    assert "Its 90% band" not in labels(STANDARD)
+    assert "Prior's 90% band" in labels(prior)
+    assert "Prior's 90% band" not in labels(STANDARD)
 
 
 def test_intervals_are_the_conjugate_ones():
