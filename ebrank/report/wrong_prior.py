@@ -41,7 +41,7 @@ def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
     which = (
         "the costliest other prior that fits about as well"
         if len(serious) > 1
-        else "the most credible other prior"
+        else "the most credible of the others below"
     )
     rows = losses.values()
     return WrongPrior(
