@@ -61,13 +61,14 @@ def plot_prior(
     # Bins are open on the left, and an atom on the first edge must count.
     cuts = np.append(np.nextafter(edges[0], -np.inf), edges[1:])
 
-    held = -np.diff(ensemble.sf(cuts))
+    widths = np.diff(edges)
+    held = -np.diff(ensemble.sf(cuts)) / widths
     ax.stairs(held, edges, fill=True, color=style.PALE, label="These units (ensemble)")
-    by_draw = _shares(analysis, analysis.prior.thinned(DRAWS), cuts)
+    by_draw = _shares(analysis, analysis.prior.thinned(DRAWS), cuts) / widths
     middles = scale.middles(bins)
     ax.plot(middles, by_draw.mean(axis=0), color=style.BLUE, label="Prior")
     if len(by_draw) == 1:
-        by_draw = _shares(analysis, _resampled(analysis), cuts)
+        by_draw = _shares(analysis, _resampled(analysis), cuts) / widths
     if len(by_draw) > 1:
         band = np.quantile(by_draw, BAND, axis=0)
         ax.fill_between(
@@ -77,8 +78,7 @@ def plot_prior(
     ax.axvline(analysis.threshold, color=style.VERMILION, ls="--", lw=1.2, label=label)
 
     scale.apply(ax, "x", "Size of the true effect" if folded else "True effect")
-    _heights(ax, "Share of units", count >= LOG_FROM, 0.15 / count)
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: tick(100 * share) + "%"))
+    _heights(ax, "Density", count >= LOG_FROM, 0.15 / count / widths.max())
     style.legend(ax)
     return ax
 
@@ -120,7 +120,6 @@ def plot_fit(
     _heights(ax, "Number of units", count >= LOG_FROM, 0.3)
     if count < LOG_FROM:
         ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-    ax.yaxis.set_major_formatter(FuncFormatter(tick))
     style.legend(ax)
     return ax
 
@@ -200,4 +199,5 @@ def _heights(ax: Axes, label: str, logarithmic: bool, floor: float) -> None:
         ax.yaxis.set_minor_locator(NullLocator())
     else:
         ax.set_ylim(bottom=0)
+    ax.yaxis.set_major_formatter(FuncFormatter(tick))
     ax.set_ylabel(label + " (log scale)" * logarithmic)

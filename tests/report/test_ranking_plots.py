@@ -112,11 +112,11 @@ def test_predicted_counts_match_the_closed_form(cutoff):
 def test_the_prior_plot_draws_the_prior_with_its_atom():
     prior = ebrank.NormalMixture([0.8, 0.2], [0, 0], [0, 1])
     ax = draw("prior", *study(300), prior=prior, by="magnitude")
-    shares, edges, _ = labelled(ax, "These units (ensemble)").get_data()
+    density, edges, _ = labelled(ax, "These units (ensemble)").get_data()
     exact = 0.4 * np.diff(ndtr(edges))
     exact[0] += 0.8
-    assert labelled(ax, "Prior").get_ydata() == pytest.approx(exact, abs=1e-9)
-    assert shares.sum() == pytest.approx(1, abs=0.006)
+    assert labelled(ax, "Prior").get_ydata() * np.diff(edges) == pytest.approx(exact, abs=1e-9)
+    assert density @ np.diff(edges) == pytest.approx(1, abs=0.006)
 
 
 @pytest.mark.parametrize(("count", "prior"), [(20, "auto"), (3000, "npmle")])
