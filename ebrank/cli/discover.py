@@ -1,17 +1,14 @@
 """``ebrank discover``."""
 
-import shutil
-import textwrap
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ebrank.cli import options
-from ebrank.cli.printing import note, say, say_table
+from ebrank.cli.printing import note, say, say_table, say_wrapped
 
 SHOWN = 10
-WIDEST = 100
 
 
 @click.command("discover")
@@ -83,9 +80,9 @@ def command(
 
     note(f"Read {source.description}")
     note(f"The tests are {alternative}, from the {tests.basis}.")
-    width = min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
     for paragraph in (result.headline, *result.paragraphs):
-        say(textwrap.fill(paragraph, width, break_long_words=False, break_on_hyphens=False) + "\n")
+        say_wrapped(paragraph)
+        say()
     best = tests.order[:SHOWN]
     top = table.isel(unit=best)
     rates = [name for name in ("z", "q_value", "local_fdr", "finding") if name in top]

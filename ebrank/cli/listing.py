@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
-import textwrap
 from collections import UserString
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ebrank.cli.pipeline import Job, reasons
-from ebrank.cli.printing import say, say_table
+from ebrank.cli.printing import say, say_table, say_wrapped, terminal_width
 from ebrank.core.types import Array
 
 if TYPE_CHECKING:
     from ebrank.priors.mixture import NormalMixture
     from ebrank.ranking.streaming import Ranking
 
-WIDEST = 100
 LABEL_WIDTH = 8
 # Longer ids are cut short here, and only here.
 ID_WIDTH = 36
@@ -56,15 +53,7 @@ def say_item(label: str, text: str) -> None:
     """Print a paragraph beside its label."""
     for line in text.splitlines():
         indent = " " * (LABEL_WIDTH + len(line) - len(line.lstrip()))
-        wrapped = textwrap.fill(
-            line,
-            _width(),
-            initial_indent=label.ljust(LABEL_WIDTH),
-            subsequent_indent=indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        say(wrapped)
+        say_wrapped(line, label.ljust(LABEL_WIDTH), indent)
         label = ""
 
 
@@ -146,7 +135,7 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     if listed is not None:
         cells["in\nlist"] = [int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]]
     for spare in SPARE_COLUMNS:
-        if _table_width(cells) > _width():
+        if _table_width(cells) > terminal_width():
             cells.pop(spare, None)
     say()
     say_table(list(cells), zip(*cells.values(), strict=True))
@@ -156,10 +145,6 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
 def counted(count: int, one: str, many: str | None = None) -> str:
     """A number with its noun."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def _width() -> int:
-    return min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
 
 
 def _table_width(cells: dict[str, Any]) -> int:

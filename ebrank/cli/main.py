@@ -1,5 +1,8 @@
 """The ``ebrank`` command: its table of subcommands, and how it fails."""
 
+import atexit
+import gc
+import io
 import signal
 import sys
 import warnings
@@ -41,6 +44,11 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. A failure is one line on standard error and a non-zero status."""
     # Ending the process unwinds as Ctrl-C does, so that unfinished files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Numba makes a great many lasting objects. Sweeping them would take a sixth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every terminal has λ, or a user's ids.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", EbrankWarning)

@@ -6,8 +6,6 @@ step imports what it needs when its turn comes.
 
 from __future__ import annotations
 
-import atexit
-import gc
 import logging
 import os
 import warnings
@@ -118,9 +116,6 @@ def start_job(
     scheduler: str | None = None,
 ) -> Iterator[Job]:
     """Read a study, here or on a cluster. It is kept until the ``with`` block ends."""
-    # Numba makes a great many lasting objects. Sweeping them would take a sixth of a short run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     # The system's temporary folder is often small, or held in memory.
     beside = output is not None and "TMPDIR" not in os.environ
     folder = output.expanduser().resolve().parent if output and beside else None

@@ -1,9 +1,13 @@
 """Results go to standard output; notes and progress go to standard error."""
 
+import shutil
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
+
+WIDEST = 100
 
 
 def printable(text: str) -> str:
@@ -14,6 +18,19 @@ def printable(text: str) -> str:
 def say(text: str = "") -> None:
     """Print part of the result."""
     click.echo(printable(text))
+
+
+def terminal_width() -> int:
+    """How long a printed line may be."""
+    return min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 40), WIDEST)
+
+
+def say_wrapped(text: str, first: str = "", indent: str = "") -> None:
+    """Print a paragraph. Its first line starts with ``first``, and the others with ``indent``."""
+    wrapper = textwrap.TextWrapper(
+        terminal_width(), first, indent, break_long_words=False, break_on_hyphens=False
+    )
+    say(wrapper.fill(text))
 
 
 def note(text: str) -> None:

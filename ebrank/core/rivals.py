@@ -27,7 +27,7 @@ STRAIGHT = 100.0
 # Up to this many components, each is its own leaf and the comparison is in closed form.
 FEW = 400
 # More than this many are first compressed, in cells that move a rank by about 1e-4 of itself.
-MANY, CELL = 1500, (0.5, 0.2)
+MANY, CELL = 1500, (0.4, 0.15)
 # A posterior component this light cannot move a rank among 10⁹ by 0.001.
 NEGLIGIBLE = 1e-12
 

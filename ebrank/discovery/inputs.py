@@ -9,7 +9,7 @@ import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.summaries import _numbers
+from ebrank.io.summaries import as_numbers
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,7 +19,7 @@ INPUTS = ("log_p", "estimate", "se", "df", "observed", "expected")
 
 def numbers(values: Any, name: str) -> Array:
     """One float for each unit."""
-    array = _numbers(values, name)
+    array = as_numbers(values, name)
     if array.ndim != 1:
         raise InputError(f"{name} has shape {array.shape}: give one value for each unit.")
     return array

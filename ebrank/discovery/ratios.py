@@ -12,7 +12,7 @@ from ebrank.core.types import Array
 from ebrank.discovery.counts import checked_counts
 from ebrank.discovery.lognormal import Ordinary, fit_ordinary, mode
 from ebrank.discovery.rails import pointwise_rails, spread_ranks
-from ebrank.io.summaries import _numbers
+from ebrank.io.summaries import as_numbers
 
 LEVELS = (0.05, 0.01)
 # With one set aside, the spread's posterior needs three more.
@@ -89,14 +89,14 @@ def two_way_ratios(
     """
     import pandas as pd
 
-    counts = _numbers(observed, "observed")
+    counts = as_numbers(observed, "observed")
     if counts.ndim != 2:
         raise InputError(f"observed must be a table of rows × columns, not shape {counts.shape}.")
     if expected is None:
         if not (np.all(counts >= 0) and counts.any()):
             raise InputError("The margins need a count of 0 or more in every cell. Give expected.")
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    means = _numbers(_like(expected, observed), "expected")
+    means = as_numbers(_like(expected, observed), "expected")
     if means.shape != counts.shape:
         raise InputError(f"observed has shape {counts.shape} but expected has {means.shape}.")
     labels = getattr(observed, "axes", [pd.RangeIndex(1, size + 1) for size in counts.shape])

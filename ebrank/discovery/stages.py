@@ -12,7 +12,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
 from ebrank.discovery.inputs import check_rate
-from ebrank.io.summaries import Summaries, _for_each, resolve_by, status_codes, summarise
+from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.priors.fitting import PriorLike, fit
 from ebrank.priors.mixture import NormalMixture
 
@@ -57,7 +57,7 @@ def plan_follow_up(
     """
     check_rate(alpha, "alpha")
     first = summarise(data, se)
-    later_se = _for_each(follow_up_se, "follow_up_se", first.estimate)[first.usable]
+    later_se = for_each_unit(follow_up_se, "follow_up_se", first.estimate)[first.usable]
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
     if carry is not None and not (1 <= carry <= first.count and carry % 1 == 0):
@@ -119,7 +119,7 @@ def combine_stages(
     """
     first = summarise(data, se)
     later, later_se = (
-        _for_each(values, name, first.estimate)[first.usable]
+        for_each_unit(values, name, first.estimate)[first.usable]
         for values, name in (
             (follow_up_estimate, "follow_up_estimate"),
             (follow_up_se, "follow_up_se"),

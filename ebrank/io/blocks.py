@@ -21,6 +21,10 @@ class Blocks(Protocol):
     def count(self) -> int:
         """The number of units."""
 
+    @property
+    def se_noise(self) -> float:
+        """The sampling variance of log se, summed over units; 0 unless they have a ``df``."""
+
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         """``function(estimate, se)`` of each block, in order. The function can be pickled."""
 

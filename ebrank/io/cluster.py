@@ -18,7 +18,7 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.io.spool import Result, tally_rows, usable_units
+from ebrank.io.spool import Result, tally_rows, usable_se_noise, usable_units
 from ebrank.io.summaries import Summaries, summarise
 
 try:
@@ -79,6 +79,7 @@ class Cluster:
             for start in range(0, tally.total(), TASK_ROWS)
         ]
         self._units = dask.persist(*(_task(usable_units, frame) for frame in self._frames))
+        self.se_noise = sum(_each(usable_se_noise, self._frames)) if "df" in source.schema else 0.0
 
     @property
     def count(self) -> int:
@@ -132,6 +133,10 @@ class ChunkedSummaries(Summaries):
     @cached_property
     def count(self) -> int:
         return sum(self.map(_count))
+
+    @property
+    def se_noise(self) -> float:
+        return self._whole.se_noise if len(self._columns) > 2 else 0.0
 
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         return _map_units(function, self._units)

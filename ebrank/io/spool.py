@@ -10,7 +10,7 @@ import polars as pl
 
 from ebrank.core.types import Array
 from ebrank.io.scratch import Scratch
-from ebrank.io.summaries import STATUS, working_se
+from ebrank.io.summaries import STATUS, se_noise, working_se
 
 Result = TypeVar("Result")
 
@@ -24,6 +24,10 @@ class Rows(Protocol):
     @property
     def count(self) -> int:
         """The number of usable rows."""
+
+    @property
+    def se_noise(self) -> float:
+        """As for ``Blocks``."""
 
     @property
     def tally(self) -> Counter[str]:
@@ -48,6 +52,11 @@ def usable_units(frame: pl.DataFrame) -> tuple[Array, Array]:
     return estimate, working_se(estimate, se, df[0] if df else None)
 
 
+def usable_se_noise(frame: pl.DataFrame) -> float:
+    """``se_noise`` of the usable rows."""
+    return se_noise(frame["df"].filter(is_usable(frame)).to_numpy() if "df" in frame else None)
+
+
 def tally_rows(frame: pl.DataFrame) -> Counter[str]:
     """How many rows have each status."""
     return Counter(dict(frame["status"].value_counts().iter_rows()))
@@ -61,9 +70,10 @@ class Spool:
         self._estimate, self._se = scratch.column(), scratch.column()
         self._packed = scratch.column(dtype=np.uint8)
         self._frames: list[pl.DataFrame | tuple[int, int]] = []
-        held = 0.0
+        held = self.se_noise = 0.0
         for frame in batches:
             self.tally += tally_rows(frame)
+            self.se_noise += usable_se_noise(frame)
             estimate, se = usable_units(frame)
             self._estimate.append(estimate)
             self._se.append(se)

@@ -56,6 +56,15 @@ def working_se(estimate: Array, se: Array, df: Array | None) -> Array:
     return widened
 
 
+def se_noise(df: Array | None) -> float:
+    """The sampling variance of log se, summed over units with these degrees of freedom."""
+    if df is None:
+        return 0.0
+    share = 1 / np.maximum(df[df > 0], 1)
+    # ψ′(df/2)/4 to second order, rounded so that the sum is the same in any order.
+    return float(np.rint((share + share**2) * 2**19).sum() / 2**20)
+
+
 def resolve_by(by: str | None, *, genetic: bool = False) -> By:
     """What "best" means. In genetic data a sign only says which allele was coded."""
     if by is None:
@@ -100,6 +109,10 @@ class Summaries:
         """The usable units' estimates and working standard errors."""
         se = working_se(self.estimate, self.se, self.df)
         return self.estimate[self.usable], se[self.usable]
+
+    @property
+    def se_noise(self) -> float:
+        return se_noise(None if self.df is None else self.df[self.usable])
 
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         from ebrank.io.blocks import map_arrays
@@ -153,13 +166,13 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
     if isinstance(data, Summaries):
         return data
     if se is not None:
-        estimate = _numbers(data, "estimate")
+        estimate = as_numbers(data, "estimate")
         if estimate.ndim != 1:
             raise InputError(f"estimate has shape {estimate.shape}: give one value for each unit.")
         se = _aligned(se, data)
         return Summaries(
             estimate,
-            _for_each(se, "se", estimate),
+            for_each_unit(se, "se", estimate),
             None if df is None else _degrees(df, estimate),
             _labels(data),
         )
@@ -168,11 +181,11 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
         from ebrank.io.cluster import ChunkedSummaries
 
         return ChunkedSummaries(dataset, df)
-    estimate = _numbers(dataset["estimate"].values, "estimate")
+    estimate = as_numbers(dataset["estimate"].values, "estimate")
     df = dataset["df"].values if df is None and "df" in dataset else df
     return Summaries(
         estimate,
-        _for_each(dataset["se"].values, "se", estimate),
+        for_each_unit(dataset["se"].values, "se", estimate),
         None if df is None else _degrees(df, estimate),
         dataset,
     )
@@ -225,7 +238,7 @@ def _aligned(se: Any, estimate: Any) -> Any:
     return np.asarray(se)[have.get_indexer(want)]
 
 
-def _numbers(values: Any, name: str) -> Array:
+def as_numbers(values: Any, name: str) -> Array:
     try:
         if np.iscomplexobj(values):
             raise TypeError
@@ -236,8 +249,8 @@ def _numbers(values: Any, name: str) -> Array:
         raise InputError(f"{name} must be real numbers, with NaN for missing values.") from None
 
 
-def _for_each(values: Any, name: str, estimate: Array) -> Array:
-    numbers = _numbers(values, name)
+def for_each_unit(values: Any, name: str, estimate: Array) -> Array:
+    numbers = as_numbers(values, name)
     if numbers.ndim == 0:
         return np.full(estimate.shape, numbers)
     if numbers.shape != estimate.shape:
@@ -249,6 +262,6 @@ def _for_each(values: Any, name: str, estimate: Array) -> Array:
 
 
 def _degrees(df: Any, estimate: Array) -> Array:
-    if np.ndim(df) == 0 and not _numbers(df, "df") > 0:
+    if np.ndim(df) == 0 and not as_numbers(df, "df") > 0:
         raise InputError(f"df is {df}: degrees of freedom must be above 0.")
-    return _for_each(df, "df", estimate)
+    return for_each_unit(df, "df", estimate)

@@ -30,6 +30,8 @@ COARSE_CELL = (0.5, 0.25)
 # In fitting, no unit counts as more than this many times as precise as the lower quartile. One
 # that did could win any likelihood by drawing an atom to itself.
 MOST_PRECISE = 1000.0
+# The sampling variance of log se at about 25 degrees of freedom.
+NOISY_SE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,11 @@ class Evidence:
         typical = float(weighted_quantile(distance, self.weight[precise], 0.5)) / 0.6745
         return max(typical, self.se_quantile(0.25))
 
+    @property
+    def noisy_se(self) -> bool:
+        """Whether the standard errors have so few degrees of freedom that they follow |estimate|."""
+        return self.observed.se_noise > NOISY_SE * self.observed.count
+
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
         return float(np.interp(q, *self._se_distribution))
@@ -120,13 +127,26 @@ def gather_evidence(
     """Coarsen a study's nodes for fitting, and settle the p-value ``cutoff`` it was cut at."""
     centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, nodes.weight, 0.5))
     se = max(nodes.se.min(), weighted_quantile(nodes.se, nodes.weight, 0.25) / MOST_PRECISE)
-    fine = nodes = nodes._replace(se=np.maximum(nodes.se, se))
+    fine = nodes = nodes._replace(se=_moderated(np.maximum(nodes.se, se), nodes.weight, blocks))
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
         if len(nodes.weight) <= FEW_NODES * (1 if nodes is fine else 2):
             break
         nodes = Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits).compress(nodes)
     return Evidence(*nodes, symmetric, _selection(blocks, cutoff, symmetric), blocks)
+
+
+def _moderated(se: Array, weight: Array, blocks: Blocks) -> Array:
+    """Standard errors with the small ones raised by as much as chance alone has lowered them.
+
+    A noisy se that came out small makes its unit's z large. Taken at its word, it would teach the
+    prior that precise units have effects.
+    """
+    if not (noise := blocks.se_noise / blocks.count):
+        return se
+    deviation = np.log(se) - np.average(np.log(se), weights=weight)
+    chance = noise / max(np.average(deviation**2, weights=weight), noise)
+    return se * np.exp(-chance * np.minimum(deviation, 0))
 
 
 def _selection(blocks: Blocks, cutoff: float | None, symmetric: bool) -> float:

@@ -19,8 +19,6 @@ SPACING, CLASSICAL_SPACING = 0.35, 0.1
 MOST_COMPONENTS, MOST_ATOMS = 120, 800
 # The bandwidth is the widest whose log-likelihood is within this of the narrowest's.
 SLACK = 3.0
-# It may lose more if it needs fewer parameters, since each gains about 0.5 by chance alone.
-CHANCE_GAIN = 0.75
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06
 
@@ -76,8 +74,7 @@ def widen(sharp: Fit, slack: float = SLACK) -> Fit:
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
         trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle)
-        allowed = max(slack, CHANCE_GAIN * (sharp.size - trial.size))
-        if trial.log_likelihood >= sharp.log_likelihood - allowed:
+        if trial.log_likelihood >= sharp.log_likelihood - slack:
             best, low = trial, middle
         else:
             high = middle

@@ -61,7 +61,7 @@ def term_cost(evidence: Evidence) -> float:
 def may_depend(evidence: Evidence) -> bool:
     """Whether the standard errors vary enough, and freely enough, to learn a dependence from."""
     ratio = evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
-    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM:
+    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM or evidence.noisy_se:
         return False
     return not _from_observed_counts(evidence)
 

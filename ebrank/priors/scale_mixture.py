@@ -55,7 +55,8 @@ class ScaleMixture:
             return optimise(weigh(evidence, shape, start, centre_terms(evidence)))
 
         best = at(self.alpha or 0.0)
-        if self.alpha is None and self.dependence is None and np.ptp(x) > np.log(LEAST_SE_RATIO):
+        learnable = np.ptp(x) > np.log(LEAST_SE_RATIO) and not evidence.noisy_se
+        if self.alpha is None and self.dependence is None and learnable:
             # With no signal at α = 0 the slope in α is 0 there, so the search also starts midway.
             start = max(best, at(0.5), key=lambda fit: fit.log_likelihood)
             free = optimise(start, (*start.terms, POWER))

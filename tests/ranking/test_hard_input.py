@@ -136,11 +136,13 @@ def test_a_point_prior_ties_everything_and_says_so():
     assert (ranks.top_rank == 2.5).all()
 
 
-def test_degrees_of_freedom_keep_null_units_from_looking_real():
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_degrees_of_freedom_keep_null_units_from_looking_real(spread):
     rng = np.random.default_rng(0)
     df = rng.integers(3, 7, 5000)
-    y, se = rng.normal(size=5000), np.sqrt(rng.chisquare(df) / df)
-    assert (ebrank.rank(y, se).lfsr < 0.05).sum() > 50
+    sd = np.exp(spread * rng.normal(size=5000))
+    y, se = sd * rng.normal(size=5000), sd * np.sqrt(rng.chisquare(df) / df)
+    assert (ebrank.rank(y, se).lfsr < 0.05).sum() > 20
     honoured = ebrank.rank(y, se, df=df)
     assert (honoured.lfsr < 0.05).sum() <= 2
     np.testing.assert_array_equal(honoured.se, se)
