@@ -109,11 +109,14 @@ class Hierarchical:
             str(name): variable.values.reshape(-1, *variable.shape[2:])
             for name, variable in groups["posterior"].items()
         }
+        notes = [f"Its shape is {design.structure.shape}. {diagnostics}"]
+        if blur := design.blur * design.data["unit"]:
+            notes.append(f"Estimates drift with se, so it is widened by an sd of {blur:.2g}.")
         prior = design.prior(
             draws,
             family="hierarchical",
             parameters={name: np.median(draws[name]) for name in ("mu", "tau") if name in draws},
-            notes=(f"Its shape is {design.structure.shape}. {diagnostics}",),
+            notes=notes,
             inference_data=to_inference_data(groups | observed_groups(evidence.observed)),
         )
         return SampledPrior.of(prior, design)
@@ -148,6 +151,10 @@ class SampledPrior(NormalMixture):
         sampled = cls(**{field.name: getattr(prior, field.name) for field in fields(prior)})
         vars(sampled)["_design"] = design
         return sampled
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A model cannot be pickled, and is rebuilt when it is next asked for.
+        return {name: value for name, value in vars(self).items() if name != "model"}
 
     @cached_property
     def model(self) -> pm.Model:

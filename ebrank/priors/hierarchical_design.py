@@ -19,7 +19,7 @@ from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.hierarchical_shapes import best_shape
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.precision import may_depend, resolution
+from ebrank.priors.precision import may_depend, resolution, unexplained_drift
 from ebrank.priors.profile import CENTRE, SCALE, Fit, Term, move
 
 if TYPE_CHECKING:
@@ -58,12 +58,16 @@ class Structure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A model's structure, the values of its ``pm.Data``, and what it holds fixed."""
+    """A model's structure, the values of its ``pm.Data``, and what it holds fixed.
+
+    ``blur`` is an sd added to θ's where the estimates drift with se and the centre may not follow.
+    """
 
     structure: Structure
     data: dict[str, Any]
     curves: Dependence
     cutoff: float
+    blur: float
 
     def prior(self, draws: Mapping[str, Any], **details: Any) -> NormalMixture:
         """The prior, in the data's units, given draws (draw × ...) of the model's variables."""
@@ -77,6 +81,7 @@ class Design:
         curves = self.curves
         if drawn:
             curves = move(curves, tuple(drawn), np.array(list(drawn.values())).T)
+        sds = np.hypot(sds, self.blur / np.exp(curves.log_scale[..., :1]))
         centre = unit * curves.centre + data["origin"] * np.eye(3)[0]
         weights = np.array(draws.get("weights", [1.0]))
         if structure.symmetric:  # The two of a pair may have been rounded differently.
@@ -133,7 +138,7 @@ def lay_out(evidence: Evidence, family: Hierarchical) -> Design:
     structure = Structure(
         name, len(pairing.T), len(pairing), CENTRE in fit.terms, slopes, evidence.symmetric
     )
-    return Design(structure, data, held, evidence.cutoff)
+    return Design(structure, data, held, evidence.cutoff, unexplained_drift(fit))
 
 
 def _rounded(values: Array) -> Array:

@@ -31,7 +31,8 @@ def build_model(design: Design) -> pm.Model:
     with pm.Model() as model:
         data = {name: pm.Data(name, np.array(value, float)) for name, value in design.data.items()}
         origin, unit = data["origin"], data["unit"]
-        drawn, weights = {}, pt.ones(1)
+        drawn: dict[tuple[str, int], Any] = {}
+        weights = pt.ones(1)
 
         if structure.has_centre:
             drawn[CENTRE] = pm.Normal(

@@ -1,5 +1,6 @@
 """Each model structure compiles once for the session, so these tests keep to a few of them."""
 
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -48,7 +49,7 @@ def test_eight_schools_against_direct_integration(schools):
 
 
 def test_mixture_weights_against_importance_sampling():
-    """Draws from the hyperprior, weighted by the likelihood, use none of the sampler's machinery."""
+    """Draws from the hyperprior, weighted by the likelihood, need no sampler."""
     estimate, se = simulate("heavy-tailed", 12)
     family = Hierarchical(shape="scale-mixture", mu_mean=0, mu_sd=0.5)
     prior = ebrank.fit(estimate, se, prior=family, rng=0)
@@ -114,6 +115,21 @@ def test_ranks_average_over_the_draws(schools):
     assert ranks.posterior_sd.min() > 4
 
 
+def test_no_false_certainty_when_se_comes_from_the_counts():
+    rng = np.random.default_rng(0)
+    expected, theta = np.exp(rng.uniform(1.6, 3, 3000)), rng.normal(0, 0.25, 3000)
+    observed = np.maximum(rng.poisson(expected * np.exp(theta)), 1)
+    study = np.log(observed / expected), observed**-0.5
+    prior = ebrank.fit(*study, prior="hierarchical", rng=0)
+    mean, sd = prior.thinned(50).posterior(*study).pooled().moments()
+    assert prior.dependence is None and np.mean(np.abs(mean - theta) < 1.645 * sd) > 0.85
+
+
+def test_a_fit_pickles_even_after_its_model_was_built(schools):
+    names = set(schools.model.named_vars)
+    assert set(pickle.loads(pickle.dumps(schools)).model.named_vars) == names
+
+
 def test_fitting_is_silent(capfd, recwarn):
     ebrank.fit(*SCHOOLS, prior="hierarchical", rng=0)
     assert capfd.readouterr() == ("", "") and not recwarn
@@ -166,8 +182,8 @@ def test_predictive_groups(record):
     np.testing.assert_allclose(record.log_likelihood["estimate"], law.logpdf(SCHOOLS[0]))
     uniform = law.cdf(record.posterior_predictive["estimate"].values).ravel()
     assert stats.kstest(uniform, "uniform").pvalue > 0.001
-    assert stats.kstest(record.prior["mu"].values[0], "norm", (0, 5)).pvalue > 0.001
-    assert stats.kstest(record.prior["tau"].values[0], "halfcauchy", (0, 5)).pvalue > 0.001
+    assert stats.kstest(record.prior["mu"].values[0], stats.norm(0, 5).cdf).pvalue > 0.001
+    assert stats.kstest(record.prior["tau"].values[0], stats.halfcauchy(0, 5).cdf).pvalue > 0.001
     assert record.prior_predictive["estimate"].shape == (1, 500, 8)
 
 
