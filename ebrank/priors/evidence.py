@@ -80,7 +80,7 @@ class Evidence:
 
     @property
     def noisy_se(self) -> bool:
-        """Whether the standard errors have so few degrees of freedom that they follow |estimate|."""
+        """Whether degrees of freedom are so few that the working se follows |estimate|."""
         return self.observed.se_noise > NOISY_SE * self.observed.count
 
     def se_quantile(self, q: float) -> float:
