@@ -136,7 +136,9 @@ class ChunkedSummaries(Summaries):
 
     @property
     def se_noise(self) -> float:
-        return self._whole.se_noise if len(self._columns) > 2 else 0.0
+        chunks = zip(*(column.to_delayed() for column in self._columns), strict=True)
+        tasks = [_task(_checked_se_noise, *chunk) for chunk in chunks if len(chunk) > 2]
+        return sum(dask.compute(*tasks))
 
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         return _map_units(function, self._units)
@@ -186,6 +188,10 @@ def _select(columns: list[str] | None, frame: pl.DataFrame) -> pl.DataFrame:
 
 def _checked_units(*columns: Array) -> tuple[Array, Array]:
     return summarise(*columns).units
+
+
+def _checked_se_noise(*columns: Array) -> float:
+    return summarise(*columns).se_noise
 
 
 def _count(estimate: Array, se: Array) -> int:
