@@ -21,7 +21,7 @@ from ebrank.priors.shapes import scale_ladder
 # The curves level off outside these quantiles of se, where few units could correct them ...
 HELD_SHARE = 0.005
 # ... and always leave at least this many units, or a tenth of them, at each end.
-HELD_UNITS = 20
+HELD_UNITS = 60
 # A standard error may be computed from its estimate, as √(p(1−p)/n) and 1/√observed are. A curve
 # would then fit the noise, and the likelihood cannot tell. So a dependence is used only if se
 # varies at least this much from its 5th to its 95th percentile, ...

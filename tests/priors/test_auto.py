@@ -68,5 +68,5 @@ def test_baseball(reference_data):
 
 def test_the_noisiest_zones_are_not_near_certain_leaders(reference_data):
     zones = pd.read_csv(reference_data / "real" / "econ_place_effects.csv.gz")
-    ranks = ebrank.rank(zones.estimate, zones.se, top=10).to_dataframe()
+    ranks = ebrank.rank(zones.estimate, zones.se).to_dataframe()
     assert ranks.nlargest(5, "se").top_probability.max() < 0.5
