@@ -147,7 +147,7 @@ def _threshold_law(units: Population, threshold: float, share: float) -> ScoreLa
     def score(posterior: Mixture) -> Array:
         return posterior.pooled().probit_above(threshold, share=share, folded=units.folded)
 
-    return posterior_law(units.resolving(threshold, above=True), score)
+    return posterior_law(units.resolving(threshold, posterior=True), score)
 
 
 def _general_score(ensembles: list[Ensemble]) -> Score:

@@ -72,17 +72,17 @@ class Population:
         log_weight, mean, sd = self.effects
         return Mixture(log_weight.copy(), mean.copy(), np.hypot(sd, self.se.values[:, None]))
 
-    def resolving(self, origin: float, *, above: bool = False) -> Self:
+    def resolving(self, origin: float, *, posterior: bool = False) -> Self:
         """These units in enough rows for a score like (estimate − origin)/se.
 
-        Far from the origin such a score changes faster with the se than its noise can blur. With
-        ``above``, only the estimates past the origin matter.
+        Far from the origin such a score changes faster with the se than its noise can blur. A
+        ``posterior`` score costs more for each row, so only estimates past the origin count.
         """
         _, mean, sd = self.estimates
         distance = ((np.abs(mean) if self.folded else mean) - origin) / sd
         sizeable = self.weight[:, None] * self.effects.weight > SIZEABLE
-        farthest = np.max(distance if above else np.abs(distance), where=sizeable, initial=0)
-        affordable = MOST_TERMS // (mean.size + len(mean) * self.working.weights.size)
+        farthest = np.max(distance if posterior else np.abs(distance), where=sizeable, initial=0)
+        affordable = MOST_TERMS // (mean.size + posterior * len(mean) * self.working.weights.size)
         times = min(math.ceil(farthest / RESOLVED_Z), affordable)
         if times < 2 or self.truth is None:
             return self

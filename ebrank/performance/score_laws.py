@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture, mass_above
+from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import _chance
 from ebrank.core.types import Array
 from ebrank.performance.populations import Population
 from ebrank.ranking.ensembles import Ensemble
 
 # The first panels are this many sds of the nearest feature wide. Each is halved at least once.
-PANEL = 2.0
+PANEL = 3.0
 HALVINGS = 12
 # The mass that one panel may misplace, as a share of the nearer tail or of its floor.
 TOLERANCE = 1e-4
@@ -105,10 +106,15 @@ class _Rows:
     score: Callable[[Mixture], Array]
     positive: bool
 
-    @property
+    @cached_property
     def laws(self) -> tuple[Array, Array, Array]:
+        """The rows' masses, means and sds. For sizes, components that mirror each other are one."""
         law = self.units.estimates
-        return self.units.weight[:, None] * law.weight, law.mean, law.sd
+        mean = np.abs(law.mean) if self.positive else law.mean
+        columns = np.array([column.tobytes() for column in np.vstack([mean, law.sd]).T], object)
+        _, first, which = np.unique(columns, return_index=True, return_inverse=True)
+        mass = self.units.weight[:, None] * law.weight @ (first[which, None] == first)
+        return mass, mean.take(first, axis=1), law.sd.take(first, axis=1)
 
     def evaluate(self, row: Array, estimate: Array) -> Array:
         working, se = self.units.working, self.units.assumed[row]
@@ -136,14 +142,20 @@ def _nearer_tail(scores: Array, mass: Array) -> Callable[[Array], Array]:
 
 
 @kernel
+def _above(weight: Array, mean: Array, sd: Array, level: float, folded: bool) -> float:
+    """The mass above a level, of a mixture with no atom."""
+    level, total = max(level, 0.0) if folded else level, 0.0
+    for k in range(len(weight)):
+        mirror = _chance((level + mean[k]) / sd[k]) if folded else 0.0
+        total += weight[k] * (_chance((level - mean[k]) / sd[k]) + mirror)
+    return total
+
+
+@kernel
 def _mixture_above(levels: Array, weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
-    """``mass_above`` at many levels, for thousands of components and no atom."""
-    above = np.zeros(len(levels))
+    above = np.empty(len(levels))
     for i in range(len(levels)):
-        level = max(levels[i], 0.0) if folded else levels[i]
-        for k in range(len(weight)):
-            mirror = _chance((level + mean[k]) / sd[k]) if folded else 0.0
-            above[i] += weight[k] * (_chance((level - mean[k]) / sd[k]) + mirror)
+        above[i] = _above(weight, mean, sd, levels[i], folded)
     return above
 
 
@@ -153,7 +165,7 @@ def _rows_above(
 ) -> Array:
     above = np.empty(len(row))
     for i in range(len(row)):
-        above[i] = mass_above(weight[row[i]], mean[row[i]], sd[row[i]], estimate[i], folded)[0]
+        above[i] = _above(weight[row[i]], mean[row[i]], sd[row[i]], estimate[i], folded)
     return above
 
 
@@ -181,7 +193,7 @@ def _crossings(
             # Solve rise = t + bend·t(1 − t), which is monotone while |bend| < 1.
             rise, bend = (levels[i] - a) / (c - a), min(max(4 * (b - a) / (c - a) - 2, -0.99), 0.99)
             t = 2 * rise / (1 + bend + math.sqrt((1 + bend) ** 2 - 4 * bend * rise))
-            past = mass_above(weight[r], mean[r], sd[r], left[panel] + t * width[panel], folded)[0]
+            past = _above(weight[r], mean[r], sd[r], left[panel] + t * width[panel], folded)
             total[i] += past if c > a else -past
             i += 1
     return total
