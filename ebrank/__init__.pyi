@@ -11,6 +11,7 @@ from .performance.laws import preposterior as preposterior
 from .performance.scenario import Scenario as Scenario
 from .priors.auto import Auto as Auto
 from .priors.conformance import check_family as check_family
+from .priors.diagnostics import diagnose as diagnose
 from .priors.evidence import Evidence as Evidence
 from .priors.fitting import fit as fit
 from .priors.gaussian import Gaussian as Gaussian

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
@@ -17,6 +17,11 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 REACH = 9.0
 # Stands for an infinite probit, so that differences of probits stay finite.
 CERTAIN = 1e145
+
+# The table behind ``quick_normal_above``.
+PER_SD = 128
+_KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
+TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
 
 
 class Mixture(NamedTuple):
@@ -96,6 +101,17 @@ def log_selected(mean: Array, variance: Array, limit: Array) -> Array:
 def normal_above(x: float) -> float:
     """1 − Φ(x)."""
     return 0.5 * math.erfc(x * math.sqrt(0.5))
+
+
+@kernel
+def quick_normal_above(x: float) -> float:
+    """``normal_above`` to within 1e-11, from a table: it is most of the cost of a ranking."""
+    if not abs(x) < REACH:
+        return 1.0 if x < 0 else 0.0
+    knot = int((x + REACH) * PER_SD + 0.5)
+    at = knot / PER_SD - REACH
+    d = x - at
+    return TAIL[knot] - DENSITY[knot] * d * (1 - at * d / 2 + (at * at - 1) * d * d / 6)
 
 
 @kernel

@@ -9,11 +9,10 @@ many units there are.
 import math
 
 import numpy as np
-from scipy.special import ndtr
 
 from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import REACH, Mixture, normal_above
+from ebrank.core.mixtures import REACH, Mixture, normal_above, quick_normal_above
 from ebrank.core.types import Array
 
 # An interval is halved once more after its cdf is straight to within the larger of these, which
@@ -30,10 +29,6 @@ FEW = 400
 MANY, CELL = 1500, (0.4, 0.15)
 # A posterior component this light cannot move a rank among 10⁹ by 0.001.
 NEGLIGIBLE = 1e-12
-
-PER_SD = 128
-_KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
-TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
 
 # A tree is its rows in preorder. NEXT is the row after a subtree; EVEN marks a uniform leaf.
 LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, EVEN = range(7)
@@ -105,7 +100,7 @@ def _grow(
                 base += w * end
                 slope += w * (normal_above((a - m) / s) - end) / width
             else:
-                above_mid += w * _chance((mid - m) / s)
+                above_mid += w * quick_normal_above((mid - m) / s)
                 # Narrow components can cancel at the midpoint and still bend the cdf.
                 hidden += w * w if 3 * s < width and a - 3 * s < m < b + 3 * s else 0.0
                 order[position], order[kept] = order[kept], k
@@ -134,17 +129,6 @@ def _grow(
 
 
 @kernel
-def _chance(x: float) -> float:
-    """``normal_above`` to within 1e-11, from a table: it is most of the cost of a ranking."""
-    if not abs(x) < REACH:
-        return 1.0 if x < 0 else 0.0
-    knot = int((x + REACH) * PER_SD + 0.5)
-    at = knot / PER_SD - REACH
-    d = x - at
-    return TAIL[knot] - DENSITY[knot] * d * (1 - at * d / 2 + (at * at - 1) * d * d / 6)
-
-
-@kernel
 def _excess(x: float, sd: float) -> float:
     """E max(x + sd·Z, 0)."""
     if abs(x) >= REACH * sd:
@@ -167,7 +151,7 @@ def _meet(tree: Array, m: float, s: float) -> tuple[float, float]:
             share = 0.0
         elif b - a <= UNRESOLVED * s or (following == row + 1 and not tree[row, EVEN]):
             spread = math.sqrt(s * s + tree[row, VARIANCE])
-            share = _chance((m - tree[row, MEAN]) / spread) if spread else 0.5
+            share = quick_normal_above((m - tree[row, MEAN]) / spread) if spread else 0.5
         elif following == row + 1:
             share = (_excess(b - m, s) - _excess(a - m, s)) / (b - a)
         else:

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture
-from ebrank.core.rivals import _chance
+from ebrank.core.mixtures import Mixture, quick_normal_above
 from ebrank.core.types import Array
 from ebrank.performance.populations import Population
 from ebrank.ranking.ensembles import Ensemble
@@ -146,8 +145,8 @@ def _above(weight: Array, mean: Array, sd: Array, level: float, folded: bool) ->
     """The mass above a level, of a mixture with no atom."""
     level, total = max(level, 0.0) if folded else level, 0.0
     for k in range(len(weight)):
-        mirror = _chance((level + mean[k]) / sd[k]) if folded else 0.0
-        total += weight[k] * (_chance((level - mean[k]) / sd[k]) + mirror)
+        mirror = quick_normal_above((level + mean[k]) / sd[k]) if folded else 0.0
+        total += weight[k] * (quick_normal_above((level - mean[k]) / sd[k]) + mirror)
     return total
 
 

@@ -81,7 +81,7 @@ class Auto:
         if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > best.score:
             sharp = self._extended(sharp)
             suspect = SUSPECT_DETAIL * evidence.count if unexplained_drift(sharp) else 0.0
-            smooth = widen(sharp, SLACK + suspect)
+            smooth = widen(sharp, suspect)
             if is_safe(smooth) and _score(smooth) > best.score:
                 best = _Candidate(_score(smooth), "npmle", smooth)
         return best

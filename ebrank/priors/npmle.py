@@ -17,7 +17,8 @@ from ebrank.priors.shapes import Standardised
 # them costs a unit about spacing⁴/64 of log-likelihood: 2e-4 smoothed, and 2e-6 classical.
 SPACING, CLASSICAL_SPACING = 0.35, 0.1
 MOST_COMPONENTS, MOST_ATOMS = 120, 800
-# The bandwidth is the widest whose log-likelihood is within this of the narrowest's.
+# The bandwidth is the widest whose log-likelihood is within this of the narrowest's, or within
+# ½ log n for a few units, whose narrowest fit has less to gain by chance.
 SLACK = 3.0
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06
@@ -67,9 +68,10 @@ def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) ->
     return _at(evidence, curves, terms, max(resolution(evidence), evidence.spread / 20))
 
 
-def widen(sharp: Fit, slack: float = SLACK) -> Fit:
-    """Bisect for the widest bandwidth that loses no more than ``slack`` of log-likelihood."""
+def widen(sharp: Fit, extra: float = 0.0) -> Fit:
+    """Bisect for the widest bandwidth that loses no more than chance would, or ``extra`` more."""
     best = sharp = optimise(sharp)
+    slack = extra + min(SLACK, np.log(sharp.evidence.count) / 2)
     low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
