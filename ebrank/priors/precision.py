@@ -103,20 +103,8 @@ def heavy_tailed_fit(evidence: Evidence, floor: float = 0.0) -> Fit:
     return optimise(weigh(evidence, scale_ladder(evidence, floor), curves, centre_terms(evidence)))
 
 
-def select_dependence(evidence: Evidence) -> Dependence | None:
-    """The dependence that the data support and that is safe to use, if there is one."""
-    fit = dependent_fit(evidence)
-    if fit is None:
-        return None
-    centre, log_scale = (
-        getattr(fit.curves, name)[: 1 + max([p for curve, p in fit.terms if curve == name] + [0])]
-        for name in ("centre", "log_scale")
-    )
-    return Dependence(centre, log_scale, fit.curves.reference, fit.curves.limits)
-
-
 def dependent_fit(evidence: Evidence) -> Fit | None:
-    """``select_dependence``, as the fit that found it."""
+    """A heavy-tailed fit with the dependence that is supported and safe, if there is one."""
     if not may_depend(evidence):
         return None
     fit = add_dependence(heavy_tailed_fit(evidence, resolution(evidence)))
