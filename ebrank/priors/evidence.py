@@ -19,6 +19,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
 from ebrank.core.types import Array
 from ebrank.io.blocks import Blocks, collect
+from ebrank.priors.counts import se_is_from_counts
 from ebrank.priors.mixture import NormalMixture
 
 # Up to this many units or nodes are used as they are.
@@ -78,10 +79,12 @@ class Evidence:
         typical = float(weighted_quantile(distance, self.weight[precise], 0.5)) / 0.6745
         return max(typical, self.se_quantile(0.25))
 
-    @property
-    def noisy_se(self) -> bool:
-        """Whether degrees of freedom are so few that the working se follows |estimate|."""
-        return self.observed.se_noise > NOISY_SE * self.observed.count
+    @cached_property
+    def se_follows_estimate(self) -> bool:
+        """Whether se shares its estimate's noise, from a count or a widening for ``df``."""
+        if self.observed.se_noise > NOISY_SE * self.observed.count:
+            return True
+        return se_is_from_counts(self.observed, Nodes(self.estimate, self.se, self.weight))
 
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""

@@ -61,9 +61,9 @@ def term_cost(evidence: Evidence) -> float:
 def may_depend(evidence: Evidence) -> bool:
     """Whether the standard errors vary enough, and freely enough, to learn a dependence from."""
     ratio = evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
-    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM or evidence.noisy_se:
+    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM:
         return False
-    return not _from_observed_counts(evidence)
+    return not evidence.se_follows_estimate
 
 
 def add_dependence(fit: Fit) -> Fit:
@@ -144,26 +144,6 @@ def unexplained_drift(fit: Fit) -> float:
         return 0.0
     noise = fit.noise * np.minimum(1, evidence.se_quantile(0.9) / evidence.se)
     return abs(float(np.average(noise, weights=evidence.weight)))
-
-
-def _from_observed_counts(evidence: Evidence) -> bool:
-    """Whether these are log(observed/expected) with se = 1/√observed.
-
-    Then 1/se² is a whole number, and log se falls by half of any rise in the estimate. This
-    commonest case of a computed se can pass every other check, but leaves these marks.
-    """
-    weight, estimate = evidence.weight, evidence.estimate
-    (variance, covariance), (_, other) = np.cov(estimate, np.log(evidence.se), aweights=weight)
-    error = np.sqrt(other / evidence.count / variance) if variance else 0.0
-    if abs(covariance + variance / 2) >= (0.1 + 3 * error) * variance:
-        return False
-    return sum(evidence.observed.map(_whole_counts)) > 0.9 * evidence.count
-
-
-def _whole_counts(estimate: Array, se: Array) -> int:
-    """How many of 1/se² are whole numbers, allowing for se rounded to three decimals."""
-    counts = se**-2
-    return int(np.sum(np.abs(counts - np.rint(counts)) < np.minimum(1e-3 * counts**1.5, 0.25)))
 
 
 def _explained(fit: Fit) -> float:

@@ -55,7 +55,7 @@ class ScaleMixture:
             return optimise(weigh(evidence, shape, start, centre_terms(evidence)))
 
         best = at(self.alpha or 0.0)
-        learnable = np.ptp(x) > np.log(LEAST_SE_RATIO) and not evidence.noisy_se
+        learnable = np.ptp(x) > np.log(LEAST_SE_RATIO) and not evidence.se_follows_estimate
         if self.alpha is None and self.dependence is None and learnable:
             # With no signal at α = 0 the slope in α is 0 there, so the search also starts midway.
             start = max(best, at(0.5), key=lambda fit: fit.log_likelihood)

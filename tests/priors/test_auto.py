@@ -46,6 +46,28 @@ def test_se_from_observed_counts_gives_no_false_certainty(expected, sd):
     assert accuracy.count_coverage(*expected, sd, np.random.default_rng(0)) >= 0.85
 
 
+@pytest.mark.parametrize("formula", ["proportion", "ratio"])
+def test_rounded_se_from_other_counts_gives_no_dependence(formula):
+    rng = np.random.default_rng(0)
+    trials, theta = rng.integers(20, 400, 3000), rng.beta(4, 9, 3000)
+    if formula == "proportion":
+        y = rng.binomial(trials, theta) / trials
+        se = np.sqrt(y * (1 - y) / trials)
+    else:
+        y = rng.poisson(trials * theta) / trials
+        se = np.sqrt(y / trials)
+    y, se, theta = y[se > 0].round(4), se[se > 0].round(4), theta[se > 0]
+    prior = ebrank.fit(y, se)
+    assert prior.dependence is None and accuracy.coverage(prior, y, se, theta) >= 0.85
+
+
+def test_counts_on_a_square_root_scale_keep_their_dependence():
+    rng = np.random.default_rng(0)
+    expected = np.exp(rng.uniform(0, 4, 3000))
+    observed = rng.poisson(expected * np.exp(rng.normal(-0.1 * np.log(expected), 0.3)))
+    assert ebrank.fit(np.sqrt((observed + 0.25) / expected), 0.5 / np.sqrt(expected)).dependence
+
+
 def test_an_outlier_cannot_create_a_dependence():
     rng = np.random.default_rng(1)
     se = np.sort(log_uniform(2000, rng))
