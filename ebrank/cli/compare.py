@@ -52,7 +52,6 @@ def command(
     """
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
-    from ebrank.io.blocks import collect
     from ebrank.io.reading import open_study
     from ebrank.io.summaries import resolve_by
     from ebrank.io.writing import check_output, write_table
@@ -66,10 +65,10 @@ def command(
     settings["by"] = resolve_by(settings["by"], genetic=source.genetic)
     with start_job(source, {"prior": "gaussian", "dependence": None}, output) as job:
         from ebrank.ranking.comparison import DEFAULT_PRIORS, compare
+        from ebrank.ranking.validation import Units
 
         job.progress.start("Comparing")
-        estimate, se = (collect(job.rows, lambda *pair, i=i: pair[i]) for i in (0, 1))
-        result = compare(estimate, se, priors=names or DEFAULT_PRIORS, **settings)
+        result = compare(Units.of(job.rows), priors=names or DEFAULT_PRIORS, **settings)
     if output:
         import polars as pl
 

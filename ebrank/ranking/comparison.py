@@ -18,18 +18,12 @@ from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Family, compress, gather_evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare, require_units, resolve_prior
 from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.fission import Fission, Verdict, mean_effect, overstated_errors
 from ebrank.ranking.ranks import resolve_top, whole_number, z_scores
 from ebrank.ranking.scoreboard import BASELINES, Comparison, Score
 from ebrank.ranking.tails import oriented
-from ebrank.ranking.validation import (
-    Fission,
-    TopList,
-    Verdict,
-    best_list,
-    held_out_density,
-    mean_effect,
-    top_list,
-)
+from ebrank.ranking.top_lists import TopList, best_list, top_list
+from ebrank.ranking.validation import Units, fits_as_well, held_out_density, scorable, total
 
 DEFAULT_PRIORS = ("auto", "gaussian", "scale-mixture", "npmle")
 # With fewer, half of the units are too few to fit.
@@ -90,12 +84,12 @@ def compare(
     chosen = _labelled(priors, dependence)
     symmetric = all(p.symmetric for p in chosen.values() if isinstance(p, NormalMixture))
     limit = _selection(summaries, cutoff, symmetric=by == "magnitude")
-    whole = _sorted(summaries, folded=by == "magnitude" and symmetric)
+    whole = Units.of(summaries).sorted(folded=by == "magnitude" and symmetric)
     rng = np.random.default_rng(rng)
     fits = _Fits(chosen, by, 2 * ndtr(-limit), int(rng.integers(1 << 62)))
 
     fitted, lists = {}, {}
-    for name, study in fits(whole):
+    for name, study in fits(summaries):
         with _quietly():
             fitted[name], lists[name] = study.prior, best_list(study, top)
     sampled = any(fitted[name].inference_data is not None for name in chosen if fits.refits(name))
@@ -105,11 +99,26 @@ def compare(
         densities = _held_out(fits, whole, folds, limit, rng)
         verdicts = _fission(fits, whole, top, repeats, rng)
 
+    if len(chosen) > 1 and any(map(fits.refits, chosen)):
+        foreseen = scorable(list(densities.values()), whole.se)
+        if foreseen.sum() > count / 2:
+            densities = {name: density[foreseen] for name, density in densities.items()}
     best = max(chosen, key=lambda name: densities[name].sum())
-    scores = {name: _score(name, best, densities, verdicts) for name in (*chosen, *BASELINES)}
-    lists |= _baseline_lists(whole, top, by)
-    shared = np.array([[_shared(a, b) for b in lists.values()] for a in lists.values()])
-    return Comparison(scores, shared / top, fitted, best, count, top, by, folds, repeats)
+    lists |= _baseline_lists(summaries, top, by)
+    return Comparison(
+        scores={name: _score(name, best, densities, verdicts) for name in lists},
+        lists=lists,
+        priors=fitted,
+        best=best,
+        close=tuple(name for name in chosen if fits_as_well(densities[name] - densities[best])),
+        outliers=count - len(densities[best]),
+        overstated=overstated_errors(whole, top, by),
+        units=count,
+        top=top,
+        by=by,
+        folds=folds,
+        repeats=repeats,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,13 +170,6 @@ def _selection(summaries: Summaries, cutoff: float | None, *, symmetric: bool) -
     return gather_evidence(summaries, nodes, symmetric=symmetric, cutoff=cutoff).cutoff
 
 
-def _sorted(summaries: Summaries, *, folded: bool) -> Summaries:
-    """The usable units in an order of their own, so that folds and noise ignore the rows'."""
-    estimate, se = summaries.units
-    pairs = np.sort(se + 1j * (np.abs(estimate) if folded else estimate))
-    return Summaries(pairs.imag.copy(), pairs.real.copy())
-
-
 def _effort(count: int, sampled: bool) -> tuple[int, int]:
     """Folds and repeats. With many units, half fit as well as all, and one split says more."""
     folds = 10 if count <= 1000 else 5 if count <= 50_000 else 2
@@ -186,13 +188,13 @@ def _quietly() -> Iterator[None]:
 
 
 def _held_out(
-    fits: _Fits, whole: Summaries, folds: int, limit: float, rng: np.random.Generator
+    fits: _Fits, whole: Units, folds: int, limit: float, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Each unit's log density under each prior, fitted without its fold."""
     fold = rng.permutation(whole.count) % folds
     densities = {name: np.empty(whole.count) for name in fits.priors}
     for held in (fold == k for k in range(folds)):
-        train, test = (Summaries(whole.estimate[rows], whole.se[rows]) for rows in (~held, held))
+        train, test = whole.take(~held), whole.take(held)
         for name, study in fits(train):
             densities[name][held] = held_out_density(study, test, limit)
     return densities
@@ -211,13 +213,8 @@ def _fission(
 
 
 def _baseline_lists(units: Summaries, top: int, by: By) -> dict[str, TopList]:
-    scores = z_scores(by, units.estimate, units.se), oriented(units.estimate, by)
+    scores = z_scores(by, *units.units), oriented(units.units[0], by)
     return {name: top_list(score, top) for name, score in zip(BASELINES, scores, strict=True)}
-
-
-def _shared(first: TopList, second: TopList) -> float:
-    _, i, j = np.intersect1d(first.units, second.units, assume_unique=True, return_indices=True)
-    return float(np.minimum(first.share[i], second.share[j]).sum())
 
 
 def _score(
@@ -225,11 +222,7 @@ def _score(
 ) -> Score:
     fit, effect = [math.nan] * 4, [math.nan] * 4
     if name in densities:
-        fit = [*_total(densities[name]), *_total(densities[name] - densities[best])]
+        fit = [*total(densities[name]), *total(densities[name] - densities[best])]
     if name in verdicts:
         effect = [*mean_effect(verdicts[name]), *mean_effect(verdicts[name], verdicts[best])]
     return Score(*fit, *effect)
-
-
-def _total(terms: Array) -> tuple[float, float]:
-    return float(terms.sum()), float(terms.std(ddof=1) * math.sqrt(len(terms)))

@@ -21,6 +21,7 @@ from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import Ensemble, working_prior
+from ebrank.ranking.first_place import chance_of_first
 from ebrank.ranking.intervals import posterior_quantiles
 from ebrank.ranking.rank_simulation import simulated_intervals
 from ebrank.ranking.scores import table_axes
@@ -50,7 +51,8 @@ def rank_intervals(study: Study, level: float) -> Array:
     if study.count <= FEW_UNITS:
         return simulated_intervals(study, tail)
     study = _blur_moving_atoms(study)
-    rivals = [_Rivals.of(ensemble, study.count) for ensemble in oriented_ensembles(study)]
+    ensembles = oriented_ensembles(study)
+    rivals = [_Rivals.of(ensemble, study.count) for ensemble in ensembles]
     variance = _count_variance(study, -ndtri(tail))
     exact = _Ends(working_prior(study), study.by, study.count, tail, rivals, variance)
     function = partial(in_batches, exact.prior, exact)
@@ -58,6 +60,8 @@ def rank_intervals(study: Study, level: float) -> Array:
     ends = for_units(study, table)
     expit(ends, out=ends)
     ends *= study.count + 1
+    contenders, chances = chance_of_first(study, ensembles)
+    ends[0, contenders[chances > tail]] = 1
     return np.rint(ends, out=ends).clip(1, study.count, out=ends)
 
 

@@ -32,22 +32,8 @@ def _at_nodes(study: Study, tail: float) -> Array:
     else:
         order = np.argsort(-theta)
     times = np.bincount((order * count + np.arange(count)).ravel(), minlength=count * count)
-    return _whole_ranks(times.reshape(count, count) / draws, tail)
-
-
-def _whole_ranks(chances: Array, tail: float) -> Array:
-    """Equal tails in whole ranks hold more than was asked, so one end is dropped if it is spare."""
-    reached = np.pad(chances.cumsum(axis=1), ((0, 0), (1, 0)))
-    lower, upper = (reached <= tail).sum(axis=1), (reached < 1 - tail).sum(axis=1)
-
-    def held(first: Array, last: Array) -> Array:
-        units = np.arange(len(chances))
-        return reached[units, last] - reached[units, first - 1]
-
-    without_best, without_worst = held(lower + 1, upper), held(lower, upper - 1)
-    spare = np.maximum(without_best, without_worst) >= 1 - 2 * tail
-    best = without_best > without_worst
-    return np.array([lower + (spare & best), upper - (spare & ~best)], float)
+    reached = times.reshape(count, count).cumsum(axis=1) / draws
+    return 1.0 + np.array([(reached <= tail).sum(axis=1), (reached < 1 - tail).sum(axis=1)])
 
 
 def _look_up(nodes: Nodes, values: Array, estimate: Array, se: Array) -> Array:

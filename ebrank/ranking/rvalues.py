@@ -11,13 +11,11 @@ from scipy.special import expit, logit
 
 from ebrank.core.cells import weighted_quantile
 from ebrank.core.compiled import in_threads, kernel
-from ebrank.core.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.core.table import Table, tabulate
 from ebrank.core.types import Array
 from ebrank.priors.fitting import Study
-from ebrank.ranking.ensembles import Ensemble
 from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import for_units, oriented_ensembles, tail_table
+from ebrank.ranking.tails import for_units, list_thresholds, oriented_ensembles, tail_table
 
 # Lists of this many sizes are drawn up, evenly spaced in log-odds; sizes between are interpolated.
 LISTS = 64
@@ -35,8 +33,7 @@ def r_values(study: Study) -> Array:
     if study.prior.is_point:  # Every unit ties, so no list short of all can be drawn up.
         return np.ones(count)
     sizes = _list_sizes(count)
-    ensemble = _compact(Ensemble.average(oriented_ensembles(study)), count)
-    probits = tail_table(study, [ensemble.threshold(size / count) for size in sizes], TOLERANCE)
+    probits = tail_table(study, list_thresholds(study, oriented_ensembles(study), sizes), TOLERANCE)
     at_nodes = probits(nodes.estimate, nodes.se)
     bars = in_threads(lambda j: _bar(at_nodes[j], nodes.weight, sizes[j]), range(len(sizes)))
     entry = _Entry(probits, np.array(list(bars)), sizes, count)
@@ -54,18 +51,12 @@ def _list_sizes(count: int) -> Array:
     return np.unique(np.rint((count + 1) * expit(odds)))
 
 
-def _compact(ensemble: Ensemble, count: int) -> Ensemble:
-    """The ensemble as the leaves of its tree, which are few however many units there are."""
-    tree = rival_tree(ensemble.weight, ensemble.mean, ensemble.sd, count, ensemble.folded)
-    leaves = tree[tree[:, NEXT] == np.arange(1, len(tree) + 1)]
-    weight, mean, variance = (leaves[:, column].copy() for column in (MASS, MEAN, VARIANCE))
-    return Ensemble(weight, mean, np.sqrt(variance), ensemble.folded)
-
-
 def _bar(probits: Array, weight: Array, size: float) -> float:
-    """The probit of the last unit on a list, less what rounding could take from it."""
+    """The probit that it takes to make a list. Units that tie make it if their mid-rank does."""
     bar = -float(weighted_quantile(-probits, weight, (size - 0.5) / weight.sum()))
-    return bar - 1e-9 * max(abs(bar), 1)
+    rounding = 1e-9 * max(abs(bar), 1)
+    above, reached = (weight[probits > bar + side * rounding].sum() for side in (1, -1))
+    return bar + rounding if (above + 1 + reached) / 2 > size + 0.25 else bar - rounding
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tabulate import tabulate
 
-from ebrank.core.types import Array, By
+from ebrank.core.types import By
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.validation import KEPT
+from ebrank.ranking.fission import KEPT
+from ebrank.ranking.top_lists import TopList
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Lists that need no prior, shown beside the others.
 BASELINES = ("Z-score", "raw estimate")
-# A difference of more than this many standard errors counts as clear.
-CLEAR = 2.0
 WIDTH = 88
 MEANING = {
     "effect": "mean true effect (higher is better)",
@@ -50,20 +49,30 @@ class Comparison:
     ----------
     scores
         For each prior, and then for ranking by Z-score and by raw estimate.
-    shared
-        In that order, the share of each top list that is on each other one.
+    lists
+        The top list of each of those, as positions among the usable units.
     priors
         Each prior, fitted to all the units.
     best
         The prior with the highest held-out log-likelihood.
+    close
+        The priors that fit about as well, ``best`` among them.
+    outliers
+        How many units no prior foresaw. They are left out of the log-likelihoods.
+    overstated
+        If the noisiest units vary less than their standard errors allow: how many they are, and
+        the sd of their z-scores.
     units, top, by, folds, repeats
         What was done. There are no repeats if the rows were selected by p-value.
     """
 
     scores: Mapping[str, Score]
-    shared: Array
+    lists: Mapping[str, TopList]
     priors: Mapping[str, NormalMixture]
     best: str
+    close: tuple[str, ...]
+    outliers: int
+    overstated: tuple[int, float] | None
     units: int
     top: int
     by: By
@@ -75,7 +84,8 @@ class Comparison:
         """The share of each top list that is on each other one."""
         import pandas as pd
 
-        return pd.DataFrame(self.shared, list(self.scores), list(self.scores), copy=True)
+        names = list(self.lists)
+        return pd.DataFrame([[self._shared(a, b) for b in names] for a in names], names, names)
 
     def to_dataframe(self, *, baselines: bool = False) -> pd.DataFrame:
         """A row for each prior; with ``baselines``, for the Z-score and the raw estimate too."""
@@ -88,17 +98,21 @@ class Comparison:
     def __repr__(self) -> str:
         return "\n\n".join([*self._fit(), *self._lists(), *self._overlap()])
 
+    def _shared(self, first: str, second: str) -> float:
+        return self.lists[first].shared(self.lists[second]) / self.top
+
     def _fit(self) -> list[str]:
         scores = {name: self.scores[name] for name in self.priors}
         rows = [self._row(name, score[:4], 1) for name, score in scores.items()]
-        close = [
-            name
-            for name, (_, _, behind, error, *_) in scores.items()
-            if name != self.best and -behind <= max(CLEAR * error, 1)
-        ]
+        close = [name for name in self.close if name != self.best]
         verdict = f"{self.best} fits best"
         if close:
-            verdict += f", but the data cannot tell it from {' or '.join(close)}"
+            verdict += f", with {' and '.join(close)} close behind"
+        if self.outliers:
+            verdict += (
+                f". Left out of these scores: {self.outliers:,} of the units, far beyond what any "
+                "of the priors predicted"
+            )
         return [
             f"Held-out fit: {self.units:,} units in {self.folds} folds (higher is better)",
             _table(["prior", "log-likelihood", "se", "difference", "se"], rows),
@@ -120,6 +134,17 @@ class Comparison:
             f"averaged over {self.repeats} split{'s' * (self.repeats > 1)}. A list made from all "
             "of it does somewhat better."
         )
+        if self.overstated:
+            noisiest, spread = self.overstated
+            bias += (
+                f" The {noisiest:,} noisiest estimates vary only {spread:.2f} times as much as "
+                "their standard errors say. If those are too large, a list of noisy units, such "
+                "as the raw estimate's, is judged worse than it is, even below 0."
+            )
+        elif self.by == "magnitude" and min(s.top_effect for s in self.scores.values()) < 0:
+            bias += (
+                " A mean below 0 shows noise in the judging, or standard errors that are too large."
+            )
         return [
             f"Top {self.top:,}: {MEANING[self.by]}",
             _table(["ranked by", "mean effect", "se", "difference", "se"], rows),
@@ -128,8 +153,8 @@ class Comparison:
 
     def _overlap(self) -> list[str]:
         rows = [
-            [name, *(f"{share:.0%}" for share in shares[: len(self.priors)])]
-            for name, shares in zip(self.scores, self.shared, strict=True)
+            [name, *(f"{self._shared(name, other):.0%}" for other in self.priors)]
+            for name in self.lists
         ]
         tied = [name for name, prior in self.priors.items() if prior.is_point]
         remark = f"Under {' and '.join(tied)} every unit ties, so the list is as good as random."

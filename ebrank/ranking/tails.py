@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ebrank.core.mixtures import Mixture
+from ebrank.core.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.core.table import Function, Table, tabulate
 from ebrank.core.types import Array, By
 from ebrank.io.blocks import collect
@@ -41,13 +42,29 @@ def for_units(study: Study, function: Function) -> Array:
     return collect(study.blocks, partial(_unsigned, function) if study.folded else function)
 
 
+def list_thresholds(
+    study: Study, ensembles: list[Ensemble], sizes: Array
+) -> list[tuple[float, float]]:
+    """H̄⁻¹(1 − N/n) for many N, from the leaves of the ensemble's tree, which are always few."""
+    whole = Ensemble.average(ensembles)
+    tree = rival_tree(whole.weight, whole.mean, whole.sd, study.count, whole.folded)
+    leaves = tree[tree[:, NEXT] == np.arange(1, len(tree) + 1)]
+    weight, mean, variance = (leaves[:, column].copy() for column in (MASS, MEAN, VARIANCE))
+    compact = Ensemble(weight, mean, np.sqrt(variance), whole.folded)
+    return [compact.threshold(size / study.count) for size in sizes]
+
+
+def beyond(study: Study, thresholds: list[tuple[float, float]]) -> Function:
+    """The probit of being beyond each threshold, given with the share of an atom that it takes."""
+    prior = working_prior(study)
+    return partial(in_batches, prior, _Tails(prior, study.by, thresholds))
+
+
 def tail_table(
     study: Study, thresholds: list[tuple[float, float]], tolerance: float = TOLERANCE
 ) -> Table:
-    """The probit of being beyond each threshold, given with the share of an atom that it takes."""
-    prior = working_prior(study)
-    exact = partial(in_batches, prior, _Tails(prior, study.by, thresholds))
-    axes, _ = table_axes(study)
+    """``beyond``, interpolated."""
+    exact, axes = beyond(study, thresholds), table_axes(study)[0]
     return tabulate(exact, study.nodes, axes, lambda v, se: tolerance * np.maximum(np.abs(v), 1))
 
 

@@ -1,59 +1,59 @@
-"""Testing a prior on data it has not seen: held-out folds, and data fission."""
+"""Testing a prior on units that it has not seen."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from ebrank.core.mixtures import log_selected, log_sum
-from ebrank.core.order import midranks
 from ebrank.core.table import tabulate
-from ebrank.core.types import Array, By
-from ebrank.io.blocks import collect
+from ebrank.core.types import Array
+from ebrank.io.blocks import Blocks, collect
 from ebrank.io.summaries import Summaries
-from ebrank.priors.evidence import Family
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, working_prior
-from ebrank.ranking.ranks import order, z_scores
+from ebrank.ranking.ensembles import working_prior
 from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import for_units, in_batches, oriented_ensembles, tail_table
+from ebrank.ranking.tails import in_batches
 
-# Fission leaves this share of each estimate's information for the ranking.
-KEPT = 0.8
-# The added noise, in standard errors.
-NOISE = math.sqrt(1 / KEPT - 1)
 # The error allowed in interpolating a log density, as a share of its size past 1.
 DENSITY_ERROR = 1e-6
+# The log density lost by a unit that is 10 sd from what was predicted.
+HOPELESS = 50.0
+# A difference of more than this many standard errors counts as clear.
+CLEAR = 2.0
+# The standard error of a smaller difference in log-likelihood cannot be relied on; and among very
+# many units, a difference this small for each is detectable but of no consequence.
+SMALL_DIFFERENCE, SMALL_FOR_EACH = 4.0, 2e-5
 
 
-class TopList(NamedTuple):
-    """The positions of a list's units, and each one's share of a place: ties share the last."""
+@dataclass(frozen=True, eq=False)
+class Units(Summaries):
+    """Usable units with their working se, which remember how noisy that is for each on average."""
 
-    units: Array
-    share: Array
+    noise: float = 0.0
 
+    @classmethod
+    def of(cls, blocks: Blocks) -> Self:
+        """A study's units, in memory."""
+        estimate, se = collect(blocks, lambda *pair: np.array(pair))
+        return cls(estimate, se, noise=blocks.se_noise / max(blocks.count, 1))
 
-def top_list(score: Array, top: int, ranks: Callable[[Array], Array] | None = None) -> TopList:
-    """The units with the highest scores. ``ranks`` may order those at some positions instead."""
-    last = np.partition(score, -top)[-top]
-    # Scores within rounding of the last one may be put before it.
-    units = np.flatnonzero(score >= last - 1e-9 * abs(last))
-    rank = midranks(score[units]) if ranks is None else ranks(units)
-    _, group, sizes = np.unique(rank, return_inverse=True, return_counts=True)
-    return TopList(units, np.clip((top + 0.5 - rank) / sizes[group] + 0.5, 0, 1))
+    @property
+    def se_noise(self) -> float:
+        return self.noise * self.count
 
+    def take(self, rows: Array) -> Self:
+        """Some of the units."""
+        return replace(self, estimate=self.estimate[rows], se=self.se[rows])
 
-def best_list(study: Study, top: int) -> TopList:
-    """The units whose ``top_rank`` is at most ``top``."""
-    threshold = Ensemble.average(oriented_ensembles(study)).threshold(top / study.count)
-    score = for_units(study, tail_table(study, [threshold]))[0]
-    z = collect(study.blocks, lambda estimate, se: z_scores(study.by, estimate, se))
-    return top_list(score, top, lambda units: order(study, z[units], score[units]))
+    def sorted(self, *, folded: bool) -> Self:
+        """In order of se, then estimate, so that folds and noise ignore the order of the rows."""
+        pairs = np.sort(self.se + 1j * (np.abs(self.estimate) if folded else self.estimate))
+        return replace(self, estimate=pairs.imag.copy(), se=pairs.real.copy())
 
 
 def held_out_density(trained: Study, units: Summaries, cutoff: float) -> Array:
@@ -85,61 +85,19 @@ class _Density:
         return density[None]
 
 
-@dataclass(frozen=True, eq=False)
-class Fission:
-    """Each estimate as two independent ones: Y + τ·se·ε to rank by, and Y − se·ε/τ to judge by."""
-
-    whole: Summaries
-    noise: Array
-    part: Summaries
-
-    @classmethod
-    def splits(cls, whole: Summaries, repeats: int, rng: np.random.Generator) -> Iterator[Self]:
-        """Independent splits of the same units."""
-        se = whole.se / math.sqrt(KEPT)
-        for _ in range(repeats):
-            noise = rng.standard_normal(whole.count)
-            yield cls(whole, noise, Summaries(whole.estimate + NOISE * whole.se * noise, se))
-
-    @staticmethod
-    def prior(prior: Family | NormalMixture) -> Family | NormalMixture:
-        """A prior for ``part``. One that depends on the se must not react to the added noise."""
-        if not isinstance(prior, NormalMixture) or prior.dependence is None:
-            return prior
-        reference = prior.dependence.reference / math.sqrt(KEPT)
-        return replace(prior, dependence=replace(prior.dependence, reference=reference))
-
-    def judge(self, listed: TopList, by: By) -> Verdict:
-        """An unbiased estimate of the mean true effect of a list made from ``part``."""
-        units = listed.units
-        weight = listed.share / listed.share.sum()
-        if by == "magnitude":
-            weight = weight * np.sign(self.part.estimate[units])
-        se, noise = self.whole.se[units], self.noise[units] / NOISE
-        effect = float(weight @ (self.whole.estimate[units] - se * noise))
-        return Verdict(effect, units, weight * se, weight * se * noise)
+def scorable(densities: list[Array], se: Array) -> Array:
+    """Which units some prior foresaw. The others would decide a comparison by chance alone."""
+    return np.max(densities, axis=0) + np.log(se) > -HOPELESS
 
 
-class Verdict(NamedTuple):
-    """A list's estimated mean effect, with each unit's part in its error.
-
-    The error is Σ a·se·(e − ε/τ), for a unit's weight a and its own noise e. By Stein's identity
-    the variance of an average over splits is about Σ mean(a·se)² + mean(a·se·ε/τ)².
-    """
-
-    effect: float
-    units: Array
-    own: Array
-    added: Array
+def fits_as_well(differences: Array) -> bool:
+    """Whether a prior is as good as the best, from each unit's log density less the best's."""
+    behind, error = total(differences)
+    slack = max(CLEAR * error, SMALL_DIFFERENCE, SMALL_FOR_EACH * len(differences))
+    # One dreadful miss makes the standard error as large as the difference.
+    return bool(-behind <= slack and differences.min() > -HOPELESS)
 
 
-def mean_effect(verdicts: list[Verdict], less: list[Verdict] | None = None) -> tuple[float, float]:
-    """The average over splits, or its difference from another's, and the standard error."""
-    if less is verdicts:  # Rounding would leave a trace.
-        return 0.0, 0.0
-    signed = [(1, verdict) for verdict in verdicts] + [(-1, verdict) for verdict in less or []]
-    _, unit = np.unique(np.concatenate([v.units for _, v in signed]), return_inverse=True)
-    errors = np.concatenate([sign * np.array([v.own, v.added]) for sign, v in signed], axis=1)
-    variance = sum((np.bincount(unit, error) ** 2).sum() for error in errors)
-    effect = sum(v.effect for v in verdicts) - sum(v.effect for v in less or [])
-    return effect / len(verdicts), math.sqrt(variance) / len(verdicts)
+def total(terms: Array) -> tuple[float, float]:
+    """A sum over units, and its standard error."""
+    return float(terms.sum()), float(terms.std(ddof=1) * math.sqrt(len(terms)))

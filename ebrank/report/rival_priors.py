@@ -6,17 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebrank.priors.fitting import prepare
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.comparison import compare
-from ebrank.ranking.scoreboard import CLEAR, Comparison, Score
-from ebrank.ranking.validation import best_list, top_list
+from ebrank.ranking.scoreboard import Comparison, Score
+from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
-
-# The standard error of a smaller difference in held-out log-likelihood cannot be relied on; and
-# among very many units, a difference this small for each is detectable but of no consequence.
-SMALL_DIFFERENCE, SMALL_FOR_EACH = 4.0, 2e-5
 
 
 class Rival(NamedTuple):
@@ -101,18 +96,18 @@ def compare_rivals(analysis: Analysis) -> Rivals:
     """Fit the usual families to the study, and set their lists beside its own."""
     summaries, top, by = analysis.summaries, analysis.top, analysis.by
     comparison = compare(summaries, top=top, by=by, cutoff=analysis.cutoff, rng=analysis.seed)
-    listed = top_list(-analysis.usable("top_rank"), top)
-    ours = np.bincount(listed.units, listed.share, analysis.count)
-    small = max(SMALL_DIFFERENCE, SMALL_FOR_EACH * analysis.count)
-    families = []
-    for name, prior in comparison.priors.items():
-        theirs = best_list(prepare(summaries, prior, by), top)
-        used = prior.describe() == analysis.prior.describe()
-        kept = float(np.minimum(ours[theirs.units], theirs.share).sum()) / top
-        score = comparison.scores[name]
-        slack = max(CLEAR * score.log_likelihood_difference_se, small)
-        plausible = -score.log_likelihood_difference <= slack
-        families.append(Rival(name, prior, score, kept, used, plausible))
+    ours = top_list(-analysis.usable("top_rank"), top)
+    families = [
+        Rival(
+            name,
+            prior,
+            comparison.scores[name],
+            kept=ours.shared(comparison.lists[name]) / top,
+            used=prior.describe() == analysis.prior.describe(),
+            plausible=name in comparison.close,
+        )
+        for name, prior in comparison.priors.items()
+    ]
     return Rivals(comparison, families)
 
 

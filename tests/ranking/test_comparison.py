@@ -7,7 +7,8 @@ from scipy import stats
 import ebrank
 from ebrank import EbrankWarning, InputError, NormalMixture, compare
 from ebrank.io.summaries import summarise
-from ebrank.ranking.validation import Fission, mean_effect, top_list
+from ebrank.ranking.fission import Fission, mean_effect
+from ebrank.ranking.top_lists import top_list
 
 NARROW, WIDE = NormalMixture(1, 0, 0.3), NormalMixture(1, 0, 2)
 QUICK = {"folds": 2, "repeats": 2}
@@ -118,6 +119,31 @@ def test_a_prior_that_ties_every_unit_gets_a_random_list():
     assert_allclose(result.overlap["fixed"], [1, 0.1, 0.1, 0.1])
     assert result.scores["fixed"].top_effect == pytest.approx(y.mean(), abs=0.4)
     assert "every unit ties" in str(result)
+
+
+def test_one_wild_estimate_does_not_decide_or_blur_the_comparison():
+    y = np.random.default_rng(0).normal(0, 1.5, 200)
+    result = compare([*y, 1e4], 1.0, priors=["gaussian", "scale-mixture"], folds=4, repeats=1)
+    assert (result.close, result.outliers) == (("scale-mixture",), 1)
+    assert "Left out of these scores: 1 of" in " ".join(str(result).split())
+    tailed = NormalMixture([0.999, 0.001], 0, [2, 1e4])
+    assert compare([*y, 1e4], 1.0, priors={"a": WIDE, "b": tailed}, **QUICK).close == ("b",)
+
+
+def test_standard_errors_that_are_too_large_are_named_as_the_cause_of_a_harsh_score():
+    z, se = np.random.default_rng(0).normal(size=2000), np.repeat([0.1, 5], [1800, 200])
+    options = {"priors": [NARROW], "by": "magnitude", "top": 50, **QUICK}
+    assert compare(z * np.hypot(0.3, se), se, **options).overstated is None
+    result = compare(z * np.hypot(0.3, se.clip(0, 3)), se, **options)
+    assert result.scores["raw estimate"].top_effect < 0
+    assert result.overstated == (200, pytest.approx(0.6, abs=0.1))
+    assert "judged worse than it is" in " ".join(str(result).split())
+
+
+def test_with_few_df_the_priors_are_those_that_fit_gives():
+    y, se, _ = study(100)
+    prior = compare(y, se, priors="gaussian", df=3, **QUICK).priors["gaussian"]
+    assert prior.describe() == ebrank.fit(y, se, prior="gaussian", df=3).describe()
 
 
 def test_the_defaults_work_on_eight_units():

@@ -12,6 +12,8 @@ from ebrank import InputError, NormalMixture, uncertainty
 from ebrank.core.dependence import Dependence
 from ebrank.io.summaries import summarise
 from ebrank.priors.fitting import prepare
+from ebrank.ranking.first_place import chance_of_first
+from ebrank.ranking.tails import oriented_ensembles
 from ebrank.ranking.uncertainty import extra_columns
 
 NORMAL = NormalMixture(1, 0, 1)
@@ -65,7 +67,7 @@ def test_tabulated_ends_are_quantiles_and_rest_exactly_on_the_atom():
 
 def test_two_units_swap_ranks_when_the_closed_form_says_so():
     # The posteriors are N(±y/2, 1/2), so the first is the better with probability Φ(y).
-    for chance, worst in ((0.89, 2), (0.91, 1)):
+    for chance, worst in ((0.94, 2), (0.96, 1)):
         y = ndtri(chance)
         result = uncertainty([y, -y], 1.0, prior=NORMAL, top=1)
         assert_array_equal([result.rank_lower, result.rank_upper], [[1, 3 - worst], [worst, 2]])
@@ -94,17 +96,31 @@ def test_rank_intervals_hold_their_share_of_joint_draws(n, prior, by):
 @pytest.mark.parametrize(
     ("n", "prior", "by"), [(8, UNCERTAIN, "lowest"), (30, SPARSE, "magnitude")]
 )
-def test_few_units_get_enough_whole_ranks_and_few_to_spare(n, prior, by):
+def test_few_units_get_equal_tails(n, prior, by):
     y, se, _ = study(n)
     result = uncertainty(y, se, prior=prior, by=by)
     lower, upper = result.rank_lower.values, result.rank_upper.values
     ranks = simulated_ranks(y, se, prior, by, 10_000)
-    held = ((lower <= ranks) & (ranks <= upper)).mean(axis=0)
-    assert held.min() > 0.89  # The simulation error is 0.003.
-    low, high = np.quantile(ranks, [0.05, 0.95], axis=0, method="inverted_cdf")
-    shorter = [((low + i <= ranks) & (ranks < high + i)).mean(axis=0) for i in (0, 1)]
-    assert (upper - lower < high - low)[np.maximum(*shorter) > 0.925].all()
-    assert max(abs(lower - low).max(), abs(upper - high).max()) <= 2
+    # The simulation error is 0.0025.
+    for outside, with_the_end in ((ranks < lower, ranks <= lower), (ranks > upper, ranks >= upper)):
+        assert outside.mean(axis=0).max() < 0.058 and with_the_end.mean(axis=0).min() > 0.042
+
+
+@pytest.mark.parametrize("by", ["lowest", "magnitude"])
+def test_among_many_units_a_fair_chance_of_first_place_reaches_rank_1(by):
+    y, se, _ = study(1100)
+    y, se = 0.8 * y, np.maximum(se, 0.7)
+    ready = prepare(summarise(y, se), SPARSE, by)
+    units, chances = chance_of_first(ready, oriented_ensembles(ready))
+    first = (simulated_ranks(y, se, SPARSE, by, 3000) == 1).mean(axis=0)
+    assert_allclose(chances, first[units], atol=0.025)  # The simulation error is up to 0.009.
+    assert np.delete(first, units).max() < 0.02
+    assert_array_equal(dict(extra_columns(ready, interval=0.9))["rank_lower"][first > 0.06], 1)
+
+
+def test_units_that_tie_get_the_r_value_of_their_mid_rank():
+    result = uncertainty([5, 5, 5, 1, 1, 0], 1.0, prior=NORMAL, r_values=True)
+    assert_allclose(result.r_value * 6, [2, 2, 2, 5, 5, 6])
 
 
 def test_intervals_cover_the_truth_in_a_large_study():

@@ -1,0 +1,47 @@
+"""Top lists alone, for when the rest of a ranking is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ebrank.core.order import midranks
+from ebrank.core.types import Array
+from ebrank.io.blocks import collect
+from ebrank.priors.fitting import Study
+from ebrank.ranking.ensembles import Ensemble
+from ebrank.ranking.ranks import order, z_scores
+from ebrank.ranking.tails import for_units, oriented_ensembles, tail_table
+
+
+class TopList(NamedTuple):
+    """The positions of a list's units, and each one's share of a place: ties share the last."""
+
+    units: Array
+    share: Array
+
+    def shared(self, other: TopList) -> float:
+        """The number of units that are on both lists."""
+        _, i, j = np.intersect1d(self.units, other.units, assume_unique=True, return_indices=True)
+        return float(np.minimum(self.share[i], other.share[j]).sum())
+
+
+def top_list(score: Array, top: int, ranks: Callable[[Array], Array] | None = None) -> TopList:
+    """The units with the highest scores. ``ranks`` may order those at some positions instead."""
+    last = np.partition(score, -top)[-top]
+    # Scores within rounding of the last one may be put before it.
+    units = np.flatnonzero(score >= last - 1e-9 * abs(last))
+    rank = midranks(score[units]) if ranks is None else ranks(units)
+    _, group, sizes = np.unique(rank, return_inverse=True, return_counts=True)
+    return TopList(units, np.clip((top + 0.5 - rank) / sizes[group] + 0.5, 0, 1))
+
+
+def best_list(study: Study, top: int) -> TopList:
+    """The units whose ``top_rank`` is at most ``top``."""
+    threshold = Ensemble.average(oriented_ensembles(study)).threshold(top / study.count)
+    score = for_units(study, tail_table(study, [threshold]))[0]
+    z = collect(study.blocks, partial(z_scores, study.by))
+    return top_list(score, top, lambda units: order(study, z[units], score[units]))
