@@ -102,6 +102,13 @@ seed = click.option(
 # The keywords ``prior``, ``by``, ``cutoff``, ``dependence`` and ``rng`` of ``fit``.
 fitting = together(prior, by, cutoff, dependence, seed)
 
+window = click.option(
+    "--window",
+    metavar="KB",
+    type=click.IntRange(0, 10**6),
+    default=500,
+    help="With positions, how far a locus reaches from its lead. Default: 500; 0 for no loci.",
+)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

@@ -16,8 +16,9 @@ from ebrank.cli.printing import say
 @options.top
 @options.fitting
 @options.columns
+@options.window
 @click.option("--title", metavar="TEXT", help="The page's heading.")
-def command(files: tuple[str, ...], output: Path, **settings: Any) -> None:
+def command(files: tuple[str, ...], output: Path, window: int, **settings: Any) -> None:
     """Write the ranking as one page, to read and send on.
 
     The page needs no network. It opens with the answer in plain words, and goes on to the list,
@@ -35,7 +36,7 @@ def command(files: tuple[str, ...], output: Path, **settings: Any) -> None:
         progress.start("Making the report")
         from ebrank.report.page import write_report
 
-        write_report(source, output, command=command_line(), **settings)
+        write_report(source, output, window=1000 * window, command=command_line(), **settings)
     say(f"Wrote {output}. Open it in a browser.")
 
 

@@ -23,7 +23,7 @@ from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ranks import ranking_table, resolve_top
+from ebrank.ranking.ranks import ranking_table, resolve_top, whole_number
 from ebrank.ranking.uncertainty import extra_columns
 
 # The probability in every interval.
@@ -31,9 +31,8 @@ LEVEL = 0.9
 
 
 class Loci(NamedTuple):
-    """Each variant's place in the genome, its locus, and whether it leads that."""
+    """Each variant's locus, and whether it leads that."""
 
-    places: Array
     locus: Array
     lead: Array
 
@@ -47,6 +46,7 @@ class Analysis:
     ranks: xr.Dataset
     stated_cutoff: float | None
     seed: int
+    window: int
 
     @property
     def prior(self) -> NormalMixture:
@@ -110,15 +110,20 @@ class Analysis:
         return np.flatnonzero(self.summaries.codes == 0)
 
     @cached_property
-    def loci(self) -> Loci | None:
-        """The usable variants' loci, or None if they have no positions."""
+    def places(self) -> Array | None:
+        """The usable variants' places in the genome, or None if they have no positions."""
         if not all(name in self.ranks for name in COLUMNS):
             return None
         variants = pl.DataFrame([to_series(name, self.usable(name)) for name in COLUMNS])
         places = genome_places([variants], self.count)
-        if places.max() == UNPLACED:
+        return None if places.max() == UNPLACED else places
+
+    @cached_property
+    def loci(self) -> Loci | None:
+        """Their loci, or None without places or a window."""
+        if self.places is None or not self.window:
             return None
-        return Loci(places, *find_loci(places, self.usable("top_rank"), WINDOW))
+        return Loci(*find_loci(self.places, self.usable("top_rank"), self.window))
 
     @cached_property
     def intervals(self) -> dict[str, Array]:
@@ -149,7 +154,7 @@ class Analysis:
         names = self.names(units)
         if self.summaries.dataset is None:
             return [f"unit {name}" for name in names]
-        return names if self.loci is None else [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names]
+        return names if self.places is None else [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names]
 
     def __repr__(self) -> str:
         return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior}"
@@ -172,6 +177,7 @@ def analyse(
     dependence: bool | None = None,
     cutoff: float | None = None,
     df: ArrayLike | None = None,
+    window: int | None = None,
     rng: Seed = None,
 ) -> Analysis:
     """Fit and rank once, to draw several plots of one study.
@@ -181,6 +187,9 @@ def analyse(
     data, se, prior, top, by, dependence, cutoff, df, rng
         As for ``rank``. If ``data`` is a result of ``rank``, its ``top`` and ``by`` are the
         defaults, and its prior must be given unless it was ``auto``.
+    window
+        With positions, how far a locus reaches from its lead, in base pairs: by default 500,000,
+        and 0 for no loci.
 
     Examples
     --------
@@ -189,10 +198,12 @@ def analyse(
     """
     default = isinstance(prior, str) and prior == "auto"
     if isinstance(data, Analysis):
-        if not default or any(given is not None for given in (se, top, by, dependence, cutoff, df)):
+        options = se, top, by, dependence, cutoff, df, window
+        if not default or any(given is not None for given in options):
             raise InputError("An analysis is used as it is: give the options to analyse().")
         return data
     earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
+    window = WINDOW if window is None else whole_number(window, "window", "base pairs", 0)
     summaries = summarise(data, se, df)
     by = resolve_by(by or earlier.get("by"), genetic=summaries.genetic)
     top = resolve_top(earlier.get("top") if top is None else top, summaries.count)
@@ -203,4 +214,4 @@ def analyse(
     seed = rng or 0
     if not isinstance(seed, int):
         seed = int(np.random.default_rng(seed).integers(2**32))
-    return Analysis(summaries, study, ranks, cutoff, seed)
+    return Analysis(summaries, study, ranks, cutoff, seed, window)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
+from ebrank.core.types import Array
 from ebrank.discovery.conversion import pvalues
 from ebrank.discovery.extremes import max_test
 from ebrank.discovery.scales import PValues
@@ -12,12 +13,14 @@ from ebrank.discovery.verdicts import verdict
 from ebrank.ranking.ranks import z_scores
 from ebrank.report.analysis import Analysis, best_rows
 from ebrank.report.rival_priors import Rivals
-from ebrank.report.wording import Tone, about, chance, counted, joined
+from ebrank.report.wording import Tone, about, chance, counted, joined, shortened
 
 NAMED = 5
 LONGEST_NAME = 30
 # The p-values below which differences count as real, and as possible.
 REAL, POSSIBLE = 0.01, 0.1
+# An estimate this many times as far out as the next may well be a slip of the keyboard.
+OUTLYING = 20
 # A unit with this chance of the top needs no confirming.
 SURE = 0.9
 # Lists that share this much differ only at their edge, differ noticeably, or are other lists.
@@ -36,7 +39,9 @@ def signal_tests(analysis: Analysis) -> PValues:
     """Each unit's test against 0, or against the units' mean."""
     estimate, se = analysis.summaries.units
     if not analysis.tested_against_zero:
-        estimate = estimate - np.average(estimate, weights=(se.min() / se) ** 2)
+        mean = np.average(estimate, weights=(se.min() / se) ** 2)
+        # An outlier drags the mean away from every other unit.
+        estimate = estimate - (analysis.centre if _lone_outlier(analysis) else mean)
     return pvalues(z=estimate / se, cutoff=analysis.cutoff)
 
 
@@ -51,6 +56,9 @@ def signal(analysis: Analysis, tests: PValues) -> Answer:
     if p >= POSSIBLE:
         grounds = "The estimates vary no more than chance could easily make them."
         return Answer("No sign of it.", grounds, "bad")
+    if lone := _lone_outlier(analysis):
+        grounds = f"One estimate, that of {lone}, lies very far from all the rest"
+        return Answer("Yes, but check the data.", f"{grounds}: make sure it is no mistake.", "good")
     if overall >= POSSIBLE / 2:
         grounds = "Most estimates look like noise, but the most extreme stands out"
     elif ratio < 1.1:
@@ -70,18 +78,15 @@ def leaders(analysis: Analysis) -> Answer:
     units = units[analysis.usable("top_rank")[units] <= top]
     if not len(units):
         return Answer("None: the best units tie.", "Nothing here can tell them apart.")
-    names = [
-        name if len(name) <= LONGEST_NAME else name[:LONGEST_NAME] + "…"
-        for name in analysis.short_names(units)
-    ]
+    names, where = _names(analysis, units), _where(top)
     chances = [chance(p) for p in analysis.usable("top_probability")[units]]
     if len(units) == 1:
-        grounds = f"Its chance of being truly in the top {top:,} is {_spelt(chances[0])}."
+        grounds = f"Its chance of being truly {where} is {_spelt(chances[0])}."
     elif len(set(chances)) == 1:
-        grounds = f"Each one's chance of being truly in the top {top:,} is {_spelt(chances[0])}."
+        grounds = f"Each one's chance of being truly {where} is {_spelt(chances[0])}."
     else:
         grounds = f"Their chances of being truly in the top {top:,} are {joined(chances)}."
-    if analysis.loci is not None:
+    if analysis.loci is not None and top > 1:
         grounds += (
             f" The top {top:,} lie in {counted(_loci(analysis, top), 'locus', 'loci')}, "
             "named by their best variants."
@@ -107,9 +112,11 @@ def expected_members(analysis: Analysis) -> Answer:
     grounds = f"Picking blindly would get {blind}."
     if about(usual[1]) != about(expected):
         grounds = f"Taking the {usual[0]} would get about {about(usual[1])}. {grounds}"
+    if about(expected) == about(luck):
+        return Answer(f"About {about(expected)} of the {top:,}.", "Picking blindly does as well.")
     if about(expected) == about(top):
         return Answer(f"Very likely all {top:,}.", grounds)
-    grounds = f"Luck got the others in. {grounds}"
+    grounds = f"The rest are there by luck. {grounds}"
     return Answer(f"About {about(expected)} of the {top:,}.", grounds)
 
 
@@ -128,12 +135,16 @@ def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
     if plausible:
         least = "at least" if kept >= SHAKY else "as few as"
         keep = keep or f"{least} {count:,} of the same {top:,}"
-        grounds = f"{other} fit about as well, and {'' if count else 'can '}pick {keep}."
+        beaten = rivals.used is not None and not rivals.used.plausible
+        fit = "better" if beaten else "about as well"
+        grounds = f"{other} fit {fit}, and {'' if count else 'can '}pick {keep}."
     else:
         keep = keep or f"{count:,} of the same {top:,}"
         grounds = f"{other} fit worse. The best of them picks {keep}."
     if kept >= STEADY:
         return Answer("Very little.", grounds, "good")
+    if analysis.prior.dependence and kept < SHAKY and not any(r.prior.dependence for r in serious):
+        grounds += " This list assumes that true effects vary with the standard error."
     if kept >= (SHAKY if plausible else HALF):
         return Answer("Somewhat.", grounds, "doubt")
     return Answer("A great deal.", grounds, "bad")
@@ -147,7 +158,7 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
         return Answer("Do not use these results.", grounds)
     if found.tone == "bad":
         grounds = "Chance alone could have made this order. Gather more data before you choose."
-        if not analysis.prior.is_point:
+        if analysis.usable("top_rank").min() <= top:
             grounds += " If you must choose now, the list below is the best bet."
         return Answer("Do not treat these units as better or worse than each other.", grounds)
     if not isinstance(rivals, str) and (better := rivals.better) and better.kept < STEADY:
@@ -156,18 +167,17 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
     sure = int(np.count_nonzero(analysis.usable("top_probability")[analysis.leaders(top)] >= SURE))
     quote = "Quote the table's adjusted estimates, since luck flatters the winners' raw ones."
     if analysis.loci is not None:
-        quote = f"Follow up loci, not single variants: neighbours often share one signal. {quote}"
+        quote = f"Follow up loci, not single variants: search the table for “lead”. {quote}"
     unsteady = not isinstance(rivals, str) and rivals.least_kept < HALF
     if found.tone == "doubt" or unsteady or not sure:
         grounds = "Confirm it with new data before you reward, blame or publish any one unit."
         use = f"Use the top {top:,} as a shortlist" if top > 1 else "Take the first as a candidate"
         return Answer(f"{use}, not a verdict.", f"{grounds} {quote}")
-    grounds = (
-        f"{'Each' if sure > 1 else 'It'} has at least a {SURE:.0%} chance of being truly in the "
-        f"top {top:,}."
-    )
+    each = "Each" if sure > 1 else "It"
+    grounds = f"{each} has at least a {SURE:.0%} chance of being truly {_where(top)}."
     if sure < top:
-        grounds += f" Confirm the other {top - sure:,} with new data."
+        others = "last one" if top - sure == 1 else f"other {top - sure:,}"
+        grounds += f" Confirm the {others} with new data."
     first = f"the first {sure:,}" if sure > 1 else "the first unit"
     return Answer(f"Start with {first} in the table below.", f"{grounds} {quote}")
 
@@ -187,6 +197,25 @@ def _any_effect(tests: PValues) -> Answer:
     if robust < found:
         grounds += f", or {robust:,} if the standard errors are too small"
     return Answer("Yes, some effects are real.", grounds + ".", "good")
+
+
+def _lone_outlier(analysis: Analysis) -> str | None:
+    """The name of a unit that is many times further out than any other, and than its noise."""
+    estimate, se = analysis.summaries.units
+    distance = np.abs(estimate - analysis.centre)
+    unit = distance.argmax(keepdims=True)
+    yardstick = max(np.partition(distance, -2)[-2], se[unit][0])
+    return _names(analysis, unit)[0] if distance.max() > OUTLYING * yardstick else None
+
+
+def _names(analysis: Analysis, units: Array) -> list[str]:
+    """In a sentence, a bare number would not read as a name."""
+    names = (shortened(name, LONGEST_NAME) for name in analysis.short_names(units))
+    return [f"unit {name}" if name.isdigit() else name for name in names]
+
+
+def _where(top: int) -> str:
+    return f"in the top {top:,}" if top > 1 else "on top"
 
 
 def _loci(analysis: Analysis, top: int) -> int:

@@ -60,7 +60,7 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
     """The list, and why it is not that of the raw estimates or the p-values."""
     top = f"the top {analysis.top:,}"
     size = WIDTH, size_for(len(analysis.highlights(SHOWN)))[1]
-    if analysis.loci is not None:
+    if analysis.places is not None:
         yield picture(
             "Where in the genome",
             f"Blue variants are {top}. They are chosen for the size of their effects, so a precise "

@@ -12,8 +12,9 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
 from ebrank.report import style
-from ebrank.report.analysis import Analysis, analyse, best_rows
-from ebrank.report.scales import Scale, name_points, tally
+from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.labels import name_points
+from ebrank.report.scales import Scale, tally
 
 WIDE = (10.0, 3.6)
 # One point is drawn for each occupied cell, and a cell is smaller than a point.
@@ -23,6 +24,8 @@ GAP = 0.004
 # The inches that a two-digit name of a chromosome needs.
 NAME_WIDTH = 0.2
 NAMED = 8
+# Room for a name above the highest point.
+HEADROOM = 1.15
 SHADES = np.array(["#7C858F", "#B9C0C8"])
 
 
@@ -39,19 +42,19 @@ def plot_manhattan(
         Where to draw; by default, a new figure.
     """
     analysis = analyse(data, se, **options)
-    if analysis.loci is None:
+    if analysis.places is None:
         raise InputError("A Manhattan plot needs the columns chromosome and position.")
     ax = style.axes(ax, WIDE)
-    placed = np.flatnonzero(analysis.loci.places != UNPLACED)
+    placed = np.flatnonzero(analysis.places != UNPLACED)
     x, starts, ends, names = _layout(analysis, placed)
     estimate, se = (column[placed] for column in analysis.summaries.units)
     y = -(log_ndtr(-np.abs(estimate / se)) + np.log(2)) / np.log(10)
     line = -np.log10(GENOME_WIDE)
     across = Scale(starts[0], max(ends[-1], starts[0] + 1e-6))
     tall = y.max() > 4 * line
-    up = Scale(0, max(1.1 * y.max(), 1.1 * line), "compressed" if tall else "linear", 0, line)
+    up = Scale(0, HEADROOM * max(y.max(), line), "compressed" if tall else "linear", 0, line)
 
-    def draw(units: Array | slice, **look: Any) -> None:
+    def draw(units: Array | slice, **look: Any) -> Array:
         row, column = np.nonzero(tally(x[units], y[units], across, up, CELLS))
         left, height = across.middles(CELLS[0])[column], up.middles(CELLS[1])[row]
         # Lines of one colour draw many times faster than a scatter of several.
@@ -60,8 +63,9 @@ def plot_manhattan(
             points = {"color": SHADES[part], "ms": 3 if len(x) > 1000 else 5, "mew": 0, **look}
             ax.plot(left[shade == part], height[shade == part], "o", rasterized=True, **points)
             look.pop("label", None)
+        return np.c_[left, height]
 
-    draw(slice(None))
+    drawn = draw(slice(None))
     ranks = analysis.usable("top_rank")[placed]
     draw(ranks <= analysis.top, color=style.BLUE, ms=4.5, label=f"The top {analysis.top:,}")
     ax.axhline(line, color=style.VERMILION, ls="--", lw=1, label="p = 5 × 10⁻⁸")
@@ -73,18 +77,18 @@ def plot_manhattan(
         ax.set(xlim=across.edges(1, 0.01), xlabel="Chromosome")
         per_inch = (ends[-1] - starts[0]) * ax.figure.dpi / ax.get_window_extent().width
         _name_chromosomes(ax, names, (starts + ends) / 2, NAME_WIDTH * per_inch)
-    leads = np.flatnonzero(analysis.loci.lead[placed] & (ranks <= analysis.top))
-    if len(leads):
-        named = leads[best_rows(ranks[leads], NAMED)]
-        name_points(ax, analysis.short_names(placed[named]), x[named], y[named])
+    named = analysis.highlights(NAMED)
+    named = np.searchsorted(placed, named[analysis.places[named] != UNPLACED])
+    named = named[ranks[named] <= analysis.top]
+    name_points(ax, analysis.short_names(placed[named]), np.c_[x[named], y[named]], drawn)
     style.legend(ax)
     return ax
 
 
 def _layout(analysis: Analysis, placed: Array) -> tuple[Array, Array, Array, list[str]]:
     """Each variant's megabase along the axis, and the chromosomes' starts, ends and names."""
-    assert analysis.loci is not None
-    number, base = np.divmod(analysis.loci.places[placed], 1 << POSITION_BITS)
+    assert analysis.places is not None
+    number, base = np.divmod(analysis.places[placed], 1 << POSITION_BITS)
     megabase = base / 1e6
     low, high = np.full(number.max() + 1, np.inf), np.zeros(number.max() + 1)
     np.minimum.at(low, number, megabase)

@@ -38,6 +38,7 @@ def write_report(
     dependence: bool | None = None,
     cutoff: float | None = None,
     df: ArrayLike | None = None,
+    window: int | None = None,
     rng: Seed = 0,
     title: str | None = None,
     inputs: Iterable[PathLike] | PathLike = (),
@@ -47,8 +48,8 @@ def write_report(
 
     Parameters
     ----------
-    data, se, prior, top, by, dependence, cutoff, df
-        As for ``rank``; or the result of ``analyse``, alone.
+    data, se, prior, top, by, dependence, cutoff, df, window
+        As for ``analyse``; or its result, alone.
     path
         The page, ending in ``.html``. It is written whole or not at all.
     rng
@@ -73,7 +74,7 @@ def write_report(
     if not isinstance(path, str | os.PathLike):
         raise InputError("The second argument is the page's path: give standard errors as se=.")
     settings: dict[str, Any] = {"prior": prior, "top": top, "by": by, "dependence": dependence}
-    settings |= {"cutoff": cutoff, "df": df, "rng": rng}
+    settings |= {"cutoff": cutoff, "df": df, "window": window, "rng": rng}
     if command is None:
         command = provenance.python_call(data, path, {"se": se, **settings, "title": title})
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)

@@ -15,7 +15,7 @@ import numpy as np
 from ebrank.genetics.inflation import inflation_of
 from ebrank.io.writing import PathLike
 from ebrank.report.analysis import Analysis
-from ebrank.report.wording import counted
+from ebrank.report.wording import counted, shortened
 
 EXAMPLES = 5
 LONGEST_EXAMPLE = 40
@@ -83,7 +83,8 @@ def _unusable(analysis: Analysis) -> list[str]:
     reasons, ids = analysis.ranks["status"].values[rows], analysis.ranks.indexes["unit"]
     lines = []
     for reason, count in Counter(reasons).most_common():
-        examples = [str(id)[:LONGEST_EXAMPLE] for id in ids[rows[reasons == reason][:EXAMPLES]]]
+        first = ids[rows[reasons == reason][:EXAMPLES]]
+        examples = [shortened(str(id), LONGEST_EXAMPLE) for id in first]
         more = ", …" * (count > EXAMPLES)
         lines.append(f"{counted(count, 'row')} with {reason}: {', '.join(examples)}{more}")
     return lines

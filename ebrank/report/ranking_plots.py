@@ -15,13 +15,13 @@ from ebrank.ranking.ranks import z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse, best_rows
+from ebrank.report.labels import name_points
 from ebrank.report.scales import (
     CELLS,
     MARGIN,
     MOST_POINTS,
     Scale,
     cloud,
-    name_points,
     sample,
     tally,
     tick,
@@ -112,8 +112,9 @@ def plot_funnel(
     listed = analysis.leaders(analysis.top)
     listed = listed[analysis.usable("top_rank")[listed] <= analysis.top]
     shown = listed[:: 1 + len(listed) // (2 * MOST_POINTS)]
-    size = float(np.clip(80 / np.sqrt(len(shown) or 1), 4, 40))
-    points: dict[str, Any] = {"linewidths": 0, "rasterized": len(shown) > 200, "zorder": 3}
+    size = float(np.clip(160 / np.sqrt(len(shown) or 1), 10, 40))
+    points: dict[str, Any] = {"linewidths": 0.5, "edgecolors": style.BLUE, "zorder": 3}
+    points["rasterized"] = len(shown) > 200
     label = f"The top {analysis.top:,}"
     ax.scatter(se[shown], height[shown], size, style.SKY, label=label, **points)
 
@@ -124,8 +125,8 @@ def plot_funnel(
     across.apply(ax, "x", "Standard error (noisier to the right)")
     up.apply(ax, "y", "|Estimate|" if folded else "Estimate")
     if analysis.count <= FEW_UNITS:
-        named = listed[:NAMED]
-        name_points(ax, analysis.short_names(named), se[named], height[named])
+        named, drawn = listed[:NAMED], np.c_[se, height]
+        name_points(ax, analysis.short_names(named), drawn[named], drawn)
     style.legend(ax)
     return ax
 

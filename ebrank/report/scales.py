@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
-from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
 from ebrank.core.types import Array
@@ -23,7 +22,6 @@ OUTLYING = 8.0
 MARGIN = 0.04
 # Percentiles of this many evenly spaced values are close enough to choose an axis.
 SAMPLE = 20_000
-BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
 
 
 def sample(values: Array) -> Array:
@@ -158,22 +156,3 @@ def cloud(ax: Axes, x: Array, y: Array, across: Scale, up: Scale) -> None:
     shade = LogNorm(1, max(counts.max(), 10))
     edges = across.edges(CELLS[0]), up.edges(CELLS[1])
     ax.pcolormesh(*edges, counts, cmap=style.DENSITY, norm=shade, rasterized=True)
-
-
-def name_points(ax: Axes, names: list[str], x: Array, y: Array) -> None:
-    """Label points in order, passing over any whose label would cover an earlier one."""
-    places = (ax.transScale + ax.transLimits).transform(np.c_[x, y])
-    size = style.FONT_SIZE - 2
-    width, height = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
-    taken: list[Bbox] = []
-    for name, point, (across, up) in zip(names, np.c_[x, y], places, strict=True):
-        label = style.literal(name, 16)
-        # A letter is about 0.65 as wide as the type is high.
-        length = 0.65 * size * len(label)
-        left = np.clip(across * width - length / 2, 2, width - length)
-        box = Bbox.from_bounds(left, up * height, length, 1.3 * size)
-        if not box.count_overlaps(taken):
-            taken.append(box)
-            offset = (left + length / 2 - across * width, 5)
-            text = ax.annotate(label, point, offset, textcoords="offset points", ha="center")
-            text.set(size=size, zorder=8, in_layout=False, bbox=BACKING)

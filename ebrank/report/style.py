@@ -10,6 +10,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
+from ebrank.report.wording import shortened
+
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE = "#0072B2"
 VERMILION = "#D55E00"
@@ -60,11 +62,7 @@ def legend(ax: Axes, **options: Any) -> Legend:
 def literal(text: object, longest: int = LONGEST_LABEL) -> str:
     """Users' text as a label: on one line, cut to length, and never read as mathematics."""
     shown = "".join(c if c.isprintable() else " " for c in str(text))
-    if len(shown) > longest:
-        # Long ids often differ only at one end, so both ends stay.
-        tail = longest // 3
-        shown = f"{shown[: longest - tail - 1]}…{shown[-tail:]}"
-    return shown.replace("$", r"\$")
+    return shortened(shown, longest).replace("$", r"\$")
 
 
 def save(

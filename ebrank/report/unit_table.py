@@ -7,7 +7,7 @@ import numpy as np
 from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
 from ebrank.report.analysis import LEVEL, Analysis
-from ebrank.report.wording import Column, chance, numbers, place
+from ebrank.report.wording import Column, chance, numbers, place, shortened
 
 # A study of up to this many units is listed whole, so that anyone can look their own up. Of a
 # larger one the top list is, within these bounds. A row takes about 150 bytes.
@@ -46,7 +46,7 @@ def unit_table(analysis: Analysis) -> UnitTable:
         np.quantile(np.clip(column("posterior_sd"), column("se") / 10, column("se")), 0.25)
     )
     probability = column("top_probability")
-    ids = [id if len(id) <= LONGEST_ID else id[:LONGEST_ID] + "…" for id in analysis.names(units)]
+    ids = [shortened(id, LONGEST_ID) for id in analysis.names(units)]
     columns = [
         Column(
             "Rank",
@@ -83,28 +83,35 @@ def unit_table(analysis: Analysis) -> UnitTable:
             ranks("rank"),
             meaning="The best order if the whole table matters, not only its top (rank).",
         ),
+        *_positions(analysis, units),
         *_loci(analysis, units),
     ]
     percent = np.rint(100 * probability).astype(int).tolist()
     return UnitTable(columns, percent, (column("top_rank") <= top).tolist())
 
 
-def _loci(analysis: Analysis, units: Array) -> list[Column]:
-    if analysis.loci is None:
+def _positions(analysis: Analysis, units: Array) -> list[Column]:
+    if analysis.places is None:
         return []
-    places, locus, lead = (part[units].tolist() for part in analysis.loci)
+    places = analysis.places[units].tolist()
     chromosomes = analysis.ranks["chromosome"].values[analysis.rows[units]]
     positions = [
         "" if at == UNPLACED else f"{str(name)[:LONGEST_ID]}:{at % (1 << POSITION_BITS)}"
         for name, at in zip(chromosomes, places, strict=True)
     ]
+    return [Column("Position", positions, words=True)]
+
+
+def _loci(analysis: Analysis, units: Array) -> list[Column]:
+    if analysis.loci is None:
+        return []
+    locus, lead = (part[units].tolist() for part in analysis.loci)
     return [
-        Column("Position", positions, words=True),
         Column(
             "Locus",
             [f"{number}{' lead' * leads}" for number, leads in zip(locus, lead, strict=True)],
             words=True,
-            meaning="Variants near a better one share its locus, and the best is the lead. Search "
-            "for “lead” to see each locus once.",
+            meaning=f"A locus is a lead variant and the others within {analysis.window / 1000:,g} "
+            "kb of it. Search for “lead” to see each locus once.",
         ),
     ]

@@ -60,3 +60,9 @@ def numbers(values: Array | Sequence[float], error: float) -> list[str]:
 def joined(names: Sequence[str], word: str = "and") -> str:
     """A, B and C."""
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def shortened(text: str, longest: int) -> str:
+    """Text cut to length. Long ids often differ only at one end, so both ends stay."""
+    tail = longest // 3
+    return text if len(text) <= longest else f"{text[: longest - tail - 1]}…{text[-tail:]}"

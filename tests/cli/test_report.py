@@ -28,6 +28,14 @@ def test_a_gwas_report_shows_loci_and_its_command_makes_it_again(run, study):
     assert shlex.split(command) == ["ebrank", *arguments]
 
 
+@pytest.mark.parametrize(("window", "said"), [("50", "lie in 3 loci"), ("0", "rs102 and rs101.")])
+def test_the_report_of_rank_follows_its_window(run, study, monkeypatch, window, said):
+    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    assert not run("rank", study.name, "--report", "r.html", "--top", "3", "--window", window)[0]
+    page = study.with_name("r.html").read_text("utf-8")
+    assert said in page and "Where in the genome" in page
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -29,6 +29,19 @@ def test_many_small_differences_and_a_lone_one_are_both_signal():
     assert lone.tone == "good"
 
 
+def test_a_wild_estimate_is_named():
+    estimate = np.random.default_rng(0).normal(size=50)
+    estimate[7] = 1e4
+    assert "that of unit 7, lies very far" in signal(estimate, 1.0, prior=STANDARD).grounds
+
+
+def test_units_that_all_tie_are_not_offered_as_a_best_bet():
+    analysis = analyse([2.0] * 10, 1.0, prior=STANDARD)
+    advice = answers.next_step(analysis, signal([2.0] * 10, 1.0, prior=STANDARD), "", True)
+    assert advice.reply.startswith("Do not treat") and "best bet" not in advice.grounds
+    assert answers.expected_members(analysis).grounds == "Picking blindly does as well."
+
+
 def test_by_magnitude_signal_is_any_effect():
     z = np.random.default_rng(2).normal(size=2000)
     assert signal(z, 1.0, prior=STANDARD, by="magnitude").tone == "bad"
