@@ -8,12 +8,13 @@ from scipy import special
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.inputs import numbers
+from ebrank.discovery.inputs import aligned, numbers
 from ebrank.io.blocks import map_arrays
 
 
 def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:
     """Both as floats, with NaN in both where either is missing or nothing was expected."""
+    expected = aligned(expected, observed, "observed and expected")
     observed = numbers(observed, "observed")
     expected = numbers(
         np.full(observed.shape, expected) if np.ndim(expected) == 0 else expected, "expected"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,9 @@ def max_test(p: Any) -> MaxTest:
     index = int(np.nanargmax(given.exponential))
     largest = float(given.exponential[index])
     log_pvalue = log_selection_allowance(-largest, given.count)
-    gumbel = -math.expm1(-given.count * math.exp(-largest))
-    return MaxTest(largest, math.exp(log_pvalue), log_pvalue, gumbel, index)
+    smallest = math.exp(-largest)
+    pvalue = math.exp(log_pvalue) if smallest else 0.0
+    return MaxTest(largest, pvalue, log_pvalue, -math.expm1(-given.count * smallest), index)
 
 
 def spacing_test(p: Any, m: int = 10, omit: int = 0) -> SpacingTest:
@@ -89,7 +91,7 @@ def spacing_test(p: Any, m: int = 10, omit: int = 0) -> SpacingTest:
     SpacingTest
         One of Rényi's variables over the mean of the m before it, which is F(2, 2m).
     """
-    if m < 1 or omit < 0 or m % 1 or omit % 1:
+    if not all(isinstance(x, Real) and x % 1 == 0 for x in (m, omit)) or m < 1 or omit < 0:
         raise InputError(f"m must be a whole number from 1, and omit from 0, not {m} and {omit}.")
     m, omit = int(m), int(omit)
     given = as_pvalues(p)

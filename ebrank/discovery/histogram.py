@@ -10,8 +10,8 @@ STEP = 0.05
 EVEN = 40.0
 
 
-def histogram(z: Array) -> tuple[Array, Array]:
-    """The mean and the count of each occupied bin."""
+def histogram(z: Array, *, symmetric: bool = False) -> tuple[Array, Array]:
+    """The mean and the count of each occupied bin. If ``symmetric``, each is shared by ±z."""
     position = z / STEP
     far = np.flatnonzero(np.abs(z) > EVEN)
     position[far] = np.sign(z[far]) * EVEN / STEP * (1 + np.log(np.abs(z[far]) / EVEN))
@@ -19,9 +19,6 @@ def histogram(z: Array) -> tuple[Array, Array]:
     bins -= bins.min()
     counts = np.bincount(bins)
     occupied = counts > 0
-    return np.bincount(bins, z)[occupied] / counts[occupied], counts[occupied].astype(float)
-
-
-def mirrored(points: Array, counts: Array) -> tuple[Array, Array]:
-    """The histogram of values whose signs are unknown or arbitrary."""
-    return np.r_[points, -points], np.r_[counts, counts] / 2
+    counts = counts[occupied].astype(float)
+    points = np.bincount(bins, z)[occupied] / counts
+    return (np.r_[points, -points], np.r_[counts, counts] / 2) if symmetric else (points, counts)

@@ -10,6 +10,7 @@ from scipy import special
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.counts import checked_counts
+from ebrank.discovery.inputs import aligned
 from ebrank.discovery.lognormal import Ordinary, fit_ordinary, mode
 from ebrank.discovery.rails import pointwise_rails, spread_ranks
 from ebrank.io.summaries import as_numbers
@@ -42,7 +43,7 @@ def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
         ``spread`` are attributes.
     """
     labels = observed.index if hasattr(observed, "iloc") else None  # type: ignore[union-attr]
-    counts, means = checked_counts(observed, _like(expected, observed))
+    counts, means = checked_counts(observed, expected)
     usable = ~np.isnan(counts)
     count = int(usable.sum())
     if count < FEWEST:
@@ -96,7 +97,7 @@ def two_way_ratios(
         if not (np.all(counts >= 0) and counts.any()):
             raise InputError("The margins need a count of 0 or more in every cell. Give expected.")
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    means = as_numbers(_like(expected, observed), "expected")
+    means = as_numbers(aligned(expected, observed, "observed and expected"), "expected")
     if means.shape != counts.shape:
         raise InputError(f"observed has shape {counts.shape} but expected has {means.shape}.")
     labels = getattr(observed, "axes", [pd.RangeIndex(1, size + 1) for size in counts.shape])
@@ -114,18 +115,6 @@ def two_way_ratios(
     if not rows and not columns:
         raise InputError(f"Too few cells: no row or column has {FEWEST} usable counts.")
     return rows, columns
-
-
-def _like(expected: Any, observed: Any) -> Any:
-    """Labelled expected counts, in the order of equally labelled observed ones."""
-    if not (hasattr(expected, "iloc") and hasattr(observed, "iloc")):
-        return expected
-    axes = list(zip(expected.axes, observed.axes, strict=False))
-    if all(have.equals(want) for have, want in axes):
-        return expected
-    if not all(have.is_unique and set(have) == set(want) for have, want in axes):
-        raise InputError("observed and expected have different labels: align them, or pass arrays.")
-    return expected.reindex_like(observed)
 
 
 def _normal_scores(ranks: Array, count: int) -> Array:

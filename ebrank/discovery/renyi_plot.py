@@ -31,7 +31,7 @@ READINGS = {
     "{cause}",
     "slope": "Sorted by strength, the results lie on a straight line of slope {slope:,.2f}, where "
     "noise alone gives 1. This suggests that the tests are correlated, or that the size of the "
-    "noise is misstated.",
+    "noise is misstated.{steep}",
 }
 CAUSES = {
     "above": "Either the null distribution is wrong (the noise is larger than stated), or a "
@@ -89,10 +89,11 @@ def renyi(p: Any, alpha: float = 0.05) -> Renyi:
     level = simultaneous_level(count, alpha)
     shape, slope = _read(ordered, level)
     side = "above" if slope > 1 else "below"
+    steep = " Or else most units have real effects." if slope > 1 else ""
     rank, rail_rank = spread_ranks(count, PLOTTED, 1.01), spread_ranks(count)
     return Renyi(
         shape=shape,
-        reading=READINGS[shape].format(side=side, cause=CAUSES[side], slope=slope),
+        reading=READINGS[shape].format(side=side, cause=CAUSES[side], slope=slope, steep=steep),
         slope=slope,
         count=count,
         alpha=alpha,

@@ -21,6 +21,8 @@ Alternative = Literal["two-sided", "greater", "less"]
 # Stands for the log of a p-value of 1, whose probit is infinite.
 LOG_LARGEST = -1e-16
 LOG_TWO = float(np.log(2))
+# With this many z-scores, and a tenth of all, just above 0, one would be below it (p > 0.999).
+FOLDED, NEAR_ZERO = 20, 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,8 +82,17 @@ class PValues:
     @property
     def symmetric(self) -> bool:
         """Whether signs must play no part: they are unknown, or only say how alleles were coded."""
+        if self.alternative != "two-sided":
+            return False
         genetic = self.dataset is not None and bool(self.dataset.attrs.get("genetic"))
-        return self.alternative == "two-sided" and (genetic or not self.signed)
+        return genetic or not self.signed or self._folded
+
+    @cached_property
+    def _folded(self) -> bool:
+        """Whether the z-scores are only sizes, such as roots of χ²: noise would cross 0."""
+        if (self.z < 0).any():
+            return False
+        return np.count_nonzero(self.z < NEAR_ZERO) >= max(FOLDED, self.count / 10)
 
     @property
     def z_cutoff(self) -> float:

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
-from ebrank.discovery.inputs import check_rate
+from ebrank.discovery.inputs import aligned, check_rate
 from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.priors.fitting import PriorLike, fit
 from ebrank.priors.mixture import NormalMixture
@@ -57,7 +57,7 @@ def plan_follow_up(
     """
     check_rate(alpha, "alpha")
     first = summarise(data, se)
-    later_se = for_each_unit(follow_up_se, "follow_up_se", first.estimate)[first.usable]
+    later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
     if carry is not None and not (1 <= carry <= first.count and carry % 1 == 0):
@@ -118,13 +118,8 @@ def combine_stages(
         ``follow_up_p``; and ``pooled_estimate``, the usual weighted mean, which is biased.
     """
     first = summarise(data, se)
-    later, later_se = (
-        for_each_unit(values, name, first.estimate)[first.usable]
-        for values, name in (
-            (follow_up_estimate, "follow_up_estimate"),
-            (follow_up_se, "follow_up_se"),
-        )
-    )
+    later = _for_usable(follow_up_estimate, "follow_up_estimate", first, data)
+    later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     followed = ~np.isnan(later)
     if status_codes(later[followed], later_se[followed]).any():
         raise InputError("Each follow-up estimate must be finite, with a standard error above 0.")
@@ -149,6 +144,11 @@ def combine_stages(
     columns["follow_up_p"] = 2 * ndtr(-np.abs(later - against) / later_se)
     columns["pooled_estimate"] = estimate + np.where(followed, weight * (later - estimate), 0)
     return first.table(columns)
+
+
+def _for_usable(values: ArrayLike, name: str, first: Summaries, data: Any) -> Array:
+    values = aligned(values, data, f"The first stage and {name}")
+    return for_each_unit(values, name, first.estimate)[first.usable]
 
 
 def _summarise(

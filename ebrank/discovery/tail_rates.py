@@ -71,14 +71,15 @@ def qvalues(p: Any, *, pi0: float | None = None, pfdr: bool = False) -> Array:
 def null_share(p: Any) -> float:
     """Storey and Tibshirani's estimate of the share of true nulls, π₀.
 
-    It is 1, the cautious value, for fewer than 100 tests or if the estimate is not positive.
+    It is 1, the cautious value, for fewer than 100 tests, if no p-value reaches 0.95, or if the
+    estimate is not positive.
     """
     given = as_pvalues(p)
     if given.count < FEWEST_FOR_SHARE:
         return 1.0
     shares = _count_from(given, THRESHOLDS) / (given.count * (1 - THRESHOLDS))
     share = float(_smoother() @ shares)
-    return share if 0 < share < 1 else 1.0
+    return share if 0 < share < 1 and shares[-1] > 0 else 1.0
 
 
 def _count_from(given: PValues, p: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ebrank.core.errors import FitError, InputError
 from ebrank.core.types import Array
-from ebrank.discovery.conversion import as_pvalues
+from ebrank.discovery.conversion import pvalues
 from ebrank.discovery.extremes import MaxTest, SpacingTest, max_test, spacing_test
 from ebrank.discovery.inputs import check_rate
 from ebrank.discovery.local_rates import FEWEST, cumulative_fdr, fit_local_fdr
@@ -112,7 +112,7 @@ def verdict(p: Any, fdr: float = 0.05) -> Verdict:
         The share of false findings to accept.
     """
     check_rate(fdr, "The false discovery rate")
-    tests = as_pvalues(p)
+    tests = p if isinstance(p, PValues) else pvalues(p)
     tests.require(3, "a verdict")
     plot, share = renyi(tests), null_share(tests)
     spacing, empirical = None, None

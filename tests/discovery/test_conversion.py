@@ -121,3 +121,24 @@ def test_a_zero_from_rounding_is_no_discovery():
     with pytest.warns(EbrankWarning, match="0.0005"):
         tests = pvalues(np.random.default_rng(0).random(5000).round(3))
     assert discovery.verdict(tests).answer == "no"
+
+
+@pytest.mark.filterwarnings("ignore:P-values of exactly 0")
+def test_a_bare_array_with_zeros_gives_the_textbook_results():
+    p = np.random.default_rng(0).random(5000).round(3)
+    assert_allclose(discovery.benjamini_hochberg(p), stats.false_discovery_control(p))
+    assert discovery.max_test(p).pvalue == 0
+    assert discovery.verdict(p).answer == "no"
+
+
+def test_an_infinite_z_is_not_dropped_silently():
+    with pytest.warns(EbrankWarning, match="Infinite"):
+        assert pvalues(z=[1, np.inf]).count == 1
+
+
+def test_series_are_matched_and_named_by_their_labels():
+    observed, expected = pd.Series([30, 2, 9], list("abc")), pd.Series([9, 2, 10], list("cba"))
+    table = discovery.verdict(pvalues(observed=observed, expected=expected)).table
+    assert table.finding.to_series().to_dict() == {"a": "yes", "b": "no", "c": "no"}
+    with pytest.raises(InputError, match="different labels"):
+        pvalues(observed=observed, expected=expected.reset_index(drop=True))

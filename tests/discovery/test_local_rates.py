@@ -84,6 +84,29 @@ def test_the_empirical_null_is_close_to_locfdrs(reference_data, name, mean, sd, 
 
 def test_signals_narrower_than_a_widened_null():
     z = np.random.default_rng(5).normal(size=(20, 10_000))
-    z = np.c_[3.5 + z[:, :1000], 0.3 + 1.3 * z[:, 1000:]]
+    assert realised_rate(0.3 + 1.3 * z[:, 1000:], 3.5 + z[:, :1000]) == pytest.approx(0.1, abs=0.02)
+
+
+def realised_rate(nulls, signals):
+    z = np.c_[signals, nulls]
     listed = np.array([cumulative_fdr(local_fdr(row, "empirical").local_fdr) <= 0.1 for row in z])
-    assert listed[:, 1000:].sum() / listed.sum() == pytest.approx(0.1, abs=0.02)
+    return listed[:, signals.shape[1] :].sum() / listed.sum()
+
+
+@pytest.mark.parametrize(("signals", "sd"), [(2000, 3), (4000, 5), (2000, 10)])
+def test_effects_spread_through_the_null_and_far_beyond_it(signals, sd):
+    z = np.random.default_rng(6).normal(size=(12, 20_000))
+    rate = realised_rate(z[:, signals:], np.hypot(sd, 1) * z[:, :signals])
+    assert rate == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_crowd_of_huge_scores_does_not_narrow_the_null():
+    z = np.random.default_rng(7).normal(size=20_000)
+    z[:2000] += 30
+    assert local_fdr(z, "empirical").null_sd == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("null", ["theoretical", "empirical"])
+def test_sizes_of_z_scores_are_not_taken_for_a_shift(null):
+    z = study(np.random.default_rng(8), 50_000)
+    assert_allclose(local_fdr(abs(z), null).local_fdr, true_rate(z), atol=0.05)

@@ -59,3 +59,8 @@ def test_the_number_of_nulls():
     plot = schweder_spjotvoll(study())
     assert abs(plot.nulls - 800) < 2 * plot.nulls_se
     assert plot.at_least[399] == np.sum(1 - study() <= plot.one_minus_p[399] + 1e-12)
+
+
+def test_a_lack_of_large_p_values_is_not_taken_for_signal():
+    p = np.random.default_rng(0).uniform(0, 0.9, 1000)
+    assert_allclose(qvalues(p), benjamini_hochberg(p))
