@@ -9,15 +9,18 @@ from bed_reader import open_bed
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.genetics.pedigree import BIM, FAM, case_status, read_fields
+from ebrank.genetics.pedigree import BIM, read_fields, read_people
 from ebrank.genetics.trend import case_groups, trend_columns
 
-# Genotypes in one block, a byte each: few enough to stay in the processor's cache.
-BLOCK = 1 << 21
+# Genotypes in one block, a byte each. Smaller ones spend their time starting bed-reader's threads.
+BLOCK = 1 << 22
 # SNPs in one frame of results.
 FRAME = 50_000
+# This many SNPs, or at least the fewest, show where the people end and the padding begins.
+SAMPLED, FEWEST_SAMPLED = 200, 30
 MAGIC = b"\x6c\x1b\x01"
 X_CHROMOSOME = "(?i)^(chr)?(x|23)$"
+MALE = r"(?i)^(1(\.0*)?|m|male)$"
 # bed-reader gives the bytes 0, 1, 2, and 0x81 for a missing call. So these bits mark one copy or
 # a missing call, two copies, and a missing call.
 BITS = (0x01, 0x02, 0x80)
@@ -25,13 +28,13 @@ BITS = (0x01, 0x02, 0x80)
 
 def bed_trend(path: Path, scores: Array) -> tuple[Array, Iterator[dict]]:
     """Each person's status, and the SNPs' names and results a frame at a time."""
-    people = read_fields(path.with_suffix(".fam"), FAM)
+    people, status = read_people(path.with_suffix(".fam"))
     snps = read_fields(path.with_suffix(".bim"), BIM)
     _check(path, people.height, snps.height)
-    status = case_status(people["phenotype"], plink=True)
+    _check_padding(path, people.height, snps.height)
     groups = case_groups(status)
     on_x = snps["chromosome"].str.contains(X_CHROMOSOME).to_numpy()
-    diploid = groups & (people["sex"] != "1").to_numpy()
+    diploid = groups & ~people["sex"].str.contains(MALE).to_numpy()
     if on_x.any() and (diploid != groups).any():
         warnings.warn("On chromosome X males are left out, as in PLINK.", EbrankWarning, 2)
     bed = open_bed(path, iid_count=people.height, sid_count=snps.height)
@@ -58,6 +61,23 @@ def _check(path: Path, people: int, snps: int) -> None:
         raise InputError(
             f"{path} has {size:,} bytes, but {people:,} people and {snps:,} SNPs take {wanted:,}. "
             "It is truncated, or its .bim and .fam belong to another file."
+        )
+
+
+def _check_padding(path: Path, people: int, snps: int) -> None:
+    """Notice a .fam that is a few lines off, which shifts each status to the wrong person.
+
+    People are packed four to a byte, so the size cannot show it. Padding reads as two copies.
+    """
+    bed = open_bed(path, iid_count=people + -people % 4, sid_count=snps)
+    calls = bed.read(np.s_[:, :: max(snps // SAMPLED, 1)], dtype="int8")
+    twos = (calls[:people] == 2).mean(axis=1)
+    short = (calls[people:] == 1).any()
+    long = snps >= FEWEST_SAMPLED and twos[-1] == 1 and twos[:-3].max(initial=0) < 0.9
+    if short or long:
+        raise InputError(
+            f"{path} holds {'more' if short else 'fewer'} people than the {people:,} in its .fam. "
+            "Restore the .fam, and add or remove people with PLINK."
         )
 
 

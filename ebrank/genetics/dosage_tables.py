@@ -11,7 +11,7 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.genetics.pedigree import FAM, case_status, read_fields
+from ebrank.genetics.pedigree import case_status, read_people
 from ebrank.genetics.trend import ROUNDING, dosage_columns
 from ebrank.io.columns import listing, named, plain
 from ebrank.io.containers import open_table
@@ -103,8 +103,7 @@ def _by_person(
 
 
 def _by_snp(table: Table, fam: Path, scores: Array) -> tuple[Array, Iterator[dict]]:
-    people = read_fields(fam, FAM)
-    status = case_status(people["phenotype"], plink=True)
+    people, status = read_people(fam)
     columns = (people["family"] + "_" + people["person"]).to_list()
     if sorted(columns) != sorted(table.sample.columns[len(TRAW) :]):
         raise InputError(f"{table.name} and {fam} list different people. Export them together.")

@@ -8,6 +8,7 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.genetics.trend import Model, case_groups, genotype_scores
+from ebrank.io.numbers import is_missing, to_numbers
 
 PLINK_SUFFIXES = (".bed", ".bim", ".fam")
 # What PLINK must convert first.
@@ -72,7 +73,12 @@ def trend_file(
 def _frame(columns: dict) -> pl.DataFrame:
     frame = pl.DataFrame(columns | {"status": columns["status"].tolist()})
     if "position" in columns:
-        frame = frame.with_columns(pl.col("position").cast(pl.Float64, strict=False).cast(pl.Int64))
+        # R writes a round position as 1e+06.
+        position = to_numbers(frame["position"]).cast(pl.Int64, strict=False)
+        unread = frame.filter(position.is_null())
+        for name, text in unread.filter(~is_missing(unread["position"]))["id", "position"].rows():
+            raise InputError(f"{name!r:.40} has the position {text!r:.40}. Write a number, or 0.")
+        frame = frame.with_columns(position)
     if "effect_allele" not in columns:
         # An allele column tells `rank` that the sign of an effect is only a matter of coding.
         frame = frame.with_columns(effect_allele=pl.lit("counted"))

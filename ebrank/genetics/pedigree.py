@@ -1,5 +1,6 @@
 """PLINK's .fam and .bim files, and the ways people write who is a case."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.io.decoding import TextFile
 from ebrank.io.numbers import as_strings, is_missing, to_numbers
 
 FAM = ("family", "person", "father", "mother", "sex", "phenotype")
@@ -16,21 +18,41 @@ STATUS_WORDS = {
     **dict.fromkeys(["control", "unaffected", "no", "false"], 0.0),
 }
 PLINK_MISSING = -9
+# PLINK writes no header, but R and pandas add one.
+HEADER = re.compile(r"#?(fid|family|chr|chrom|chromosome) [a-z]|V1 V2 V3", re.IGNORECASE)
+TEXT_BLOCK = 1 << 24
 
 
 def read_fields(path: Path, names: tuple[str, ...]) -> pl.DataFrame:
-    """A file with no header and these columns, separated by blanks, as text."""
+    """A file of these columns, separated by blanks, as text. It may have a header, and quotes."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Put it beside the genotypes.")
-    text = path.read_text("utf-8-sig", errors="replace").replace("\t", " ")
-    fields = pl.Series([text]).str.replace_all("  +", " ").str.split("\n")[0].str.strip_chars()
-    filled, fields = fields != "", fields.str.split(" ")
+    text = b"".join(TextFile(path, str(path)).blocks(TEXT_BLOCK)).decode(errors="replace")
+    text = text.replace("\t", " ").replace('"', "")
+    lines = pl.Series([text]).str.replace_all("  +", " ").str.split("\n")[0].str.strip_chars()
+    filled, fields = lines != "", lines.str.split(" ")
+    filled[0] = filled[0] and not HEADER.match(lines[0])
     for line in (filled & (fields.list.len() != len(names))).arg_true()[:1]:
-        raise InputError(f"Line {line + 1:,} of {path} does not have {len(names)} fields. Mend it.")
+        raise InputError(
+            f"Line {line + 1:,} of {path} is {lines[line][:60]!r}. It must have {len(names)} "
+            f"fields with blanks between them: {', '.join(names)}."
+        )
     if not filled.any():
         raise InputError(f"{path} is empty. Write it again.")
     fields = fields.filter(filled)
     return pl.DataFrame({name: fields.list.get(place) for place, name in enumerate(names)})
+
+
+def read_people(fam: Path) -> tuple[pl.DataFrame, Array]:
+    """A .fam, and each person's status."""
+    people = read_fields(fam, FAM)
+    status = case_status(people["phenotype"], plink=True)
+    if np.isnan(status).all():
+        raise InputError(
+            f"Nobody in {fam} has a status. In its sixth column, write 2 for a case and 1 for a "
+            "control, as plink --pheno FILE --make-bed does."
+        )
+    return people, status
 
 
 def case_status(cells: pl.Series, *, plink: bool) -> Array:

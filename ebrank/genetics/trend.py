@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.discovery.inputs import aligned
+from ebrank.io.summaries import as_numbers
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +35,8 @@ def trend_test(dosages: Any, status: ArrayLike, *, model: Model = "additive") ->
         People × SNPs: counts of the effect allele, or dosages from 0 to 2. Or people × SNPs × 3:
         the probabilities of 0, 1 and 2 copies. NaN is missing. A frame's columns name the SNPs.
     status
-        1 for a case and 0 for a control. People with NaN are left out.
+        1 for a case and 0 for a control. People with NaN are left out. A pandas Series is matched
+        to a pandas frame by its index.
     model
         ``additive``, ``dominant``, ``recessive``, or the scores of the three genotypes.
 
@@ -50,8 +54,13 @@ def trend_test(dosages: Any, status: ArrayLike, *, model: Model = "additive") ->
     """
     import xarray as xr
 
+    status = aligned(status, dosages, "dosages and status")
+    if hasattr(dosages, "iloc"):  # NumPy cannot convert the missing values of pandas' integers.
+        dosages = dosages.astype(float, errors="ignore")
     columns = dosage_columns(dosages, status, genotype_scores(model))
     names = getattr(dosages, "columns", range(1, columns["z"].size + 1))
+    if isinstance(dosages, xr.DataArray) and dosages.ndim > 1:
+        names = dosages.indexes.get(dosages.dims[1], names)
     return xr.Dataset(
         {name: ("unit", values) for name, values in columns.items()},
         coords={"unit": np.array([str(name) for name in names], dtype=object)},
@@ -75,7 +84,7 @@ def genotype_scores(model: Model) -> Array:
 
 def case_groups(status: ArrayLike) -> Array:
     """Two rows that mark the controls and the cases."""
-    status = _floats(status, "status")
+    status = as_numbers(status, "status")
     groups = np.array([status == 0, status == 1])
     other = status[~groups.any(axis=0) & ~np.isnan(status)]
     if status.ndim != 1 or other.size:
@@ -91,7 +100,7 @@ def dosage_columns(dosages: Any, status: ArrayLike, scores: Array) -> dict[str, 
     """The test's columns, from dosages or genotype probabilities."""
     groups = case_groups(status).astype(float)
     # A large array of small integers is converted a block at a time.
-    genotypes = dosages if type(dosages) is np.ndarray else _floats(dosages, "dosages")
+    genotypes = dosages if type(dosages) is np.ndarray else as_numbers(dosages, "dosages")
     genotypes = genotypes[:, None] if genotypes.ndim == 1 else genotypes
     people = groups.shape[1]
     if genotypes.shape[:1] != (people,) or genotypes.shape[2:] not in {(), (3,)}:
@@ -102,7 +111,7 @@ def dosage_columns(dosages: Any, status: ArrayLike, scores: Array) -> dict[str, 
     sums = np.empty((4, 2, genotypes.shape[1]))
     width = max(BLOCK // people, 16)
     for start in range(0, genotypes.shape[1], width):
-        block = _floats(genotypes[:, start : start + width], "dosages")
+        block = as_numbers(genotypes[:, start : start + width], "dosages")
         dosage, score = (_from_probabilities if block.ndim == 3 else _from_dosages)(block, scores)
         called = ~np.isnan(dosage)
         score, dosage = np.where(called, score, 0), np.where(called, dosage, 0)
@@ -112,8 +121,6 @@ def dosage_columns(dosages: Any, status: ArrayLike, scores: Array) -> dict[str, 
 
 def trend_columns(people: Array, score: Array, square: Array, dosage: Array) -> dict[str, Array]:
     """The test's columns, from sums over the controls (first row) and cases of each SNP."""
-    from scipy.special import ndtr
-
     n = people.sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         case_share = people[1] / n
@@ -138,15 +145,6 @@ def trend_columns(people: Array, score: Array, square: Array, dosage: Array) -> 
         "frequency": frequency,
         "status": np.array(["ok", *faults], dtype=object)[fault],
     }
-
-
-def _floats(values: Any, name: str) -> Array:
-    try:
-        if np.ma.isMaskedArray(values):
-            return np.ma.filled(values.astype(float), np.nan)
-        return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must hold only numbers, with NaN for missing ones.") from None
 
 
 def _from_dosages(dosage: Array, scores: Array) -> tuple[Array, Array]:

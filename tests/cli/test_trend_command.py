@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -85,6 +86,9 @@ def test_plinks_own_results_and_exports(run, study, tmp_path):
         ("study.bed", lambda data: b"chr1 " + data, "not a PLINK"),
         ("study.bim", lambda data: data.replace(b"rs4", b"rs 4"), "Line 4"),
         ("study.fam", lambda data: data.replace(b"-9", b"3.7"), "cases and controls"),
+        ("study.fam", lambda data: re.sub(rb"\S+\n", b"-9\n", data), "Nobody"),
+        ("study.fam", lambda data: data.split(b"\n", 2)[2], "more people"),
+        ("study.bim", lambda data: data.replace(b"\t4\t", b"\t1e30\t"), "position '1e30'"),
     ],
 )
 def test_a_damaged_file_is_named(run, study, tmp_path, name, change, cause):
@@ -128,3 +132,27 @@ def test_columns_can_be_named(run, tmp_path):
     (tmp_path / "people.csv").write_text("id,asthma,dose,a,b\nx,0,1,0,2\ny,1,0,1,1\nz,1,1,2,1\n")
     table = results(run, tmp_path / "people.csv", "--status", "Asthma", "--ignore", "dose")
     assert list(table.id) == ["a", "b"] and table.z[0] > 0 > table.z[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("study.fam", lambda text: text.encode("utf-16")),
+        ("study.fam", lambda text: f"#FID IID PAT MAT SEX PHENO1\n{text}".encode()),
+        ("study.fam", lambda text: re.sub(r"1(\s\S+\n)", r"1.0\1", text).encode()),
+        ("study.bim", lambda text: re.sub(r"(\S+)", r'"\1"', text).encode()),
+        ("study.bim", lambda text: f"CHR SNP CM BP A1 A2\n{text}".replace("\n", "\r\n").encode()),
+    ],
+)
+def test_files_as_other_programs_save_them(run, study, tmp_path, name, change):
+    clean = results(run, tmp_path / "study.bed")
+    (tmp_path / name).write_bytes(change((tmp_path / name).read_text()))
+    pd.testing.assert_frame_equal(results(run, tmp_path / "study.bed"), clean)
+
+
+def test_a_line_added_to_the_fam_is_noticed(run, tmp_path):
+    calls = np.random.default_rng(0).binomial(2, 0.3, (10, 40)).astype(float)
+    to_bed(tmp_path / "study.bed", calls, {"pheno": ["1", "2"] * 5})
+    fam = tmp_path / "study.fam"
+    fam.write_text("new new 0 0 1 2\n" + fam.read_text())
+    assert "fewer people" in run("trend", fam, "-o", tmp_path / "out.tsv")[2]

@@ -92,3 +92,9 @@ def test_estimates_and_power_match_a_simulation(quality):
 def test_bad_input(dosages, status, model, cause):
     with pytest.raises(InputError, match=cause):
         trend_test(dosages, status, model=model)
+
+
+def test_pandas_people_are_matched_by_label_and_may_have_missing_integers():
+    calls, status = study()
+    result = trend_test(pd.DataFrame(calls).astype("Int64"), pd.Series(status)[::-1])
+    assert_allclose(result.z, trend_test(calls, status).z)
