@@ -26,7 +26,8 @@ def command(output: Path | None, rng: int) -> None:
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
     from ebrank.cli.printing import say, say_table
-    from ebrank.io.reading import make_options, study_of
+    from ebrank.io.options import Options
+    from ebrank.io.reading import study_of
     from ebrank.io.tables import MemoryTable
     from ebrank.io.writing import write_table
     from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
@@ -34,8 +35,7 @@ def command(output: Path | None, rng: int) -> None:
     study = simulate_study(UNITS, rng)
     if output:
         write_table(study, output)
-    reading = make_options(None, None, None, None, (), "estimates")
-    source = study_of([(None, MemoryTable(study.drop("truth"), "the demo"))], reading)
+    source = study_of([(None, MemoryTable(study.drop("truth"), "the demo"))], Options())
     leaders = listing.Leaders(SHOWN)
     with start_job(
         source, {"prior": "auto", "by": "effect", "dependence": None, "rng": rng}

@@ -65,6 +65,8 @@ def say_read(job: Job, inflation: float | None = None) -> None:
         f"{counted(total, 'row')} from {name if len(paths) == 1 else f'{len(paths)} files'}",
         job.source.description,
     ]
+    if job.source.back:
+        lines.append(f"Results are on that scale: {job.source.back}.")
     if total > rows.count:
         lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {reasons(rows)}")
     if inflation is not None:

@@ -27,13 +27,7 @@ SHOWN = 15
 @click.option("--r-values", is_flag=True, help="Add the least top fraction that lists each unit.")
 @options.columns
 @options.keep
-@click.option(
-    "--window",
-    metavar="KB",
-    type=click.IntRange(0, 10**6),
-    default=500,
-    help="With positions, how far a locus reaches from its lead. Default: 500; 0 for no loci.",
-)
+@options.window
 @click.option(
     "--show",
     metavar="ROWS",
@@ -99,7 +93,11 @@ def command(
             deque(frames, maxlen=0)
         if report:
             job.progress.start("Making the report")
-            write_report(source, report, top=top, command=command_line(), **settings)
+            settings |= {"top": top, "window": 1000 * window, "command": command_line()}
+            # A quick fit is made again, so that its notes reach the page. Sampling is not.
+            if ranking.study.prior.inference_data is not None:
+                settings |= {"prior": ranking.study.prior, "dependence": None}
+            write_report(source, report, **settings)
 
     listing.say_read(job, inflation)
     listing.say_prior(ranking.study.prior)

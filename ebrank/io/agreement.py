@@ -7,9 +7,9 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.columns import Options
+from ebrank.io.options import Options
 from ebrank.io.plans import Plan
-from ebrank.io.recipes import RECIPES, statistic_of
+from ebrank.io.recipes import COUNTED, RECIPES, statistic_of
 from ebrank.io.tally import Tally
 
 # Gaps between two versions of |z| are relative. Rounding, or another kind of test, stays in this.
@@ -87,7 +87,7 @@ def _implied_df(size: Array, log_p: Array) -> float:
 @np.errstate(all="ignore")
 def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan, str | None]:
     """The plan, amended by what the other columns show, and a warning if one is due."""
-    if plan.recipe in ("p", "p alone", "poisson", "binomial"):
+    if plan.recipe in ("p", "p alone", *COUNTED):
         return plan, None
     sample = plan.main_rows(sample, Tally())
     insisted = bool(options.estimate and options.se)
@@ -103,6 +103,10 @@ def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan,
             f"to judge by {seen.witness}, {se} is on the scale of {ratio} and not of its log, "
             f"so it was divided by {ratio}."
         )
+    # Programs give a Wald χ² the same bare name, "statistic", as they give z.
+    if plan.recipe == "statistic" and seen.explained_by(np.sqrt(seen.size)):
+        columns = {**plan.columns, "chi_square": plan.columns["statistic"]}
+        return replace(plan, recipe="chi-square", columns=columns), None
     enough = len(seen.se) >= ENOUGH_ROWS
     if seen.log_p is not None:
         may_be_t = enough and not options.df and plan.recipe != "limits"

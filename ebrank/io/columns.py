@@ -21,27 +21,13 @@ from ebrank.io.formats import (
     VAGUE_ESTIMATES,
     Format,
 )
-from ebrank.io.names import count_known, listing, matching, named, plain, stem, words
+from ebrank.io.names import listing, matching, named, plain, stem, words
 from ebrank.io.numbers import as_strings, is_filled, is_missing, is_numeric
+from ebrank.io.options import Options
+from ebrank.io.recipes import COUNTED, RECIPES
 
 # The name of the column that plays each role.
 Roles = dict[str, str]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The user's choices, as `ebrank.read` documents them."""
-
-    estimate: str | None = None
-    se: str | None = None
-    id: str | None = None
-    df: str | float | None = None
-    keep: tuple[str, ...] = ()
-    need: str = "estimates"
-
-    def score(self, cells: Sequence[str]) -> int:
-        """How much a row of cells looks like the header."""
-        return count_known(cells, [name for name in (self.estimate, self.se, self.id) if name])
 
 
 @dataclass(frozen=True)
@@ -130,7 +116,9 @@ def _loose_estimate(found: Roles, sample: pl.DataFrame) -> str | None:
     if {"estimate", "ratio"} & found.keys():
         return None
     errors = _errors(sample.columns)
-    taken = {*found.values(), *errors.values()}
+    counts = [set(RECIPES[way].roles) for way in COUNTED]
+    # Readmissions are a count, unless they have a standard error of their own.
+    taken = {*errors.values(), *(n for r, n in found.items() if r not in set.union(*counts))}
     free = [name for name in sample.columns if name not in taken]
     candidates = [name for name in free if _partner(name, errors)]
     if not candidates and {"se", "sd", "variance", "lower", "interval"} & found.keys():
@@ -141,6 +129,8 @@ def _loose_estimate(found: Roles, sample: pl.DataFrame) -> str | None:
             or stem(name, ESTIMATE_WORDS + RATIO_WORDS) is not None
         ]
     candidates = [name for name in candidates[:50] if is_numeric(sample[name])]
+    if len(candidates) > 1 and any(found.keys() >= roles for roles in counts):
+        return None
     if len(candidates) > 1:
         raise InputError(
             f"Several columns could be the estimate: {listing(candidates)}. Name one (--estimate)."
@@ -180,14 +170,24 @@ def _with_estimate(found: Roles, chosen: str | None, row: Format, names: Sequenc
     return roles
 
 
+def has_alleles(sample: pl.DataFrame) -> bool:
+    """Whether a column is named for alleles, and holds them."""
+    names = {plain(name): name for name in sample.columns}
+    suspects = matching(f"{USUAL['effect_allele']} .*allele.*", names)
+    return any(_holds_bases(sample[name]) for name in suspects)
+
+
+def _holds_bases(cells: pl.Series) -> bool:
+    text = as_strings(cells.head(200))
+    return 2 * text.str.contains("^(?i:[ACGT]+|[BDIR])$").sum() > (~is_missing(text)).sum()
+
+
 def _without_lookalikes(found: Roles, sample: pl.DataFrame) -> Roles:
     """Outside genetics, ALT is an enzyme, ref a citation and position a place in a team."""
 
     def holds_alleles(role: str) -> bool:
-        if "allele" in plain(found[role]) or "chromosome" in found:
-            return True
-        text = as_strings(sample[found[role]].head(200))
-        return 2 * text.str.contains("^(?i:[ACGT]+|[BDIR])$").sum() > (~is_missing(text)).sum()
+        name = found[role]
+        return "allele" in plain(name) or "chromosome" in found or _holds_bases(sample[name])
 
     dropped = {
         r for r in ("effect_allele", "other_allele") if r not in found or not holds_alleles(r)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,12 @@ FEW_VALUES = ("chromosome", "effect_allele", "other_allele")
 def is_dataset(value: object) -> bool:
     """Whether this is an xarray Dataset, without importing xarray to find out."""
     return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].Dataset)
+
+
+def is_table(value: object) -> bool:
+    """Whether this is a frame of any kind, a record array, a mapping of columns or a Dataset."""
+    records = isinstance(value, np.ndarray) and value.dtype.names is not None
+    return records or isinstance(value, Mapping) or hasattr(type(value), "columns")
 
 
 def to_series(name: str, values: Any) -> pl.Series:

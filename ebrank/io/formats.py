@@ -14,6 +14,8 @@ from ebrank.core.errors import InputError
 _RATIO = "(?:or|hr|rr|oddsratio|hazardratio)"
 _LIMIT = f"(?:{_RATIO}|beta)?(?:9[059])?(?:ci|cl|conf|confidence)?(?:9[059])?"
 _LIMIT_END = "(?:9[059])?(?:ci|cl|limit|bound|confidence(?:limit|interval)|estimate)?(?:9[059])?"
+# Beside its counts, a table often has "Expected rate" or "Observed/Expected".
+_NO_RATE = "(?!.*(?:rates?|ratio|rank|percent|pct)$|obs.*exp(?:ected)?$)"
 
 # The usual names. A format's own come first.
 USUAL: Mapping[str, str] = {
@@ -24,11 +26,12 @@ USUAL: Mapping[str, str] = {
     "coefficients? log2foldchange logfc (?:avg)?log2fc lfc "
     "(?:log|ln)(?:or|hr|rr|oddsratio|hazardratio) "
     "logodds thetahat theta yi pointestimate meandifference meandiff difference diff smd slope "
-    "mean average",
+    "condval emmean lsmean mean average",
     "ratio": "or oddsratio hr hazardratio rr riskratio relativerisk rateratio irr expcoef expb "
     "aor ahr adjusted(?:or|hr)",
     "se": "se standarderrors? stderr stderror sterr sterror standarderr sebeta betase sebetahat "
-    "lfcse sei secoef coefse seestimate estimatese effectse sem robustse robuststderr bse "
+    "lfcse sei secoef coefse seestimate estimatese effectse sem robustse robuststderr bse sete "
+    "condsd "
     "(?:log|ln)(?:or|hr|rr)se se(?:log|ln)?(?:or|hr|rr) (?:or|hr|rr)se",
     "variance": "variance var vi varbeta samplingvariance",
     "sd": "sd stddev stdev std standarddeviation sigma",
@@ -39,6 +42,7 @@ USUAL: Mapping[str, str] = {
     "upper": f"{_LIMIT}(?:upper|higher|high|hi|upr|up|ub|ul){_LIMIT_END} u9[059](?:ci)? ucl? uci "
     f"{_LIMIT}(?<=.)u",
     "ratio_and_interval": f"{_RATIO}(?:9[059])?ci",
+    "estimate_and_interval": "(?:estimate|beta|effect|coef|coefficient|difference)(?:9[059])?ci",
     "interval": f"{_RATIO}?(?:9[059])?(?:ci|confidenceinterval|confint)(?:9[059])?",
     "statistic": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
     "stat statistic",
@@ -46,10 +50,15 @@ USUAL: Mapping[str, str] = {
     "p": "p pvalues? pvals? prz prt pz pt pwald prchisq",
     "log10_p": "(?:neg|minus|m|n)?log10p(?:val|value)? (?:neg|minus|m)?logp(?:val|value)? lp",
     "df": "df dof degreesoffreedom dftotal dfresidual dferror",
-    "observed": "observed obs o (?:n|num|numberof)?observed.* nobs(?:events|deaths|cases)",
-    "expected": "expected exp e (?:n|num|numberof)?expected.* nexp(?:events|deaths|cases)",
-    "successes": "(?:n|num)?(?:success(?:es)?|events|hits|made|conversions|deaths) numerator",
-    "trials": "(?:n|num)?(?:trials|attempts|atbats|total) denominator n",
+    "observed": f"observed obs o {_NO_RATE}(?:n|num|numberof)?(?:observed|actual).* "
+    f"{_NO_RATE}.*(?<!un)observed n?obs(?:events|deaths|cases) events deaths",
+    "expected": f"expected exp e {_NO_RATE}(?:n|num|numberof)?expected.* "
+    f"{_NO_RATE}.*(?<!un)expected n?exp(?:events|deaths|cases)",
+    "successes": "(?:n|num|numberof)?(?:success(?:es)?|events|hits|made|conversions|deaths) "
+    "numerator clicks readmissions complications",
+    "trials": "(?:n|num|numberof)?(?:trials|attempts|atbats|total) denominator n samplesize "
+    "(?:n|num|numberof|total)?(?:patients|admissions|discharges|operations|procedures|cases) "
+    "visitors impressions",
     "chromosome": "chromosome chrom chr chrname",
     "position": "basepairlocation position pos bp chrpos location bppos",
     "effect_allele": "effectallele ea a1 allele1 testedallele codedallele riskallele alt altallele",
@@ -60,6 +69,8 @@ USUAL: Mapping[str, str] = {
 }
 # In order of preference: what PLINK and REGENIE call the test of the variant itself.
 MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?")
+# Signs that units differ in their risks, so that their crude rates would rank them unfairly.
+RISK_ADJUSTED = "expected|riskadjusted|standardi[sz]ed"
 # What pandas, R and Polars call a first column that has no name.
 ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "indexlevel0", "index")
 
@@ -68,13 +79,15 @@ ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "ind
 ESTIMATE_WORDS = ("beta", "estimate", "effect", "est", "coef", "b", "logfc", "mean", "score")
 RATIO_WORDS = ("or", "hr", "rr")
 SE_WORDS = ("se", "stderror", "sebeta", "sem")
-VAGUE_ESTIMATES = ("value", "y", "rate", "ratio", "proportion", "smr", "sir", "ate", "lift")
+VAGUE_ESTIMATES = ("value", "y", "rate", "ratio", "proportion", "smr", "sir", "ate", "te", "lift")
 
 _NUMBER = r"([-+−]?\d*\.?\d+(?:[eE][-+]?\d+)?)"
 _LIMITS = rf"[(\[]?\s*{_NUMBER}\s*(?:,|;|to|–|—|-)\s*{_NUMBER}\s*[)\]]?\s*$"
+_WITH_LIMITS = rf"^\s*{_NUMBER}\s*[(\[]{_LIMITS}"
 # Roles whose cells hold several others.
 COMPOUNDS = {
-    "ratio_and_interval": (rf"^\s*{_NUMBER}\s*[(\[]{_LIMITS}", ("ratio", "lower", "upper")),
+    "ratio_and_interval": (_WITH_LIMITS, ("ratio", "lower", "upper")),
+    "estimate_and_interval": (_WITH_LIMITS, ("estimate", "lower", "upper")),
     "interval": (f"^{_LIMITS}", ("lower", "upper")),
     "alleles": (r"^(\w+)[,/](\w+)$", ("effect_allele", "other_allele")),
 }
@@ -225,6 +238,7 @@ FORMATS = (
         unpack=_inside("markerid", r"^([^:]+):(\d+)_([^/]+)/([^_]+)", _VARIANT),
     ),
     Format("DESeq2", "basemean log2foldchange", genetic=False),
+    Format("lme4", "term group|grpvar level|grp", {"id": "level grp"}, genetic=False),
     Format("limma", "logfc t pvalue", {"estimate": "logfc"}, genetic=False),
 )
 PLAIN = Format("plain table", "", genetic=False)

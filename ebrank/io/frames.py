@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import polars as pl
 from ebrank.core.errors import InputError
 from ebrank.io.datasets import dataset_to_frame, is_dataset, to_series
 from ebrank.io.layout import distinct_names
-from ebrank.io.reading import make_options, study_of
+from ebrank.io.options import Options
+from ebrank.io.reading import study_of
 from ebrank.io.tables import MemoryTable
 
 if TYPE_CHECKING:
@@ -37,6 +39,10 @@ def _to_polars(table: Any) -> pl.DataFrame:
         if "unit" not in table.dims and len(table.dims) != 1:
             raise InputError("Give a Dataset with one dimension, or with one called unit.")
         return dataset_to_frame(table, "unit" if "unit" in table.dims else next(iter(table.dims)))
+    if hasattr(table, "__arrow_c_stream__") or (
+        isinstance(table, np.ndarray) and table.dtype.names
+    ):
+        return pl.DataFrame(table)
     if not isinstance(table, Mapping):
         raise InputError(
             f"Cannot take a {type(table).__name__} as a table. Give a pandas or Polars frame, "
@@ -47,29 +53,25 @@ def _to_polars(table: Any) -> pl.DataFrame:
     return pl.DataFrame([to_series(str(name), values) for name, values in table.items()])
 
 
-def frame_to_dataset(
-    frame: Any,
-    *,
-    estimate: str | None = None,
-    se: str | None = None,
-    id: str | None = None,
-    df: str | float | None = None,
-    keep: Iterable[str] = (),
-    need: str = "estimates",
-) -> xr.Dataset:
+def frame_to_dataset(frame: Any, **choices: Any) -> xr.Dataset:
     """Turn a table with recognised columns into the Dataset that `ebrank.read` gives.
 
     ``frame`` is a pandas or Polars frame, a mapping of columns, or a Dataset. A pandas index gives
     the ids, unless it is unnamed and numeric and the frame has a column of ids.
     """
-    options = make_options(estimate, se, id, df, keep, need)
+    options = Options(**choices)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         columns, index = _from_pandas(frame)
         # Filtering or sorting a frame leaves its old row numbers as the index.
-        if index and not id and frame.index.name is None and columns[index].dtype.is_integer():
+        if (
+            index
+            and not options.id
+            and frame.index.name is None
+            and columns[index].dtype.is_integer()
+        ):
             columns = columns.select(pl.col(index).alias("__index_level_0__"), pl.exclude(index))
-        elif index and not id:
-            options = make_options(estimate, se, index, df, keep, need)
+        elif index and not options.id:
+            options = replace(options, id=index)
     else:
         columns = _to_polars(frame)
     genetic = bool(getattr(frame, "attrs", {}).get("genetic"))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from ebrank.core.errors import InputError
 from ebrank.io.formats import USUAL
@@ -94,11 +95,12 @@ def _with_breaks(lines: Sequence[str], number: int) -> tuple[str, int]:
 
 def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
     """Take as header the line, split the way, that names known columns and fits the rows below."""
-    numbers = [
+    filled = (
         number
         for number, line in enumerate(lines, 1)
         if line.strip(' \t,;|"') and not line.startswith("##")
-    ][: HEADER_LINES + VOTERS]
+    )
+    numbers = list(islice(filled, HEADER_LINES + VOTERS))
     if not numbers:
         raise InputError(f"{name} is empty. Give a table with a header and a row for each unit.")
     best: tuple[tuple[bool, bool, int], Layout] | None = None
@@ -111,7 +113,8 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
             cells = _header_cells(line, separator)
             if len(cells) > MAX_COLUMNS:
                 raise InputError(
-                    f"{name} has over {MAX_COLUMNS:,} columns. Give a row for each unit."
+                    f"{name} has over {MAX_COLUMNS:,} columns. Give estimates as a row for each "
+                    "unit, and genotypes as a PLINK .bed."
                 )
             known = score(cells)
             if best and known <= _values(cells):

@@ -31,20 +31,30 @@ def stem(name: str, marks: Sequence[str]) -> str | None:
 
 def matching(patterns: str, names: Mapping[str, str]) -> list[str]:
     """The names, keyed by their plain form, that match these patterns, in the patterns' order."""
-    compiled = [re.compile(pattern) for pattern in patterns.split()]
-    return [name for pattern in compiled for key, name in names.items() if pattern.fullmatch(key)]
+    return [
+        name for pattern in patterns.split() for key, name in names.items() if _fits(pattern, key)
+    ]
+
+
+def _fits(pattern: str, key: str) -> bool:
+    # Most patterns are bare words, and compiling them all would slow every start.
+    return pattern == key if pattern.isalnum() else bool(re.fullmatch(pattern, key))
 
 
 @cache
-def _known() -> re.Pattern[str]:
-    lists = [*USUAL.values(), *(names for row in FORMATS for names in row.roles.values())]
-    return re.compile("|".join(pattern for names in lists for pattern in names.split()))
+def _known() -> tuple[set[str], re.Pattern[str]]:
+    """Every format's names: the bare words, and one pattern for the rest."""
+    tables = (USUAL, *(row.roles for row in FORMATS))
+    patterns = {each for roles in tables for names in roles.values() for each in names.split()}
+    bare = set(filter(str.isalnum, patterns))
+    return bare, re.compile("|".join(patterns - bare))
 
 
 def count_known(cells: Sequence[str], chosen: Sequence[str]) -> int:
     """How many of these cells are usual column names, or among those that the user chose."""
-    names, wanted = {plain(cell) for cell in set(cells)}, {plain(name) for name in chosen}
-    known = sum(name in wanted or bool(_known().fullmatch(name)) for name in names)
+    bare, pattern = _known()
+    names, wanted = {plain(cell) for cell in set(cells)}, bare | {plain(name) for name in chosen}
+    known = sum(name in wanted or bool(pattern.fullmatch(name)) for name in names)
     return known or int(any(stem(cell, SE_WORDS) is not None for cell in set(cells)))
 
 

@@ -56,7 +56,10 @@ def _create(sink: _Sink, attrs: Mapping[str, object]) -> h5netcdf.File:
 
 def _append(file: h5netcdf.File, column: pl.Series, start: int) -> None:
     name = "unit" if column.name == "id" else column.name.replace("/", "_")
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+    kind: Any
+    if column.dtype == pl.Boolean:
+        values, kind = column.fill_null(False).cast(pl.Int8).to_numpy(), np.dtype("int8")
+    elif column.dtype.is_numeric():
         # As floats, so that a later frame can have gaps.
         values, kind = column.cast(pl.Float64).to_numpy(), np.dtype(float)
     else:
@@ -64,6 +67,8 @@ def _append(file: h5netcdf.File, column: pl.Series, start: int) -> None:
     if name not in file.variables:
         chunk = int(np.clip(len(values), *CHUNK_ROWS))
         file.create_variable(name, ("unit",), kind, chunks=(chunk,))
+        if column.dtype == pl.Boolean:
+            file.variables[name].attrs["dtype"] = "bool"  # netCDF has none; this is xarray's mark.
     file.variables[name][start:] = values
 
 

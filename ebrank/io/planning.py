@@ -8,18 +8,22 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
-from ebrank.io.columns import Column, Options, assign_roles
-from ebrank.io.formats import MAIN_TESTS
+from ebrank.core.types import Array
+from ebrank.io.columns import Column, assign_roles, has_alleles
+from ebrank.io.formats import MAIN_TESTS, RISK_ADJUSTED
 from ebrank.io.names import listing, named, plain
 from ebrank.io.numbers import as_strings, decimal_mark, is_filled, to_numbers
+from ebrank.io.options import Options
 from ebrank.io.plans import Plan
-from ebrank.io.recipes import NUMERIC, RECIPES
+from ebrank.io.recipes import COUNTED, NUMERIC, RECIPES
 from ebrank.io.summaries import status_codes
 from ebrank.io.tables import Table
 from ebrank.io.tally import Tally
 
 # A few negative ratios are bad rows. More than this share means that the column holds logs.
 NEGATIVE_SHARE = 0.1
+# Rounding for print moves a rate or ratio by less than this share of its spread among the units.
+ROUNDING = 0.25
 
 
 def make_plan(table: Table, options: Options) -> Plan:
@@ -28,7 +32,7 @@ def make_plan(table: Table, options: Options) -> Plan:
     if not sample.width:
         raise InputError("There are no columns. Give an estimate and an se for each unit.")
     row, columns = assign_roles(sample, options)
-    genetic = row.genetic or "effect_allele" in columns or table.genetic
+    genetic = row.genetic or "effect_allele" in columns or table.genetic or has_alleles(sample)
     p_is_log10 = _prefers_log10(columns, sample)
     if p_is_log10:
         columns["p"] = columns["log10_p"]
@@ -60,11 +64,11 @@ def make_plan(table: Table, options: Options) -> Plan:
         guarded=bool(table.separator) and sample.columns[0] == "id",
         remarks=(table.remark,) if table.remark else (),
     )
-    plans = list(_candidates(base, options))
+    plans = sorted(_candidates(base, options), key=lambda plan: _precedence(plan, sample))
     if not plans:
         raise InputError(_what_is_missing(base))
     plan = next((plan for plan in plans if _works(plan, plan.main_rows(sample, Tally()))), plans[0])
-    if plan.recipe in ("poisson", "binomial") and _has_fractions(plan, sample):
+    if plan.recipe in COUNTED and _has_fractions(plan, sample):
         raise InputError(
             f"{plan.columns[plan.way.roles[0]].label} does not hold whole numbers, so it gives no "
             "standard error. Give counts, or an estimate and its se (--estimate, --se)."
@@ -106,7 +110,7 @@ def _candidates(base: Plan, options: Options) -> Iterator[Plan]:
             or (options.estimate and effects and "estimate" not in recipe.roles)
             or (options.estimate and not effects and name != "z")
             or (name == "p alone" and options.need != "pvalues")
-            or (name == "binomial" and base.genetic)
+            or (name == "binomial" and (base.genetic or _is_risk_adjusted(base)))
             # Beside a sample size, an sd may well be that of the observations.
             or (name == "sd" and "size" in base.columns and not base.genetic)
         ):
@@ -121,6 +125,41 @@ def _candidates(base: Plan, options: Options) -> Iterator[Plan]:
         else:
             plans = [base]
         yield from (replace(p, recipe=name) for p in plans if p.columns.keys() >= set(recipe.roles))
+
+
+def _is_risk_adjusted(base: Plan) -> bool:
+    """Whether the table has fairer figures than events over cases, unless it says successes."""
+    names = " ".join(map(plain, base.header))
+    return bool(re.search(RISK_ADJUSTED, names)) and "success" not in names
+
+
+def _precedence(plan: Plan, sample: pl.DataFrame) -> int:
+    """Counts give way to an estimate of something else, and come last if they are not whole."""
+    if plan.recipe not in COUNTED:
+        return int("estimate" not in plan.way.roles)
+    if _has_fractions(plan, sample):
+        return 2
+    effects = {"estimate", "ratio"} & plan.columns.keys()
+    return int(not any(_restates_counts(role, plan, sample) for role in effects))
+
+
+@np.errstate(all="ignore")
+def _restates_counts(role: str, plan: Plan, sample: pl.DataFrame) -> bool:
+    """Whether a column is the counts' quotient: in any unit, such as per 1,000, or as its log."""
+    sample = plan.main_rows(sample, Tally())
+    counts = plan.values(sample, plan.way.roles)
+    quotient = np.divide(*(counts[part] for part in plan.way.roles))
+    given = to_numbers(plan.columns[role].cells(sample), plan.mark).to_numpy()
+    rows = np.isfinite(given + quotient) & (quotient > 0)
+    return bool(rows.any()) and any(
+        _in_proportion(values, quotient[rows]) for values in (given[rows], np.exp(given[rows]))
+    )
+
+
+def _in_proportion(values: Array, others: Array) -> bool:
+    misses = np.abs(values - others * np.median(values / others))
+    spread = np.abs(values - np.median(values))
+    return bool(np.quantile(misses, 0.75) < ROUNDING * np.quantile(spread, 0.75))
 
 
 def _works(plan: Plan, sample: pl.DataFrame) -> bool:
@@ -144,10 +183,8 @@ def _has_fractions(plan: Plan, sample: pl.DataFrame) -> bool:
 
 def _what_is_missing(base: Plan) -> str:
     among = f"among {listing(base.header)}"
-    if (
-        to_numbers(pl.Series(base.header[-2:]).str.replace(r" \(column \d+\)$", "")).null_count()
-        == 0
-    ):
+    last = pl.Series(base.header[-2:]).str.replace(r" \(column \d+\)$", "")
+    if base.columns.keys() <= {"id"} and not to_numbers(last).null_count():
         return "There is no header. Add a first line that names the columns, as in id,estimate,se."
     for name in base.header:
         if plain(name) in {"estimate", "se"} - base.columns.keys():
@@ -160,4 +197,7 @@ def _what_is_missing(base: Plan) -> str:
             "or use `ebrank discover`, which needs only p-values."
         )
     wanted = "estimate or p-value" if base.need == "pvalues" else "estimate"
-    return f"Found no {wanted} {among}. Name the columns (--estimate, --se)."
+    return (
+        f"Found no {wanted} {among}. Name the columns (--estimate, --se); "
+        "or, for counts, call them observed and expected, or successes and trials."
+    )

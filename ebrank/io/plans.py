@@ -9,13 +9,14 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.io.cells import NEW_ORDER, CellCheck
 from ebrank.io.columns import Column
 from ebrank.io.formulas import as_typed
 from ebrank.io.names import plain
-from ebrank.io.numbers import EITHER_MARK, as_strings, is_missing, log_of, to_numbers
+from ebrank.io.numbers import as_strings, is_missing, log_of, to_numbers
 from ebrank.io.recipes import NUMERIC, RECIPES, Recipe
 from ebrank.io.summaries import STATUS, status_codes
-from ebrank.io.tally import HEADERS, OTHER_TESTS, TOTALS, UNITS, WORDS, ZERO_P, Tally
+from ebrank.io.tally import HEADERS, OTHER_TESTS, TOTALS, UNITS, Tally
 
 # What a batch has after id, estimate, se and status, where the table has it.
 CARRIED = {
@@ -36,7 +37,6 @@ _UNIT = re.compile(r" *(?!inf)[(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))", re.I)
 _FLOATS = (NUMERIC | {"position"}) - {"p"}
 _COUNTS = ("observed", "successes", "trials", "size", "position")
 _STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
-_NEW_ORDER = "The columns change order here. Give the joined files separately."
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,11 @@ class Plan:
             parts.append("decimal commas")
         return f"{self.format}: {', '.join([*parts, *self.remarks])}"
 
+    @property
+    def back(self) -> str:
+        """How to bring a result back to the table's own scale, if it is on another."""
+        return "exp of one is the ratio" if self.ratio else self.way.back
+
     def _numbers(self, role: str, cells: pl.Series) -> pl.Series:
         # A count has no decimals, so its commas can only group thousands.
         return to_numbers(cells, self.mark or ("." if role in _COUNTS else ""))
@@ -155,11 +160,13 @@ class Plan:
         """Without repeated headers, other tests, a first row of units and a last row of totals."""
         first = self.columns[self.way.roles[0]]
         name = first.sources[0]
-        if frame[name].dtype == pl.String and (header := frame[name].eq_missing(name)).any():
+        again = f"(?i)^{pl.escape_regex(name)}$"
+        if frame[name].dtype == pl.String and frame[name].str.contains(again).any():
+            header = frame[name].str.contains(again).fill_null(False)
             for column in frame.filter(header):
                 cells = {plain(cell or "") for cell in as_strings(column).unique()}
                 if cells != {plain(column.name)} and not re.search(r"column \d", column.name):
-                    raise InputError(f"A repeated header differs from the first. {_NEW_ORDER}")
+                    raise InputError(f"A repeated header differs from the first. {NEW_ORDER}")
             tally[HEADERS] += int(header.sum())
             frame = frame.filter(~header)
         if self.test:
@@ -185,7 +192,11 @@ class Plan:
         values = self.values(frame, self.roles)
         for role in self.roles:
             if role in (*self.way.roles, "df", "p"):
-                self._check_cells(role, frame, values[role], before, tally)
+                cells = self.columns[role].cells(frame)
+                check = CellCheck(cells, self.columns[role].label, before, tally)
+                if role == "p" and not self.p_is_log10:
+                    check.p_values(values[role], give_se=self.recipe == "p")
+                check.gaps(values[role], self.header, counts=role in _COUNTS)
         estimate, se = self.summaries(values)
         codes = status_codes(estimate, se)
         if self.recipe == "p alone":
@@ -215,48 +226,3 @@ class Plan:
         ids = as_strings(self.columns["id"].cells(frame))
         ids = ids.fill_null("") if ids.null_count() else ids
         return as_typed(ids) if self.guarded else ids
-
-    def _check_cells(
-        self, role: str, frame: pl.DataFrame, numbers: Array, before: int, tally: Tally
-    ) -> None:
-        """A word such as "withheld" is a missing value, but an unreadable number is an error."""
-        column = self.columns[role]
-
-        def refuse(rows: Array, advice: str) -> None:
-            for row in rows[:1].tolist():
-                cell = str(column.cells(frame)[row])[:40]
-                raise InputError(
-                    f"Row {before + row + 1:,} has {cell!r} in {column.label}. {advice}"
-                )
-
-        if role == "p" and not self.p_is_log10:
-            refuse(
-                np.flatnonzero((numbers < 0) | (numbers > 1)),
-                "A p-value is from 0 to 1; correct it.",
-            )
-            if self.recipe == "p" and len(zeros := np.flatnonzero(numbers == 0)):
-                text = as_strings(column.cells(frame).gather(zeros))
-                rounded = text.str.contains("^ *0?[.,]00+ *$").to_numpy()
-                refuse(zeros[rounded], "That is too rounded to give an se. Add a column of se.")
-                tally[ZERO_P] += int((~text.str.contains("[1-9].*[eE]")).sum())
-        gaps = np.flatnonzero(np.isnan(numbers))
-        if not len(gaps):
-            return
-        text = as_strings(column.cells(frame).gather(gaps))
-        # Usually every gap has the same mark, and one look will do.
-        if set(text.unique()) <= {None, "", "NA", "NaN", "nan", "#NA", "."}:
-            return
-        odd = ~is_missing(text)
-        gaps, text = gaps[odd.to_numpy()], text.filter(odd)
-        refuse(gaps[text.is_in(self.header).to_numpy()], _NEW_ORDER)
-        refuse(
-            gaps[text.str.contains(EITHER_MARK).to_numpy()],
-            "Its comma could mark decimals or thousands. Write numbers as in 1234.5.",
-        )
-        # A spreadsheet's errors start with #, and small counts are often withheld as "<11".
-        withheld = text.str.contains("^[#<]" if role in _COUNTS else "^#")
-        refuse(
-            gaps[(text.str.contains(r"\d") & ~withheld).to_numpy()],
-            "Write it as a plain number, such as 1234.5, or leave the cell empty.",
-        )
-        tally[WORDS] += len(text)

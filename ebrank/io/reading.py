@@ -15,9 +15,9 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.io.agreement import reconcile
-from ebrank.io.columns import Options
 from ebrank.io.containers import open_table
-from ebrank.io.datasets import to_dataset
+from ebrank.io.datasets import is_table, to_dataset
+from ebrank.io.options import Options
 from ebrank.io.paths import expand, rereadable
 from ebrank.io.planning import make_plan
 from ebrank.io.plans import SUMMARY_ID, Plan
@@ -87,6 +87,11 @@ class Source:
         return "; ".join(dict.fromkeys(part.plan.description for part in self._parts))
 
     @property
+    def back(self) -> str:
+        """How to bring a result back to the files' own scale; empty if it is on that already."""
+        return self._parts[0].plan.back
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the last reading left out or had to assume."""
         return tuple(self._notes().values())
@@ -126,26 +131,6 @@ class Source:
         return f"<Source of {', '.join(p.table.name for p in self._parts)}; {self.description}>"
 
 
-def make_options(estimate: Any, se: Any, id: Any, df: Any, keep: Any, need: Any) -> Options:
-    """Check the reading options."""
-    if need not in ("estimates", "pvalues"):
-        raise InputError(f"need is 'estimates' or 'pvalues', not {need!r}.")
-    for option, name in (("estimate", estimate), ("se", se), ("id", id)):
-        if not isinstance(name, str | None):
-            raise InputError(f"With a table, {option} is the name of one of its columns.")
-    if df is not None:
-        try:
-            df = float(df)
-        except (TypeError, ValueError):
-            if not isinstance(df, str):
-                raise InputError("With a table, df is a number or the name of a column.") from None
-        if not isinstance(df, str) and not df > 0:
-            raise InputError(f"Degrees of freedom must be above 0, not {df:g}.")
-    return Options(
-        estimate, se, id, df, (keep,) if isinstance(keep, str) else tuple(keep or ()), need
-    )
-
-
 def study_of(tables: Iterable[tuple[PathLike | None, Table]], options: Options) -> Source:
     """Plan the reading of these tables as one study."""
     parts = []
@@ -165,11 +150,26 @@ def study_of(tables: Iterable[tuple[PathLike | None, Table]], options: Options) 
         warnings.warn(first + alike, EbrankWarning, stacklevel=2)
     if len(parts) > 1:
         parts = [replace(part, prefix=f"{part.table.name}:") for part in parts]
+    _refuse_mixed_scales(parts)
+    return Source(tuple(parts), pl.Schema(schema))
+
+
+def _refuse_mixed_scales(parts: list[_Part]) -> None:
     scales = {part.plan.way.scale: part.table.name for part in parts}
     if len(scales) > 1:
         kinds = " but ".join(f"{name} has {scale}" for scale, name in scales.items())
         raise InputError(f"These files are not one study: {kinds}. Give them separately.")
-    return Source(tuple(parts), pl.Schema(schema))
+    # Each file's own limits decide whether a column of no telling name holds ratios.
+    effects = [
+        (p.plan.columns["estimate"].label, p) for p in parts if "estimate" in p.plan.way.roles
+    ]
+    logged = {label: part.table.name for label, part in effects if part.plan.ratio}
+    for label, part in effects:
+        if label in logged and not part.plan.ratio:
+            raise InputError(
+                f"{label} looks like a ratio in {logged[label]} but not in {part.table.name}. "
+                "If they are on one scale, join them into one file."
+            )
 
 
 def _open(path: PathLike, options: Options) -> Table:
@@ -178,23 +178,14 @@ def _open(path: PathLike, options: Options) -> Table:
     )
 
 
-def open_study(
-    paths: PathLike | Iterable[PathLike],
-    *,
-    estimate: str | None = None,
-    se: str | None = None,
-    id: str | None = None,
-    df: str | float | None = None,
-    keep: Iterable[str] = (),
-    need: str = "estimates",
-) -> Source:
-    """Open a study for reading in batches. The parameters are those of `read`."""
-    options = make_options(estimate, se, id, df, keep, need)
+def open_study(paths: PathLike | Iterable[PathLike], **choices: Any) -> Source:
+    """Open a study for reading in batches. The keywords are those of `read`."""
+    options = Options(**choices)
     return study_of(((path, _open(path, options)) for path in expand(paths)), options)
 
 
 def read(
-    path: PathLike | Iterable[PathLike],
+    path: Any,
     *,
     estimate: str | None = None,
     se: str | None = None,
@@ -210,6 +201,7 @@ def read(
     path
         A file, several files, a pattern such as ``"chr*.tsv.gz"``, or ``"-"`` for standard input.
         Text (compressed or not), Parquet, Excel and netCDF are told apart by their content.
+        A pandas or Polars frame is read by the same rules, which is how to name its columns.
     estimate, se, id
         The names of these columns, where the usual rules do not find the ones you want.
     df
@@ -235,4 +227,8 @@ def read(
     'REGENIE: id = ID, estimate = BETA, se = SE, rows with TEST = ADD'
     """
     options: dict[str, Any] = {"estimate": estimate, "se": se, "id": id, "df": df, "keep": keep}
+    if is_table(path):
+        from ebrank.io.frames import frame_to_dataset
+
+        return frame_to_dataset(path, need=need, **options)
     return open_study(path, need=need, **options).to_dataset()

@@ -70,6 +70,8 @@ class Recipe:
     se: Callable[[Values], Array]
     estimate: Callable[[Values], Array] = lambda v: v["estimate"]
     scale: str = "effects"
+    #: How to bring a result back to the scale that people speak of.
+    back: str = ""
 
 
 _PLAIN = "estimate = {estimate}, se = "
@@ -97,6 +99,16 @@ RECIPES = {
         lambda v: 0.5 / np.sqrt(v["expected"]),
         _root_ratio,
         "ratios of counts",
+        "square one to get the ratio of observed to expected",
+    ),
+    "binomial": Recipe(
+        ("successes", "trials"),
+        "estimate = arcsin √(({successes} + ¼)/({trials} + ½)), the rate on the arcsine scale, "
+        "se = 1/(2√{trials})",
+        lambda v: 0.5 / np.sqrt(v["trials"]),
+        _arcsine,
+        "proportions",
+        "sin² of one is the rate",
     ),
     "limits": Recipe(
         ("estimate", "lower", "upper"),
@@ -121,14 +133,6 @@ RECIPES = {
     "sd": Recipe(
         ("estimate", "sd"), _PLAIN + "{sd}, taken to be the estimate's own", lambda v: v["sd"]
     ),
-    "binomial": Recipe(
-        ("successes", "trials"),
-        "estimate = arcsin √(({successes} + ¼)/({trials} + ½)), the rate on the arcsine scale, "
-        "se = 1/(2√{trials})",
-        lambda v: 0.5 / np.sqrt(v["trials"]),
-        _arcsine,
-        "proportions",
-    ),
     "z": Recipe(
         ("statistic",),
         "estimate = {statistic}, se = 1, so this ranks signal-to-noise and not effect size",
@@ -144,4 +148,5 @@ RECIPES = {
         "p-values",
     ),
 }
+COUNTED = ("poisson", "binomial")
 NUMERIC = {"df", *(role for recipe in RECIPES.values() for role in recipe.roles)}

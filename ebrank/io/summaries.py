@@ -11,6 +11,7 @@ import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By
+from ebrank.io.labelled import aligned, as_dataset, labels
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,6 +29,11 @@ STATUS = (
 )
 # Beyond this, the square of estimate/se overflows.
 LARGEST = 1e70
+# What follows from one ranking, and would be false beside another.
+ADDED_TO_RANKS = (
+    *("locus", "lead", "posterior_lower", "posterior_upper", "rank_lower", "rank_upper"),
+    *("probability_above", "s_value", "r_value"),
+)
 
 
 def status_codes(estimate: Array, se: Array) -> Array:
@@ -152,7 +158,13 @@ class Summaries:
         """A Dataset of every row: what came in, then ``columns`` of the usable units."""
         import xarray as xr
 
-        carried = {} if self.dataset is None else self.dataset.data_vars
+        carried = {} if self.dataset is None else dict(self.dataset.data_vars)
+        if "top_rank" in columns and "top_rank" in carried:
+            carried = {name: v for name, v in carried.items() if name not in ADDED_TO_RANKS}
+        elif "top_rank" in columns:
+            carried = {
+                f"{name}_input" if name in columns else name: v for name, v in carried.items()
+            }
         variables: dict[Any, Any] = {"estimate": ("unit", self.estimate), "se": ("unit", self.se)}
         variables |= {name: ("unit", self.spread(values)) for name, values in columns.items()}
         # fastpath: xarray would otherwise scan the words for dates.
@@ -165,18 +177,20 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
     """Check two arrays, a Dataset, a data frame or a file's path, as ``fit`` and ``rank`` take."""
     if isinstance(data, Summaries):
         return data
-    if se is not None:
+    # Beside a table or a file, these may be the names of columns.
+    names = {role: name for role, name in (("se", se), ("df", df)) if isinstance(name, str)}
+    if se is not None and "se" not in names:
         estimate = as_numbers(data, "estimate")
         if estimate.ndim != 1:
             raise InputError(f"estimate has shape {estimate.shape}: give one value for each unit.")
-        se = _aligned(se, data)
+        se = aligned(se, data)
         return Summaries(
             estimate,
             for_each_unit(se, "se", estimate),
-            None if df is None else _degrees(df, estimate),
-            _labels(data),
+            None if df is None else _degrees(aligned(df, data), estimate),
+            labels(data),
         )
-    dataset = _dataset(data)
+    dataset, df = as_dataset(data, **names), None if "df" in names else df
     if dataset["estimate"].chunks or dataset["se"].chunks:
         from ebrank.io.cluster import ChunkedSummaries
 
@@ -189,53 +203,6 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
         None if df is None else _degrees(df, estimate),
         dataset,
     )
-
-
-def _dataset(data: Any) -> xr.Dataset:
-    from os import PathLike
-
-    import xarray as xr
-
-    if isinstance(data, str | PathLike):
-        from ebrank.io.reading import read
-
-        return read(data)
-    if isinstance(data, xr.Dataset) and {"estimate", "se"} <= set(data.variables):
-        dimensions = data["estimate"].dims
-        if len(dimensions) != 1:
-            raise InputError(f"estimate has dimensions {dimensions}: stack them into one first.")
-        return data if dimensions[0] == "unit" else data.rename({dimensions[0]: "unit"})
-    if not hasattr(data, "columns") and not isinstance(data, dict | xr.Dataset):
-        raise InputError("Give estimates with their standard errors, a Dataset or a data frame.")
-    from ebrank.io.frames import frame_to_dataset
-
-    return frame_to_dataset(data)
-
-
-def _index(values: Any) -> Any:
-    """The labels of a pandas Series or a DataArray; None for a bare array."""
-    if hasattr(values, "indexes") and values.ndim == 1:
-        return values.indexes.get(values.dims[0])
-    return values.index if hasattr(values, "iloc") else None
-
-
-def _labels(estimate: Any) -> xr.Dataset | None:
-    index = _index(estimate)
-    if index is None:
-        return None
-    import xarray as xr
-
-    return xr.Dataset(coords={"unit": index.to_flat_index().rename("unit")})
-
-
-def _aligned(se: Any, estimate: Any) -> Any:
-    """Labelled standard errors, in the order of equally labelled estimates."""
-    have, want = _index(se), _index(estimate)
-    if have is None or want is None or have.equals(want):
-        return se
-    if not have.is_unique or len(have) != len(want) or not want.isin(have).all():
-        raise InputError("estimate and se have different labels: align them, or pass bare arrays.")
-    return np.asarray(se)[have.get_indexer(want)]
 
 
 def as_numbers(values: Any, name: str) -> Array:

@@ -143,10 +143,13 @@ class TextTable(Table):
             elif cells[0].startswith(("#", "```")):
                 tally[COMMENTS] += 1
             else:
+                spaced = self.separator == " " and len(cells) > width
                 raise InputError(
                     f"Line {line + number:,} of {self.name}, {self.separator.join(cells)[:40]!r}, "
                     f"has {len(cells)} cell{'s' * (len(cells) > 1)} and not {width}. "
                     "The file is truncated or ragged; mend or remove that line."
+                    + " A name with spaces in it needs quotes."
+                    * spaced
                 )
         return pl.DataFrame(rows, schema=dict.fromkeys(columns, pl.String), orient="row")
 

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz", ".parquet", ".nc")
-# Rows turned into text at a time: some tens of megabytes.
-TEXT_ROWS = 200_000
+# Rows turned into text at a time, some tens of megabytes, and in pieces of how many. Polars writes
+# one piece while it makes the next.
+TEXT_ROWS, PIECE_ROWS = 400_000, 10_000
 
 
 def check_output(
@@ -120,6 +121,7 @@ def write_table(
 def _write_text(
     frames: Iterator[pl.DataFrame], path: Path, separator: str, compression: Any
 ) -> None:
+    import polars as pl
     from xopen import xopen
 
     from ebrank.io.formulas import as_text
@@ -128,13 +130,14 @@ def _write_text(
         for index, frame in enumerate(frames):
             for start in range(0, max(frame.height, 1), TEXT_ROWS):
                 rows = as_text(frame.slice(start, TEXT_ROWS).fill_nan(None))
+                rows = pl.concat([rows.clear(), *rows.iter_slices(PIECE_ROWS)], rechunk=False)
                 # Polars writes to a file's descriptor where it can, which would skip compression.
                 text = io.BytesIO()
                 header = index == start == 0
                 rows.write_csv(
                     text if compression else file, separator=separator, include_header=header
                 )
-                file.write(text.getvalue())
+                file.write(text.getbuffer())
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -156,6 +157,18 @@ def test_netcdf_holds_the_dataset_of_rank(run, small, tmp_path):
         assert written.attrs[name] == expected.attrs[name]
 
 
+def test_netcdf_marks_leads_as_python_does(run, gwas, tmp_path):
+    run("rank", gwas, "-o", tmp_path / "ranks.nc")
+    written = xr.load_dataset(tmp_path / "ranks.nc")
+    assert written["lead"].dtype == bool
+    np.testing.assert_array_equal(written["lead"], ebrank.genetics.mark_loci(written)["lead"])
+
+
+def test_results_on_another_scale_come_with_the_way_back(run, tmp_path):
+    (tmp_path / "deaths.csv").write_text("unit,observed,expected\na,0,3\nb,9,7.5\nc,30,22\n")
+    assert "square one to get the ratio" in run("rank", tmp_path / "deaths.csv")[1]
+
+
 def test_a_report_comes_with_the_table(run, small, tmp_path):
     outputs = ("-o", tmp_path / "ranks.tsv", "--report")
     assert ".html" in run("rank", small, *outputs, tmp_path / "page.txt")[2]
@@ -164,6 +177,16 @@ def test_a_report_comes_with_the_table(run, small, tmp_path):
     assert status == 0, err
     assert "ebrank rank" in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert table(tmp_path / "ranks.tsv").height == 6
+
+
+def test_a_report_does_not_sample_again(run, small, tmp_path, monkeypatch):
+    sampled = replace(ebrank.NormalMixture([1.0], [0.0], [1.0]), inference_data=object())
+    given = {}
+    monkeypatch.setattr("ebrank.priors.gaussian.Gaussian.fit", lambda *_: sampled)
+    monkeypatch.setattr("ebrank.report.page.write_report", lambda *_, **kw: given.update(kw))
+    run("rank", small, "--prior", "gaussian", "--dependence", "--report", tmp_path / "page.html")
+    assert given["prior"] is sampled
+    assert given["dependence"] is None
 
 
 def test_a_kept_column_does_not_replace_a_result(run, tmp_path):

@@ -48,6 +48,7 @@ SAMPLES = {
     "EPACTS": "#CHROM BEG END MARKER_ID BETA SEBETA\n7 100 100 7:100_C/T_rs1 0.5 0.2",
     "DESeq2": "baseMean log2FoldChange lfcSE stat pvalue padj\nrs1 10 0.5 0.2 2.5 0.0124 NA",
     "limma": "Symbol logFC AveExpr t P.Value adj.P.Val B\nrs1 0.5 3 2.5 0.0124 0.9 -4",
+    "lme4": "grpvar term grp condval condsd\nward (Intercept) rs1 0.5 0.2",
 }
 
 
@@ -141,7 +142,10 @@ def test_where_ids_come_from(text, ids, save):
         ("id,beta\na,1\n", "no standard error"),
         ("id,estimate,sd,n\na,1,2,30\n", "no standard error"),
         ("id,estimate,se\na,high,1\n", "estimate holds no numbers"),
-        ("id,observed_rate,expected_rate\na,0.2,0.3\n", "whole numbers"),
+        ("id,observed,expected\na,0.2,0.3\n", "whole numbers"),
+        ("id,observed,expected_rate\na,2,0.3\n", "call them observed and expected"),
+        ("id,cases,deaths,expected_rate\na,90,2,0.3\n", "no estimate"),
+        ("id,estimate,5 %,95 %\na,2,1,3\n", "no standard error"),
         ("id,p\na,0.1\n", "ebrank discover"),
         ("a,1,2\nb,3,4\n", "no header"),
         ("id,beta_a,se_a,beta_b,se_b\na,1,1,2,2\n", "beta_a, beta_b"),
@@ -191,3 +195,23 @@ def test_the_real_studies(reference_data):
         assert data.unit.values.tolist() == plain["id"].to_list()
         assert_allclose([data.estimate, data.se], plain["estimate", "se"].cast(float).to_numpy().T)
         assert data.genetic == ("effect_allele" in plain.columns)
+
+
+def test_any_column_of_alleles_makes_data_genetic(save):
+    assert read(save("snp,minor allele,beta,se\nrs1,A,1,1\nrs2,CT,1,1\n")).genetic
+    assert not read(save("id,allele_frequency,beta,se\na,0.2,1,1\n")).genetic
+
+
+@pytest.mark.parametrize(
+    "header", ["grpvar,term,grp,condval,condsd", "group,term,level,estimate,std.error"]
+)
+def test_random_effects_are_named_by_their_levels(header, save):
+    data = read(save(f"{header}\nward,(Intercept),7,1,2\nward,(Intercept),9,3,4\n"))
+    assert (list(data.unit), list(data.estimate), list(data.se)) == (["7", "9"], [1, 3], [2, 4])
+
+
+def test_a_column_is_not_logged_in_only_some_files(save):
+    ratios = save("id,estimate,lower,upper\na,2,1,4\n", "a.csv")
+    plain = save("id,estimate,lower,upper\nb,2,1,3\n", "b.csv")
+    with pytest.raises(InputError, match="looks like a ratio in"):
+        read([ratios, plain])

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ebrank import EbrankWarning, InputError, read
-from ebrank.io.frames import frame_to_dataset
 from ebrank.io.recipes import statistic_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -58,18 +57,18 @@ LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
     ids=",".join,
 )
 def test_every_way_leads_to_the_same_estimate_and_se(columns):
-    data = frame_to_dataset(columns)
+    data = read(columns)
     assert_allclose([data.estimate, data.se], [BETA, SE], rtol=1e-8)
     assert ("df" in data) == bool({"df", "n"} & columns.keys())
 
 
 def test_a_rate_with_lopsided_limits_stays_as_it_is():
     columns = {"estimate": OR, "se": OR * SE, "lower": np.exp(LOWER), "upper": np.exp(UPPER)}
-    assert_allclose(frame_to_dataset(columns).estimate, OR)
+    assert_allclose(read(columns).estimate, OR)
 
 
 def test_z_alone_says_what_it_ranks():
-    data = frame_to_dataset({"z": Z})
+    data = read({"z": Z})
     assert_allclose([data.estimate, data.se], [Z, np.ones(20)])
     assert "signal-to-noise" in data.description
 
@@ -82,7 +81,7 @@ def test_counts_are_unbiased_and_have_the_stated_variance(truth):
         ({"observed": counts, "expected": trials / 2}, stats.poisson(100 * truth), truth**0.5),
         ({"successes": counts, "trials": trials}, stats.binom(200, truth), np.arcsin(truth**0.5)),
     ]:
-        data = frame_to_dataset(columns)
+        data = read(columns)
         assert (data.status == "ok").all()
         assert np.ptp(data.se.values) == 0
         z = ((data.estimate - theta) / data.se).values
@@ -91,7 +90,7 @@ def test_counts_are_unbiased_and_have_the_stated_variance(truth):
 
 
 def test_impossible_counts_are_unusable():
-    data = frame_to_dataset({"successes": [0, 5, -1, 0], "trials": [4, 4, 4, 0]})
+    data = read({"successes": [0, 5, -1, 0], "trials": [4, 4, 4, 0]})
     assert list(data.status == "ok") == [True, False, False, False]
 
 
@@ -125,18 +124,18 @@ def test_p_values_alone(save):
 
 def test_degrees_of_freedom():
     columns = {"beta": BETA, "se": SE, "nu": np.arange(3, 23)}
-    assert_allclose(frame_to_dataset(columns, df="nu").df, columns["nu"])
-    assert_allclose(frame_to_dataset(columns, df="7").df, 7)
-    assert_allclose(frame_to_dataset(columns | {"p": P_ON_5_DF}).df, 5)
-    assert "df" not in frame_to_dataset(columns | {"p": P, "df": [3] * 20})
+    assert_allclose(read(columns, df="nu").df, columns["nu"])
+    assert_allclose(read(columns, df=7).df, 7)
+    assert_allclose(read(columns | {"p": P_ON_5_DF}).df, 5)
+    assert "df" not in read(columns | {"p": P, "df": [3] * 20})
     with pytest.warns(EbrankWarning, match="about 5 degrees"):
-        frame_to_dataset(columns | {"p": P_ON_5_DF, "effect_allele": ["A"] * 20})
+        read(columns | {"p": P_ON_5_DF, "effect_allele": ["A"] * 20})
 
 
 @pytest.mark.parametrize("witness", [{"p": P}, {"L95": np.exp(LOWER), "U95": np.exp(UPPER)}])
 def test_an_se_on_the_ratios_scale_is_named_and_converted(witness):
     with pytest.warns(EbrankWarning, match="on the scale of OR"):
-        data = frame_to_dataset({"OR": OR, "SE": OR * SE} | witness)
+        data = read({"OR": OR, "SE": OR * SE} | witness)
     assert_allclose([data.estimate, data.se], [BETA, SE])
 
 
@@ -146,11 +145,46 @@ def test_an_se_on_the_ratios_scale_is_named_and_converted(witness):
 def test_a_plainly_wrong_scale_is_refused_unless_insisted_on(estimate, se, message):
     columns = {"effect": estimate, "se": se, "p": P}
     with pytest.raises(InputError, match=message):
-        frame_to_dataset(columns)
+        read(columns)
     with pytest.warns(EbrankWarning, match="does not agree"):
-        assert_allclose(frame_to_dataset(columns, estimate="effect", se="se").se, se)
+        assert_allclose(read(columns, estimate="effect", se="se").se, se)
 
 
 def test_any_other_mismatch_is_named():
     with pytest.warns(EbrankWarning, match=r"typically 0\.1 times"):
-        frame_to_dataset({"beta": BETA, "se": 10 * SE, "p": P})
+        read({"beta": BETA, "se": 10 * SE, "p": P})
+
+
+DEATHS, PATIENTS = np.array([0, 3, 12, 30]), np.array([40, 90, 100, 220])
+EXPECTED = np.array([2.5, 6.0, 10.0, 22.0])
+LIMITS = {"lower": [0.1] * 4, "upper": [90.0] * 4}
+
+
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [
+        ({"patients": PATIENTS, "rate": (100 * DEATHS / PATIENTS).round(1)} | LIMITS, "arcsin"),
+        ({"n": PATIENTS, "estimate": (DEATHS / PATIENTS).round(2), "p": [0.5] * 4}, "arcsin"),
+        ({"n": 10 * DEATHS, "OR": [1.01, 0.99, 1.02, 0.98]} | LIMITS, "ln(OR)"),
+        ({"n": PATIENTS, "HR": [2, 1, 0.5, 3]} | LIMITS, "ln(HR)"),
+        ({"expected": EXPECTED, "SMR": (DEATHS / EXPECTED).round(2)} | LIMITS, "square root"),
+        ({"expected": EXPECTED, "SMR": [1] * 4, "rate": [2] * 4} | LIMITS, "square root"),
+        ({"expected": EXPECTED, "HR": [2, 1, 0.5, 3]} | LIMITS, "ln(HR)"),
+        ({"expected": EXPECTED, "estimate": DEATHS / EXPECTED, "se": [1] * 4}, "se = se"),
+        ({"expected": EXPECTED, "z": [1, 2, 3, 4]}, "square root"),
+        ({"Expected rate": EXPECTED / PATIENTS, "Expected deaths": EXPECTED}, "/Expected deaths"),
+        ({"Observed/Expected": DEATHS / EXPECTED, "deaths_expected": EXPECTED}, "((deaths + "),
+        ({"observed": [0.1] * 4, "expected": [0.2] * 4, "ratio": [45] * 4} | LIMITS, "= ratio"),
+    ],
+)
+def test_counts_come_before_what_was_worked_out_from_them_and_nothing_else(others, words):
+    assert words in read(others | {"deaths": DEATHS}).description
+
+
+def test_a_statistic_that_the_p_values_show_to_be_chi_square():
+    assert_allclose(read({"estimate": BETA, "statistic": Z**2, "p.value": P}).se, SE)
+
+
+def test_an_estimate_with_its_limits_in_one_cell():
+    data = read({"Estimate (95% CI)": ["-2 (-3.96, -0.04)"]})
+    assert_allclose([data.estimate.item(), data.se.item()], [-2, 1], rtol=1e-4)

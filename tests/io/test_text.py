@@ -157,3 +157,8 @@ def test_a_file_cut_inside_its_last_cell_is_pointed_out(save):
 def test_a_row_of_units_is_skipped(save):
     with pytest.warns(EbrankWarning, match="row of units"):
         assert list(read(save("id,b,se\n,(kg/m2),(kg/m2)\na,1,1\n")).unit) == ["a"]
+
+
+def test_a_repeated_header_may_differ_in_case(save):
+    with pytest.warns(EbrankWarning, match="1 repeated header"):
+        assert list(read(save("id,beta,se\na,1,1\nID,BETA,SE\nb,1,1\n")).unit) == ["a", "b"]

@@ -1,0 +1,82 @@
+"""What Python users hand in with labels: tables, Datasets, files and Series."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ebrank.core.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Rows looked at to tell whether a column holds alleles.
+FIRST_ROWS = 200
+
+
+def as_dataset(data: Any, **names: Any) -> xr.Dataset:
+    """A Dataset over ``unit`` with ``estimate`` and ``se``. The keywords are those of `read`."""
+    import xarray as xr
+
+    if isinstance(data, xr.Dataset) and {"estimate", "se"} <= set(data.variables) and not names:
+        return _over_unit(data)
+    from ebrank.io.datasets import is_table
+    from ebrank.io.reading import read
+
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    if not is_table(data) and not all(isinstance(path, str | PathLike) for path in paths):
+        raise InputError("Give estimates with their standard errors, a Dataset or a data frame.")
+    return read(data, **names)
+
+
+def _over_unit(data: xr.Dataset) -> xr.Dataset:
+    """The Dataset with all that it holds, and with ids and alleles recognised as in a file."""
+    dimensions = data["estimate"].dims
+    if not dimensions:
+        raise InputError("This Dataset holds a single unit. Give it all the units.")
+    if len(dimensions) > 1:
+        raise InputError(f"estimate has dimensions {dimensions}: stack them into one first.")
+    (along,) = dimensions
+    if along != "unit" and "unit" in data.variables and data["unit"].dims == dimensions:
+        data = data.swap_dims({along: "unit"})
+    elif along != "unit":
+        data = data.rename({along: "unit"})
+    if "unit" not in data.indexes and "id" in data.variables and data["id"].dims == ("unit",):
+        data = data.assign_coords(unit=data["id"].values).drop_vars("id")
+    text = [n for n, v in data.variables.items() if v.dtype.kind in "OUT" and n != "unit"]
+    if text and "genetic" not in data.attrs:
+        from ebrank.io.columns import has_alleles
+        from ebrank.io.datasets import dataset_to_frame
+
+        if has_alleles(dataset_to_frame(data[text].head(FIRST_ROWS))):
+            return data.assign_attrs(genetic=1)
+    return data
+
+
+def _index(values: Any) -> Any:
+    """The labels of a pandas Series or a DataArray; None for a bare array."""
+    if hasattr(values, "indexes") and values.ndim == 1:
+        return values.indexes.get(values.dims[0])
+    return values.index if hasattr(values, "iloc") else None
+
+
+def labels(estimate: Any) -> xr.Dataset | None:
+    """A Dataset that holds only the labels of these estimates, if they have any."""
+    index = _index(estimate)
+    if index is None:
+        return None
+    import xarray as xr
+
+    return xr.Dataset(coords={"unit": index.to_flat_index().rename("unit")})
+
+
+def aligned(se: Any, estimate: Any) -> Any:
+    """Labelled standard errors, or df, in the order of equally labelled estimates."""
+    have, want = _index(se), _index(estimate)
+    if have is None or want is None or have.equals(want):
+        return se
+    if not have.is_unique or len(have) != len(want) or not want.isin(have).all():
+        raise InputError("estimate and se have different labels: align them, or pass bare arrays.")
+    return np.asarray(se)[have.get_indexer(want)]
