@@ -106,5 +106,5 @@ class Spool:
     def _pack(self, frame: pl.DataFrame) -> tuple[int, int]:
         packed, start = io.BytesIO(), self._packed.size
         frame.write_ipc(packed, compression="lz4")
-        self._packed.append(np.frombuffer(packed.getbuffer(), np.uint8))
+        self._packed.append(np.frombuffer(packed.getvalue(), np.uint8))
         return start, self._packed.size

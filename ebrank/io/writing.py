@@ -137,7 +137,7 @@ def _write_text(
                 rows.write_csv(
                     text if compression else file, separator=separator, include_header=header
                 )
-                file.write(text.getbuffer())
+                file.write(text.getvalue())
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
