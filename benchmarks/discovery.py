@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 import ebrank
+from benchmarks.peers import run_r
 from ebrank import discovery
 from ebrank.discovery.rails import simultaneous_level
 
@@ -20,7 +21,6 @@ Row = tuple[str, str, str, bool | None]
 
 REPEATS = 3
 LOCFDR = """
-z <- readBin('z', 'double', {count})
 time <- function(type) system.time(locfdr::locfdr(z, nulltype = type, plot = 0))[['elapsed']]
 cat(min(replicate({repeats}, time(0))), min(replicate({repeats}, time(1))))
 """
@@ -38,12 +38,12 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def measure(quick: bool) -> Iterator[Row]:
+    yield from methods(10**5 if quick else 10**6)
     with tempfile.TemporaryDirectory() as folder:
-        yield from methods(Path(folder), 10**5 if quick else 10**6)
         yield from trend(Path(folder), *((500, 10_000) if quick else (5_000, 100_000)))
 
 
-def methods(folder: Path, count: int) -> Iterator[Row]:
+def methods(count: int) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     z = rng.normal(size=count) + rng.normal(0, 3, count) * (rng.random(count) < 0.05)
     p, se = 2 * ndtr(-np.abs(z)), rng.uniform(0.5, 2, count)
@@ -74,15 +74,13 @@ def methods(folder: Path, count: int) -> Iterator[Row]:
         None,
     )
 
-    z.tofile(folder / "z")
-    command = ["Rscript", "-e", LOCFDR.format(count=count, repeats=REPEATS)]
-    peer = shutil.which("Rscript") and subprocess.run(command, cwd=folder, capture_output=True)
-    if not peer or peer.returncode:
+    peer = run_r("locfdr", LOCFDR.format(repeats=REPEATS), z=z)
+    if peer is None:
         yield "Local rates beside locfdr", "skipped: R with locfdr is absent", "", None
         return
-    for null, theirs in zip(("theoretical", "empirical"), peer.stdout.split(), strict=True):
-        ratio = float(theirs) / times[f"Local rates, {null} null"]
-        measured = f"{ratio:.1f} times as fast (locfdr {float(theirs):.2f} s)"
+    for null, theirs in zip(("theoretical", "empirical"), peer, strict=True):
+        ratio = theirs / times[f"Local rates, {null} null"]
+        measured = f"{ratio:.1f} times as fast (locfdr {theirs:.2f} s)"
         yield f"Local rates beside locfdr, {null} null", measured, "2 times", ratio >= 2
 
 

@@ -33,10 +33,9 @@ NARROWEST = 0.6
 # Spread signals are centred on the null, with these sds. Those past FAR may lie anywhere.
 SPREADS = 2 * 1.2 ** np.arange(7)
 FAR = 7.0
-# Added to log-likelihoods, since the accounts differ in what they gain by following noise: to the
-# narrower signals', and times log n to the spread ones', which have far fewer free weights.
-NARROWER_HANDICAP = -0.75
-SPREAD_HANDICAP = 0.65
+# Added, times log n, to each account's log-likelihood: the more free weights it has, the more it
+# gains by following noise.
+HANDICAPS = np.array([0.0, -0.3, 0.65])
 # Wrongly taken as spread, signals would claim much of the null. So that account may only raise
 # the odds of the others, and by at most this factor.
 MOST_LIFT = 1.8
@@ -92,7 +91,7 @@ def fit_empirical_null(z: Array, *, symmetric: bool) -> EmpiricalNull:
     wide, near = Components.beyond(GAP), np.arange(GAP, WINDOW, SPACING)
     narrower = wide.including(np.r_[-near, near], np.clip(1 / scale, NARROWEST, 1))
     spread = Components.beyond(FAR).including(np.zeros_like(SPREADS), SPREADS)
-    fits, beliefs = [], np.array([0, NARROWER_HANDICAP, SPREAD_HANDICAP * np.log(z.size)])
+    fits, beliefs = [], HANDICAPS * np.log(z.size)
     for place, components in enumerate((wide, narrower, spread)):
         mean, sd, log_likelihood = _fit_null(points, counts, components, symmetric)
         null = centre + scale * mean, scale * sd

@@ -92,7 +92,7 @@ class PValues:
         """Whether the z-scores are only sizes, such as roots of χ²: noise would cross 0."""
         if (self.z < 0).any():
             return False
-        return np.count_nonzero(self.z < NEAR_ZERO) >= max(FOLDED, self.count / 10)
+        return int(np.count_nonzero(self.z < NEAR_ZERO)) >= max(FOLDED, self.count / 10)
 
     @property
     def z_cutoff(self) -> float:
