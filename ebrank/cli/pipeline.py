@@ -97,17 +97,6 @@ class Job:
         return inflation_of(self.rows) if self.source.genetic else None
 
 
-@dataclass(frozen=True)
-class Described:
-    """Frames, with the attributes that a netCDF file keeps of them."""
-
-    frames: Iterator[pl.DataFrame]
-    attrs: Mapping[str, Any]
-
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return self.frames
-
-
 @contextmanager
 def start_job(
     source: Source,

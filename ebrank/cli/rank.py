@@ -62,7 +62,7 @@ def command(
     ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
     """
     from ebrank.cli import listing
-    from ebrank.cli.pipeline import Described, start_job
+    from ebrank.cli.pipeline import start_job
     from ebrank.io.reading import open_study
     from ebrank.io.writing import check_output, write_table
 
@@ -88,7 +88,7 @@ def command(
         frames = job.progress.through("Writing" if output else "Listing", frames, total)
         if output:
             attrs = {"genetic": source.genetic, **ranking.attrs}
-            write_table(Described(frames, attrs), output, inputs)
+            write_table(frames, output, inputs, attrs)
         else:
             deque(frames, maxlen=0)
         if report:

@@ -6,7 +6,7 @@ import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -84,6 +84,7 @@ def write_table(
     table: pl.DataFrame | Iterable[pl.DataFrame] | xr.Dataset,
     path: PathLike,
     inputs: Iterable[PathLike] | PathLike = (),
+    attrs: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a table in the format that the suffix of ``path`` names.
 
@@ -96,6 +97,8 @@ def write_table(
         Ends in ``.tsv`` or ``.csv``, either with ``.gz``, or in ``.parquet`` or ``.nc``.
     inputs
         Files that must not be overwritten.
+    attrs
+        What a netCDF file records about the table. By default, a Dataset's own.
     """
     import polars as pl
 
@@ -110,7 +113,7 @@ def write_table(
         if name.endswith(".nc"):
             from ebrank.io.netcdf import write_netcdf
 
-            write_netcdf(frames, partial, getattr(table, "attrs", {}))
+            write_netcdf(frames, partial, attrs or getattr(table, "attrs", {}))
         elif name.endswith(".parquet"):
             _write_parquet(frames, partial)
         else:
