@@ -1,8 +1,7 @@
 """Joint draws of the true effects, and the ranking that any such draws imply."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,14 @@ from ebrank.core.order import midranks, percentiles
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.summaries import LARGEST, STATUS, resolve_by, summarise
 from ebrank.priors.fitting import PriorLike, prepare
+from ebrank.ranking.draw_sums import Chunks, summed, top_probability
 from ebrank.ranking.ranks import resolve_top, whole_number
 from ebrank.ranking.sampling import Sampler
-from ebrank.ranking.tails import oriented
 
+# The names of a dimension that holds the draws: PyMC's, and that of ``arviz.extract``.
+DRAWS = ("draw", "sample")
 # More values than this (256 MB) are made only when they are used.
 MOST_HELD = 1 << 25
-# Values read at a time (32 MB), or one draw if that is more.
-CHUNK = 1 << 22
-# The threshold is placed among this many bins. Draws in its bin count in part, as on an atom.
-BINS = 1 << 16
 
 
 def posterior_draws(
@@ -82,7 +79,8 @@ def rank_draws(draws: xr.DataArray, top: int | None = None, by: By | None = None
     Parameters
     ----------
     draws
-        Over ``chain``, ``draw`` and one more dimension, of any name. It is read a part at a time.
+        Over ``chain`` and ``draw``, or ArviZ's ``sample``, and the units' dimension, of any name.
+        With several of those, every combination is a unit. It is read a part at a time.
     top, by
         As for ``rank``. By default ``by`` is that given to ``posterior_draws``, or ``effect``.
 
@@ -98,20 +96,19 @@ def rank_draws(draws: xr.DataArray, top: int | None = None, by: By | None = None
     >>> rank_draws(theta, top=1)["rank"].values
     array([3., 1., 2.])
     """
-    dimension = _unit_dimension(draws)
+    variable = _arranged(draws)
     by = resolve_by(draws.attrs.get("by") if by is None else by)
-    variable = draws.variable.transpose("chain", "draw", dimension)
-    usable = np.abs(variable[0, 0].values) <= LARGEST
+    usable = np.abs(variable[0, 0].values.astype(float).ravel()) <= LARGEST
     while True:  # Once, unless a unit goes missing after its first draw.
         units = int(usable.sum())
         size = resolve_top(top, units)
-        chunks = _Chunks(variable, usable)
-        sums = _summed(chunks, size, by)
+        chunks = Chunks(variable, usable)
+        sums = summed(chunks, size, by)
         if np.isfinite(sums.mean).all():
             break
         usable[usable] = np.isfinite(sums.mean)
 
-    probability = _top_probability(chunks, sums.edges, size, by)
+    probability = top_probability(chunks, sums.edges, size, by)
     general, specific = midranks(-sums.rank), midranks(probability, -sums.rank)
     columns = {
         "posterior_mean": sums.mean,
@@ -127,13 +124,12 @@ def rank_draws(draws: xr.DataArray, top: int | None = None, by: By | None = None
     rows = np.full((len(columns), len(usable)), np.nan)
     rows[:, usable] = list(columns.values())
     status = np.array(["missing or infinite draws", STATUS[0]], object)[usable.astype(int)]
-    labels = draws.indexes.get(dimension, pd.RangeIndex(len(usable))).to_flat_index()
     return xr.Dataset(
         {
             name: ("unit", row)
             for name, row in zip([*columns, "status"], [*rows, status], strict=True)
         },
-        {"unit": labels.rename("unit")},
+        {"unit": _labels(draws, variable.dims[2:]).rename("unit")},
         {"by": by, "top": size},
     )
 
@@ -150,90 +146,35 @@ class _LazyDraws(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> Array:
-        chain, draw, unit = (np.arange(n)[part] for n, part in zip(self.shape, key, strict=True))
+        chains, draw, unit = (np.arange(n)[part] for n, part in zip(self.shape, key, strict=True))
         values = self.sampler(np.atleast_1d(draw), np.atleast_1d(unit))[None]
-        values = values if chain.size == 1 else values.repeat(chain.size, axis=0)
-        return values.reshape(chain.shape + draw.shape + unit.shape)
+        values = values if chains.size == 1 else values.repeat(chains.size, axis=0)
+        return values.reshape(chains.shape + draw.shape + unit.shape)
 
 
-def _unit_dimension(draws: Any) -> Any:
+def _arranged(draws: Any) -> xr.Variable:
+    """The draws over chain, draw and then the units' dimensions."""
     if not isinstance(draws, xr.DataArray):
         raise InputError("Give the draws of one variable, such as idata.posterior['theta'].")
-    others = [name for name in draws.dims if name not in ("chain", "draw")]
-    if len(others) != 1 or draws.ndim != 3:
+    draw = next((name for name in DRAWS if name in draws.dims), None)
+    others = [name for name in draws.dims if name not in ("chain", draw)]
+    if draw is None or not others:
         raise InputError(
             f"The draws have dimensions {draws.dims}: they need chain, draw and one more for the "
-            "units. Stack several unit dimensions into one."
+            "units."
         )
-    if draws.dtype.kind not in "fiub" or not draws.sizes["chain"] * draws.sizes["draw"]:
+    if draws.dtype.kind not in "fiub" or not draws.size:
         raise InputError("The draws must be real numbers, and there must be at least one.")
-    return others[0]
+    variable = draws.variable
+    if "chain" not in variable.dims:
+        variable = variable.set_dims(("chain", *variable.dims))
+    return variable.transpose("chain", draw, *others)
 
 
-@dataclass(frozen=True, eq=False)
-class _Chunks:
-    """Draws × usable units, a few draws at a time, as often as wanted."""
-
-    variable: xr.Variable
-    usable: Array
-
-    @property
-    def draws(self) -> int:
-        return self.variable.shape[0] * self.variable.shape[1]
-
-    def __iter__(self) -> Iterator[Array]:
-        chains, draws, units = self.variable.shape
-        step = max(CHUNK // units, 1)
-        for chain in range(chains):
-            for start in range(0, draws, step):
-                values = np.asarray(self.variable[chain, start : start + step].values, float)
-                yield values if self.usable.all() else values[:, self.usable]
-
-
-class _Sums(NamedTuple):
-    """Each unit's averages, and each draw's values on both sides of the end of the top list."""
-
-    mean: Array
-    sd: Array
-    lfsr: Array
-    rank: Array
-    edges: Array
-
-
-def _summed(chunks: _Chunks, top: int, by: By) -> _Sums:
-    sums, first, edges = np.zeros((5, int(chunks.usable.sum()))), None, []
-    for theta in chunks:
-        finite = np.abs(theta) <= LARGEST
-        if not finite.all():
-            sums[0, ~finite.all(axis=0)] = np.nan
-            theta = np.where(finite, theta, 0)
-        # Measuring from the first draw keeps the digits of a small sd around a large mean.
-        first = theta[0].copy() if first is None else first
-        shift = theta - first
-        sums[:4] += [term.sum(axis=0) for term in (shift, shift**2, theta > 0, theta < 0)]
-        merit = oriented(theta, by)
-        for draw in merit:
-            sums[4] += midranks(draw)
-        edges.append(np.partition(merit, [-top - 1, -top])[:, [-top - 1, -top]])
-    shift, square, positive, negative, rank = sums / chunks.draws
-    sd = np.sqrt(np.maximum(square - shift**2, 0))
-    lfsr = 1 - np.maximum(positive, negative)
-    return _Sums(first + shift, sd, lfsr, rank, np.unique(np.concatenate(edges)))
-
-
-def _top_probability(chunks: _Chunks, edges: Array, top: int, by: By) -> Array:
-    """pr(θ beyond H̄⁻¹(1 − N/n)), where H̄ pools all the draws. That lies among the edges."""
-    bins = np.unique(np.interp(np.linspace(0, len(edges) - 1, BINS), np.arange(len(edges)), edges))
-    counts = np.zeros(len(bins) + 1, int)
-    for theta in chunks:
-        merit = oriented(theta, by)
-        counts += np.bincount(np.searchsorted(bins, merit[merit >= bins[0]]), minlength=len(counts))
-    reached = np.cumsum(counts[::-1])[::-1]
-    last = np.flatnonzero(reached >= top * chunks.draws)[-1]
-    share = 1 - (reached[last] - top * chunks.draws) / counts[last]
-    low = bins[last - 1] if last else np.nextafter(bins[0], -np.inf)
-    beyond = np.zeros((2, int(chunks.usable.sum())))
-    for theta in chunks:
-        merit = oriented(theta, by)
-        beyond += (merit > low).sum(axis=0), (merit > bins[last]).sum(axis=0)
-    return (beyond[1] + share * (beyond[0] - beyond[1])) / chunks.draws
+def _labels(draws: xr.DataArray, dimensions: tuple[Any, ...]) -> pd.Index:
+    """The units' names. One made of several parts becomes text, which any file can hold."""
+    indexes = [draws.get_index(name) for name in dimensions]
+    if len(indexes) == indexes[0].nlevels == 1:
+        return indexes[0]
+    parts = product(*(index if index.nlevels > 1 else zip(index) for index in indexes))
+    return pd.Index([", ".join(map(str, chain(*part))) for part in parts], dtype=object)

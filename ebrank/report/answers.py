@@ -141,10 +141,10 @@ def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
     else:
         keep = keep or f"{count:,} of the same {top:,}"
         grounds = f"{other} fit worse. The best of them picks {keep}."
-    if kept >= STEADY:
+    if analysis.prior.dependence and rivals.kept_without_dependence < SHAKY:
+        grounds += " The list relies on a pattern in these data: effects vary with their noise."
+    elif kept >= STEADY:
         return Answer("Very little.", grounds, "good")
-    if analysis.prior.dependence and kept < SHAKY and not any(r.prior.dependence for r in serious):
-        grounds += " This list assumes that true effects vary with the standard error."
     if kept >= (SHAKY if plausible else HALF):
         return Answer("Somewhat.", grounds, "doubt")
     return Answer("A great deal.", grounds, "bad")

@@ -50,5 +50,6 @@ def _spaces(place: Array, length: float, size: Array) -> Iterator[tuple[Bbox, bo
         shifts += [(across, rise) for across in (0, beside, -beside)]
     for number, (across, up) in enumerate(shifts):
         corner = place + np.array([across - length / 2, up])
-        if (corner >= 0).all() and (corner + np.array([length, SIZE]) <= size).all():
-            yield Bbox.from_bounds(*corner, length, SIZE), number > 2
+        box = Bbox([corner, corner + np.array([length, SIZE])])
+        if (box.p0 >= 0).all() and (box.p1 <= size).all():
+            yield box, number > 2

@@ -95,6 +95,7 @@ def write_report(
     page = _template().render(
         content,
         title=title,
+        back=data.back if isinstance(data, Source) else "",
         notes=[note for note, warning in distinct.items() if warning.category is EbrankWarning],
         files=provenance.file_names(inputs),
         facts=provenance.facts_read(analysis, inputs),

@@ -119,14 +119,16 @@ def plot_funnel(
     ax.scatter(se[shown], height[shown], size, style.SKY, label=label, **points)
 
     grid = across.edges(60, MARGIN)
-    for method, branches in boundaries(analysis, grid, up).items():
+    lines = boundaries(analysis, grid, up)
+    for method, branches in lines.items():
         gaps = [np.append(branch, np.nan) for branch in branches]
         ax.plot(np.tile(np.append(grid, np.nan), len(gaps)), np.ravel(gaps), **LOOKS[method])
     across.apply(ax, "x", "Standard error (noisier to the right)")
     up.apply(ax, "y", "|Estimate|" if folded else "Estimate")
     if analysis.count <= FEW_UNITS:
         named, drawn = listed[:NAMED], np.c_[se, height]
-        name_points(ax, analysis.short_names(named), drawn[named], drawn)
+        solid = [np.c_[grid, branch] for branch in lines["top_rank"]]
+        name_points(ax, analysis.short_names(named), drawn[named], np.vstack([drawn, *solid]))
     style.legend(ax)
     return ax
 

@@ -13,6 +13,9 @@ from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
 
+# Beyond this, one split of the estimates judges a list well enough for the page.
+MANY_UNITS = 100_000
+
 
 class Rival(NamedTuple):
     """A family fitted to the study.
@@ -58,6 +61,11 @@ class Rivals:
         return min(rival.kept for rival in self.serious)
 
     @property
+    def kept_without_dependence(self) -> float:
+        """The most of the list kept by a prior under which effects do not vary with the se."""
+        return max((rival.kept for rival in self.families if not rival.prior.dependence), default=1)
+
+    @property
     def better(self) -> Rival | None:
         """The best family, if the user overruled the default with one that is clearly worse."""
         used = self.used
@@ -95,7 +103,10 @@ class Rivals:
 def compare_rivals(analysis: Analysis) -> Rivals:
     """Fit the usual families to the study, and set their lists beside its own."""
     summaries, top, by = analysis.summaries, analysis.top, analysis.by
-    comparison = compare(summaries, top=top, by=by, cutoff=analysis.cutoff, rng=analysis.seed)
+    repeats = 1 if analysis.count > MANY_UNITS else None
+    comparison = compare(
+        summaries, top=top, by=by, repeats=repeats, cutoff=analysis.cutoff, rng=analysis.seed
+    )
     ours = top_list(-analysis.usable("top_rank"), top)
     families = [
         Rival(

@@ -37,13 +37,15 @@ def sampler_checks(analysis: Analysis) -> SamplerChecks | None:
         return SamplerChecks(diagnose(prior).checks, (), None, 0)
     record = prior.predictive(analysis.seed)
     scores = ordered_scores(record, symmetric=prior.symmetric)
-    model = predictive_check(*scores), _loo(record)
+    model = predictive_check(*scores, symmetric=prior.symmetric), _loo(record)
     return SamplerChecks(diagnose(prior).checks, model, scores, len(scores[0]))
 
 
-def predictive_check(observed: Array, replicated: Array) -> Check:
+def predictive_check(observed: Array, replicated: Array, *, symmetric: bool = False) -> Check:
     """The most surprising of the ordered z-scores' ends and quartiles."""
     places = {"lowest": 0, "lower quartile": 0.25, "upper quartile": 0.75, "highest": 1}
+    if symmetric:  # The smallest |z| shows only how the estimates were rounded.
+        del places["lowest"]
     order = np.rint(np.multiply(list(places.values()), len(observed) - 1)).astype(int)
     below = (replicated[:, order] < observed[order]).mean(axis=0)
     tails = np.minimum(below, 1 - below)

@@ -9,6 +9,7 @@ import pytest
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ebrank.report.rival_priors.MANY_UNITS", 0)
     z = np.random.default_rng(0).normal(size=200)
     z[100:103] = -9, 8, 8.5
     rows = [f"rs{i}\t{1 + i // 100}\t{1 + i * 10**5}\tA\tG\t{z[i] / 10}\t0.1" for i in range(200)]

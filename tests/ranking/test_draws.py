@@ -13,6 +13,7 @@ from scipy import stats
 import ebrank
 from ebrank import InputError, NormalMixture, posterior_draws, rank_draws
 from ebrank.core.dependence import Dependence
+from ebrank.ranking import draw_sums
 from ebrank.ranking import draws as module
 
 NORMAL = NormalMixture(1, 0, 1)
@@ -75,7 +76,7 @@ def test_lazy_draws_are_the_same_draws(monkeypatch, tmp_path):
     options = {"prior": PRIORS["uncertain"], "draws": 40, "rng": 3}
     held = posterior_draws(*study(50), **options)
     monkeypatch.setattr(module, "MOST_HELD", 0)
-    monkeypatch.setattr(module, "CHUNK", 150)
+    monkeypatch.setattr(draw_sums, "CHUNK", 150)
     lazy = posterior_draws(*study(50), **options)
     for part in ({"unit": 7}, {"chain": 0, "draw": [9, 2]}, {"draw": 3, "unit": slice(9, 0, -2)}):
         xr.testing.assert_identical(lazy.isel(part), held.isel(part))
@@ -87,7 +88,7 @@ def test_lazy_draws_are_the_same_draws(monkeypatch, tmp_path):
 
 def test_memory_does_not_grow_with_the_draws(monkeypatch):
     monkeypatch.setattr(module, "MOST_HELD", 0)
-    monkeypatch.setattr(module, "CHUNK", 1 << 15)
+    monkeypatch.setattr(draw_sums, "CHUNK", 1 << 15)
     rank_draws(posterior_draws(*study(5), prior=NORMAL, draws=2))
     tracemalloc.start()
     theta = posterior_draws(*study(10_000), prior=NORMAL, draws=300)
@@ -120,13 +121,26 @@ def test_dimensions_come_in_any_order_and_a_late_gap_drops_its_unit():
     assert_allclose(others.posterior_sd, values.std(axis=(0, 1), where=values < 2e9)[[0, 1, 3, 4]])
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_draws_come_as_arviz_and_pymc_give_them():
+    values = np.random.default_rng(0).normal(size=(2, 20, 2, 3)).astype("float32")
+    plain = rank_draws(labelled(values.reshape(2, 20, 6)))
+    grid = xr.DataArray(values, {"sex": ["f", "m"]}, ("chain", "draw", "sex", "unit"))
+    stacked = grid.stack(cell=("sex", "unit"))
+    for theta in (grid, stacked, stacked.stack(sample=("chain", "draw"))):
+        result = rank_draws(theta)
+        assert list(result.unit.values[2:4]) == ["f, 2", "m, 0"]
+        assert_allclose(result.expected_rank, plain.expected_rank)
+        assert_allclose(result.top_probability, plain.top_probability)
+
+
 @pytest.mark.parametrize(
     ("draws", "message"),
     [
         (np.zeros((1, 2, 3)), "one variable"),
         (labelled(np.zeros((1, 2, 3))).to_dataset(name="theta"), "one variable"),
-        (labelled(np.zeros((1, 2, 3))).expand_dims("year"), "Stack"),
-        (labelled(np.zeros((1, 2, 3)))[0], "chain, draw"),
+        (labelled(np.zeros((1, 2, 3)))[..., 0], "one more for the units"),
+        (labelled(np.zeros((1, 2, 3)))[:, 0], "chain, draw"),
         (labelled(np.zeros((1, 0, 3))), "at least one"),
         (labelled(np.full((1, 2, 3), "a")), "real numbers"),
         (labelled(np.full((1, 2, 3), np.nan)), "Too few"),

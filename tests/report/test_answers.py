@@ -9,6 +9,12 @@ from ebrank.report.wording import chance, numbers
 STANDARD = ebrank.NormalMixture([1], [0], [1])
 
 
+@pytest.fixture(autouse=True)
+def one_split(monkeypatch):
+    """No answer uses the lists' mean effects, which take most of a comparison's time."""
+    monkeypatch.setattr("ebrank.report.rival_priors.MANY_UNITS", 0)
+
+
 def signal(estimate, se, **options):
     analysis = analyse(estimate, se, **options)
     return answers.signal(analysis, answers.signal_tests(analysis))
@@ -71,6 +77,14 @@ def test_a_poor_choice_of_prior_is_named_and_a_better_one_advised():
     assert rivals.best.kept == common / 60
     advice = answers.next_step(analysis, answers.Answer("", "", "good"), rivals, True)
     assert advice.reply == f"Run again with the prior “{rivals.best.name}”."
+
+
+def test_a_list_that_rests_on_a_link_with_the_standard_error_says_so():
+    rng = np.random.default_rng(5)
+    se = np.exp(rng.uniform(-1, 1, 3000))
+    analysis = analyse(rng.normal(0.3 * np.log(se), np.hypot(0.1, se)), se)
+    answer = answers.dependence_on_prior(analysis, compare_rivals(analysis))
+    assert answer.tone != "good" and "vary with their noise" in answer.grounds
 
 
 def test_numbers_show_their_precision_and_chances_never_certainty():

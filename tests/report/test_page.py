@@ -194,3 +194,16 @@ def test_the_predictive_check_sees_a_tail_that_the_model_lacks():
     assert predictive_check(observed, np.array(replicated)).passed
     observed[-1] = 6
     assert "highest z-score" in predictive_check(observed, np.array(replicated)).verdict
+
+
+def test_an_estimate_rounded_to_zero_does_not_fail_the_predictive_check():
+    observed, *replicated = np.sort(abs(np.random.default_rng(0).normal(size=(1000, 50))))
+    observed[0] = 0
+    assert predictive_check(observed, np.array(replicated), symmetric=True).passed
+
+
+def test_counts_say_what_scale_the_table_is_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    counts = tmp_path / "counts.csv"
+    counts.write_text("id,successes,trials\na,1,10\nb,7,20\nc,40,50\n")
+    assert "sin² of one is the rate" in words(write_report(counts, tmp_path / "counts.html"))

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy.special import ndtr
 
 import ebrank
@@ -175,3 +176,18 @@ def test_manhattan_orders_chromosomes_and_keeps_a_huge_peak():
     assert peak.xy == pytest.approx((ax.get_xticks()[1], height), rel=0.01)
     with pytest.raises(ebrank.InputError, match="chromosome and position"):
         draw("manhattan", estimate, se, prior=STANDARD)
+
+
+def test_manhattan_names_cover_neither_points_nor_each_other():
+    z = np.random.default_rng(0).normal(size=4000)
+    z[1500:2500] *= 4
+    columns = {"estimate": z, "se": z * 0 + 1, "chromosome": np.ones(4000, int)}
+    columns["position"] = 1 + np.arange(4000) * 10**4
+    ids = [f"rs{10**7 + number}" for number in range(4000)]
+    data = xr.Dataset({name: ("unit", values) for name, values in columns.items()}, {"unit": ids})
+    ax = draw("manhattan", data, by="magnitude", prior=STANDARD)
+    ax.figure.draw_without_rendering()
+    points = ax.transData.transform(np.vstack([line.get_xydata() for line in ax.lines[:2]]))
+    boxes = [Text.get_window_extent(text) for text in ax.texts]
+    assert len(boxes) >= 5
+    assert all(box.count_overlaps(boxes) == 1 and not box.count_contains(points) for box in boxes)
