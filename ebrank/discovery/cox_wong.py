@@ -18,6 +18,8 @@ FEWEST = 20
 SMALLEST_MU = 1.0
 # Starting values of μ are this far apart, well within the width of the likelihood's peaks.
 MU_STEP = 0.5
+# Every start up to this size is tried, and so many of those beyond.
+NEAR_MU, FAR_STARTS = 40, 50
 # In the fit, a stray signal of any size is expected once in this many studies. Without that
 # allowance a single z of 300 would decide μ.
 STRAY = 1000
@@ -111,7 +113,10 @@ def _fit(
 
     if mu is None:
         reach = np.abs(points) if both else points
-        starts = np.unique(np.r_[SMALLEST_MU, np.round(reach / MU_STEP) * MU_STEP])
+        starts, which = np.unique(np.round(reach / MU_STEP) * MU_STEP, return_inverse=True)
+        # Far from 0 the best μ is where the sites are thickest.
+        gain = np.where(np.abs(starts) <= NEAR_MU, np.inf, np.bincount(which, counts))
+        starts = np.r_[SMALLEST_MU, starts[np.argsort(-gain)[: np.isinf(gain).sum() + FAR_STARTS]]]
         start = max(starts[np.abs(starts) >= SMALLEST_MU], key=lambda mu: profile(mu)[0])
         bounds = np.sign(start) * np.maximum(abs(start) + np.array([-1, 1]) * MU_STEP, SMALLEST_MU)
         mu = minimize_scalar(lambda mu: -profile(mu)[0], bounds=sorted(bounds)).x

@@ -15,6 +15,8 @@ LARGEST_SPREAD = 5.0
 USUAL_SPREAD = 0.5
 # Units whose 2√count agree to this much, in sds of noise, are fitted as one.
 CELL = 0.1
+# Beyond this value of 2√count, a count of 100, cells widen in proportion, to keep them few.
+KNEE = 20.0
 # Before the fit this share of units is set aside, so that an anomaly cannot hide itself. Those
 # that the rest could have produced, at this family-wise level, are then taken back.
 SET_ASIDE = 0.05
@@ -65,7 +67,7 @@ class Ordinary:
 
 def fit_ordinary(observed: Array, expected: Array) -> Ordinary:
     """Fit the law of the ordinary units, unmoved by a few anomalous ones."""
-    roots = np.rint(2 * np.sqrt([observed, expected]) / CELL)
+    roots = np.rint(KNEE * np.arcsinh(2 * np.sqrt([observed, expected]) / KNEE) / CELL)
     cell = np.unique(roots[0] * (roots[1].max() + 1) + roots[1], return_inverse=True)[1]
     units = np.bincount(cell).astype(float)
     count = observed.size
