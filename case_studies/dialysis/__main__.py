@@ -22,7 +22,7 @@ def study(figures: Figures, path: Path) -> dict[str, Any]:
     )
     analysis = report.analyse(counts, top=TOP, by="lowest")
     ax = report.plot_funnel(analysis, ax=figures.new("funnel", height=5))
-    ax.set_ylabel("√(observed / expected)")
+    ax.set_ylabel("√(observed / expected) − 1")
     report.plot_rank_intervals(analysis, ax=figures.new("ranks", height=5))
     poisson = ebrank.uncertainty(counts, prior=analysis.prior, top=TOP, by="lowest").to_dataframe()
 
@@ -66,8 +66,8 @@ def best(ranks: pd.DataFrame) -> pd.DataFrame:
         "observed": ranks.observed,
         "expected": ranks.expected,
         "ratio": ranks.observed / ranks.expected,
-        # The estimates are square roots of ratios, and this is the mean of their square.
-        "shrunk": ranks.posterior_mean**2 + ranks.posterior_sd**2,
+        # The posterior mean of the ratio, (1 + θ)².
+        "shrunk": (1 + ranks.posterior_mean) ** 2 + ranks.posterior_sd**2,
         f"pr(top {TOP})": ranks.top_probability,
         "rank from": ranks.rank_lower,
         "to": ranks.rank_upper,

@@ -52,7 +52,9 @@ def _floored(log_p: Array) -> Array:
 
 def _root_ratio(v: Values) -> Array:
     # Adding ¼ removes the leading term of the square root's bias (Brown, Cai and Zhou 2010).
-    return np.where(v["observed"] >= 0, np.sqrt((v["observed"] + 0.25) / v["expected"]), np.nan)
+    root = np.sqrt((v["observed"] + 0.25) / v["expected"])
+    # Signs, Z-scores and magnitudes measure from 0, so that is made to mean "as expected".
+    return np.where(v["observed"] >= 0, root - 1, np.nan)
 
 
 def _arcsine(v: Values) -> Array:
@@ -94,12 +96,12 @@ RECIPES = {
     ),
     "poisson": Recipe(
         ("observed", "expected"),
-        "estimate = √(({observed} + ¼)/{expected}), the square root of the ratio, "
+        "estimate = √(({observed} + ¼)/{expected}) − 1, on the square root scale, "
         "se = 1/(2√{expected})",
         lambda v: 0.5 / np.sqrt(v["expected"]),
         _root_ratio,
         "ratios of counts",
-        "square one to get the ratio of observed to expected",
+        "0 is as expected, and (1 + x)² is the ratio of observed to expected",
     ),
     "binomial": Recipe(
         ("successes", "trials"),

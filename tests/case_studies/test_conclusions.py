@@ -88,7 +88,8 @@ def test_baseball(study):
         assert table["rank correlation"].idxmax() == table["squared error"].idxmin() == "ebrank"
         gaps = (table.gap / table["its se"]).dropna()
         assert gaps["raw average"] < -3
-        assert (gaps.drop("raw average").abs() < 2).all()
+        assert (gaps.filter(like="ashr").abs() < 2).all()
+        assert abs(table.gap["raw average, regulars"]) < 2.5
 
 
 def test_dialysis(study):

@@ -166,7 +166,7 @@ def test_netcdf_marks_leads_as_python_does(run, gwas, tmp_path):
 
 def test_results_on_another_scale_come_with_the_way_back(run, tmp_path):
     (tmp_path / "deaths.csv").write_text("unit,observed,expected\na,0,3\nb,9,7.5\nc,30,22\n")
-    assert "square one to get the ratio" in run("rank", tmp_path / "deaths.csv")[1]
+    assert "(1 + x)²" in run("rank", tmp_path / "deaths.csv")[1]
 
 
 def test_a_report_comes_with_the_table(run, small, tmp_path):

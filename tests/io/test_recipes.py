@@ -78,7 +78,7 @@ def test_counts_are_unbiased_and_have_the_stated_variance(truth):
     counts = np.arange(201)
     trials = np.full(201, 200)
     for columns, law, theta in [
-        ({"observed": counts, "expected": trials / 2}, stats.poisson(100 * truth), truth**0.5),
+        ({"observed": counts, "expected": trials / 2}, stats.poisson(100 * truth), truth**0.5 - 1),
         ({"successes": counts, "trials": trials}, stats.binom(200, truth), np.arcsin(truth**0.5)),
     ]:
         data = read(columns)
