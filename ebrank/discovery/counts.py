@@ -8,8 +8,9 @@ from scipy import special
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.inputs import aligned, numbers
+from ebrank.discovery.inputs import numbers
 from ebrank.io.blocks import map_arrays
+from ebrank.io.labelled import aligned
 
 
 def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:

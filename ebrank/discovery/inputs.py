@@ -25,18 +25,6 @@ def numbers(values: Any, name: str) -> Array:
     return array
 
 
-def aligned(values: Any, like: Any, names: str) -> Any:
-    """A pandas Series or frame in the order of an equally labelled one. Arrays pass through."""
-    if not (hasattr(values, "iloc") and hasattr(like, "iloc")):
-        return values
-    axes = list(zip(values.axes, like.axes, strict=False))
-    if all(have.equals(want) for have, want in axes):
-        return values
-    if not all(have.is_unique and set(have) == set(want) for have, want in axes):
-        raise InputError(f"{names} have different labels: align them, or pass bare arrays.")
-    return values.reindex_like(like)
-
-
 def check_rate(rate: float, name: str) -> None:
     """Refuse an error rate that is not a probability."""
     if not 0 < rate < 1:

@@ -11,7 +11,8 @@ from scipy.special import ndtr, ndtri
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
-from ebrank.discovery.inputs import aligned, check_rate
+from ebrank.discovery.inputs import check_rate
+from ebrank.io.labelled import aligned
 from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.priors.fitting import PriorLike, fit
 from ebrank.priors.mixture import NormalMixture

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.inputs import aligned
+from ebrank.io.labelled import aligned
 from ebrank.io.summaries import as_numbers
 
 if TYPE_CHECKING:

@@ -55,16 +55,16 @@ def _over_unit(data: xr.Dataset) -> xr.Dataset:
     return data
 
 
-def _index(values: Any) -> Any:
-    """The labels of a pandas Series or a DataArray; None for a bare array."""
-    if hasattr(values, "indexes") and values.ndim == 1:
-        return values.indexes.get(values.dims[0])
-    return values.index if hasattr(values, "iloc") else None
+def _axes(values: Any) -> list[Any]:
+    """The labels along each axis of a pandas object or a DataArray; none for a bare array."""
+    if hasattr(values, "indexes"):
+        return [values.indexes.get(dimension) for dimension in values.dims]
+    return values.axes if hasattr(values, "iloc") else []
 
 
 def labels(estimate: Any) -> xr.Dataset | None:
     """A Dataset that holds only the labels of these estimates, if they have any."""
-    index = _index(estimate)
+    index = next(iter(_axes(estimate)), None)
     if index is None:
         return None
     import xarray as xr
@@ -72,11 +72,12 @@ def labels(estimate: Any) -> xr.Dataset | None:
     return xr.Dataset(coords={"unit": index.to_flat_index().rename("unit")})
 
 
-def aligned(se: Any, estimate: Any) -> Any:
-    """Labelled standard errors, or df, in the order of equally labelled estimates."""
-    have, want = _index(se), _index(estimate)
-    if have is None or want is None or have.equals(want):
-        return se
-    if not have.is_unique or len(have) != len(want) or not want.isin(have).all():
-        raise InputError("estimate and se have different labels: align them, or pass bare arrays.")
-    return np.asarray(se)[have.get_indexer(want)]
+def aligned(values: Any, like: Any, names: str) -> Any:
+    """Labelled values in the order of equally labelled ones. Bare arrays pass through."""
+    for axis, (have, want) in enumerate(zip(_axes(values), _axes(like), strict=False)):
+        if have is None or want is None or have.equals(want):
+            continue
+        if not have.is_unique or len(have) != len(want) or not want.isin(have).all():
+            raise InputError(f"{names} have different labels: align them, or pass bare arrays.")
+        values = np.take(np.asarray(values), have.get_indexer(want), axis=axis)
+    return values

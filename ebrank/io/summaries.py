@@ -183,11 +183,11 @@ def summarise(data: Any, se: Any = None, df: Any = None) -> Summaries:
         estimate = as_numbers(data, "estimate")
         if estimate.ndim != 1:
             raise InputError(f"estimate has shape {estimate.shape}: give one value for each unit.")
-        se = aligned(se, data)
+        se = aligned(se, data, "estimate and se")
         return Summaries(
             estimate,
             for_each_unit(se, "se", estimate),
-            None if df is None else _degrees(aligned(df, data), estimate),
+            None if df is None else _degrees(aligned(df, data, "estimate and df"), estimate),
             labels(data),
         )
     dataset, df = as_dataset(data, **names), None if "df" in names else df
