@@ -19,7 +19,7 @@ LEADER = {"arrowstyle": "-", "color": style.GREY, "lw": 0.6, "shrinkA": 0, "shri
 def name_points(ax: Axes, names: list[str], points: Array, drawn: Array) -> None:
     """Name points in order, each in the nearest space that is free of names and ``drawn`` points.
 
-    A name that has to move away gets a line to its point. One with no room is left out.
+    A name that is not just above its point gets a line to it. One with no room is left out.
     """
     size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     to_axes = ax.transScale + ax.transLimits
@@ -52,4 +52,4 @@ def _spaces(place: Array, length: float, size: Array) -> Iterator[tuple[Bbox, bo
         corner = place + np.array([across - length / 2, up])
         box = Bbox([corner, corner + np.array([length, SIZE])])
         if (box.p0 >= 0).all() and (box.p1 <= size).all():
-            yield box, number > 2
+            yield box, number > 0
