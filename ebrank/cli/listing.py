@@ -12,6 +12,7 @@ import polars as pl
 from ebrank.cli.pipeline import Job, reasons
 from ebrank.cli.printing import say, say_table, say_wrapped, terminal_width
 from ebrank.core.types import Array
+from ebrank.report.wording import counted
 
 if TYPE_CHECKING:
     from ebrank.priors.mixture import NormalMixture
@@ -142,11 +143,6 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     say()
     say_table(list(cells), zip(*cells.values(), strict=True))
     say()
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    """A number with its noun."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def _table_width(cells: dict[str, Any]) -> int:

@@ -65,6 +65,7 @@ def command(
     from ebrank.cli.pipeline import start_job
     from ebrank.io.reading import open_study
     from ebrank.io.writing import check_output, write_table
+    from ebrank.report.wording import counted
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df", "keep")}
     asked = {name: settings.pop(name) for name in ("interval", "above", "s_values", "r_values")}
@@ -106,7 +107,7 @@ def command(
         listing.say_loci(listed, 1000 * window)
     listing.say_leaders(leaders, listed)
     if output:
-        listing.say_item("Wrote", f"{listing.counted(total, 'row')} to {output}")
+        listing.say_item("Wrote", f"{counted(total, 'row')} to {output}")
     if report:
         listing.say_item("Wrote", f"the report to {report}")
     if not output and not report:

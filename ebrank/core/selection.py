@@ -10,8 +10,8 @@ from ebrank.core.types import Array
 LOWEST_CUTOFF = 0.5
 # Rounded estimates blur the edge by up to this much in z.
 BLUR = 0.15
-# The chance of seeing a cut-off in a whole study.
-FALSE_ALARM = 1e-4
+# A loose bound on the chance of seeing a cut-off in a whole study, which in trials is under 1e-3.
+FALSE_ALARM = 1e-2
 USUAL_CUTOFFS = np.outer(10.0 ** -np.arange(1, 13), [5, 2, 1]).ravel()
 
 
@@ -47,12 +47,17 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
     near = size < edge + 2 * BLUR
     if signed and not 0.1 < np.mean(z[near] > 0) < 0.9:
         return None
-    # Halved, because |z| has two edges.
-    expected = count * ndtr(ndtri(min(near.mean(), 0.99)) - 3 * BLUR) / 2
-    observed = np.count_nonzero(size < edge - BLUR)
-    if observed > expected / 10 or pdtr(observed, expected) > FALSE_ALARM:
+    if not any(_is_sharp(size, edge, blur, near.mean()) for blur in (BLUR / 5, BLUR)):
         return None
     distance = np.abs(-ndtri(USUAL_CUTOFFS / 2) - edge)
     if distance.min() < 0.02 + 1 / np.sqrt(count):
         return float(f"{USUAL_CUTOFFS[distance.argmin()]:.0e}")
     return float(2 * ndtr(-edge)) or None
+
+
+def _is_sharp(size: Array, edge: float, blur: float, share: float) -> bool:
+    """Whether far fewer lie below edge − blur than noise allows, given the share just past it."""
+    # Near 0, |z| has two edges to lose mass over.
+    expected = len(size) * ndtr(ndtri(min(share, 0.99)) - 2 * BLUR - blur) / (1 + (edge < 1.5))
+    observed = np.count_nonzero(size < edge - blur)
+    return bool(observed <= expected / 10 and pdtr(observed, expected) <= FALSE_ALARM)

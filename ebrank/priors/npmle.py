@@ -1,6 +1,6 @@
 """The nonparametric maximum-likelihood prior, smoothed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,8 @@ MOST_COMPONENTS, MOST_ATOMS = 120, 800
 # The bandwidth is the widest whose log-likelihood is within this of the narrowest's, or within
 # ½ log n for a few units, whose narrowest fit has less to gain by chance.
 SLACK = 3.0
+# The share of one unit that is kept for effects beyond those seen.
+RESERVE = 0.01
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06
 
@@ -53,7 +55,7 @@ class NPMLE:
         found = dependent_fit(evidence) if self.dependence else None
         curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
         if self.bandwidth is None:
-            fit = widen(sharpest(evidence, curves, terms))
+            fit = with_reserve(widen(sharpest(evidence, curves, terms)))
         elif self.grid is None:
             fit = optimise(_at(evidence, curves, terms, self.bandwidth))
         else:
@@ -81,6 +83,18 @@ def widen(sharp: Fit, extra: float = 0.0) -> Fit:
         else:
             high = middle
     return best
+
+
+def with_reserve(fit: Fit) -> Fit:
+    """The fit with a faint, wide component for effects unlike any seen.
+
+    Without it, a saved prior would drag a new study's larger effects back to its last component.
+    """
+    means, sds, mirrored = fit.shape
+    share = RESERVE / fit.evidence.count
+    width = 3 * (np.abs(means) + sds)[fit.weights > 0].max()
+    shape = Shape(np.append(means, 0), np.append(sds, width), mirrored)
+    return replace(fit, shape=shape, weights=np.append(fit.weights * (1 - share), share))
 
 
 def _at(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], bandwidth: float) -> Fit:

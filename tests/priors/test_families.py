@@ -78,6 +78,12 @@ def test_smoothed_npmle_recovers_the_modes():
     assert prior.parameters["bandwidth"] == pytest.approx(0.4, abs=0.06)
 
 
+@pytest.mark.parametrize("family", ["auto", "npmle"])
+def test_a_prior_does_not_clip_a_new_study_s_larger_effects(family):
+    prior = ebrank.fit(*simulate(5000, TRUTHS["multimodal"]), prior=family)
+    assert ebrank.rank([30.0, 0], 1.0, prior=prior).posterior_mean[0] > 29
+
+
 @pytest.mark.parametrize("family", [Gaussian, ScaleMixture, NPMLE])
 def test_any_family_can_depend_on_precision(family):
     y, se = simulate(10_000, TRUTHS["precise are better"])
