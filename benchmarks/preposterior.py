@@ -60,6 +60,10 @@ def measure(quick):
     )
     fitted = [Scenario(truth, 0.3, w, w, se, by="magnitude") for w in (truth, working)]
     yield law_times(f"fitted NPMLE of {truth.weights.size} components, and a study's se", fitted)
+    few = se[:100]
+    uncertain = ebrank.fit(rng.normal(0, np.hypot(0.05, few)), few)
+    what = f"auto prior of 100 units, with {uncertain.draws} draws"
+    yield law_times(what, [Scenario(uncertain, 0.15, se=few)])
     loss = seconds(lambda: list_loss(estimate, se, truth=truth, working=working, by="magnitude"))
     yield f"list_loss of {size:,} units, priors fitted", f"{loss:.2f} s", "", None
 

@@ -5,10 +5,10 @@ from .planning import sample_size_needed as sample_size_needed
 from .precision import StandardErrors as StandardErrors
 from .robustness import ListLoss as ListLoss
 from .robustness import list_loss as list_loss
-from .robustness import sweep as sweep
 from .scenario import Scenario as Scenario
 from .scenario import normal as normal
 from .scenario_files import read_scenarios as read_scenarios
 from .simulation import draws_needed as draws_needed
 from .simulation import simulate as simulate
+from .sweeps import sweep as sweep
 from .tallies import Simulation as Simulation

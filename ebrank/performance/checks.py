@@ -1,5 +1,6 @@
 """Checks of single arguments. Each error names the argument."""
 
+import math
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -18,7 +19,9 @@ MOST_UNITS = 10**12
 def number(value: Any, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
     """A real number strictly between two limits."""
     if not (_is_number(value) and low < value < high):
-        limits = [f"above {low:g}"] * (low > -LARGEST) + [f"below {high:g}"] * (high < LARGEST)
+        # The widest limits are named only to a value that breaks them.
+        widest = math.inf if _is_number(value) and LARGEST <= abs(value) < math.inf else LARGEST
+        limits = [f"above {low:g}"] * (low > -widest) + [f"below {high:g}"] * (high < widest)
         raise InputError(
             f"{name} is {_shown(value)}: give a finite number {' and '.join(limits)}".strip() + "."
         )

@@ -23,6 +23,9 @@ METHODS = ("z", "general", "threshold", "expected", "draw")
 RESOLVED_UNITS = 10**8
 # A smaller chance of losing to a competitor, or of beating one, counts as this.
 SMALLEST_CHANCE = 1e-17
+# By magnitude, the units with one se pile up at their lowest score. Unless both laws have the same
+# piles, a law of se is cut into this many more parts, which takes an error of 0.08 to under 0.01.
+PARTS = 8
 
 Score: TypeAlias = Callable[[Mixture], Array]
 
@@ -75,10 +78,14 @@ def law_of(
 
 def list_law(scenario: Scenario, method: str, top: int, units: int, gamma: float | None) -> Law:
     """``preposterior``, with the threshold by default where ``rank`` puts it for this list."""
+    usual = list_gamma(top, units)
+    return preposterior(scenario, method, gamma=usual if gamma is None else gamma, units=units)
+
+
+def list_gamma(top: int, units: int) -> float:
+    """Where ``rank`` puts the threshold for a list, among these competitors and the spiked unit."""
     units = whole(units, "units")
-    top = whole(top, "top", 1, units)
-    gamma = 1 - top / (units + 1) if gamma is None else gamma
-    return preposterior(scenario, method, gamma=gamma, units=units)
+    return 1 - whole(top, "top", 1, units) / (units + 1)
 
 
 def require_scenario(scenario: Scenario) -> None:
@@ -116,16 +123,21 @@ def _score_laws(
         scale = min(competitors.assumed[0], spike.assumed[0])
         first, second = (Ensemble.average(units.ensembles) for units in (competitors, spike))
         return mixture_law(first, scale), mixture_law(second, scale)
+    shared = one_prior(competitors, spike)
+    alike = shared and competitors.se.key == spike.se.key and competitors.ratio == spike.ratio
+    parts = PARTS if spike.folded and (method == "expected" or not alike) else 0
     if method == "threshold" and gamma:
         threshold = Ensemble.average(competitors.ensembles).threshold(1 - gamma)
-        return _threshold_law(competitors, *threshold), _threshold_law(spike, *threshold)
+        rivals = _threshold_law(competitors, *threshold, parts)
+        return rivals, _threshold_law(spike, *threshold, parts)
     score = _general_score(competitors.ensembles)
     # Hyperparameter draws pair off only when both kinds of unit are analysed with one prior.
-    paired = competitors.working.draws == spike.working.draws == 1 or one_prior(competitors, spike)
+    paired = competitors.working.draws == spike.working.draws == 1 or shared
     own = score if paired else _general_score([Ensemble.average(competitors.ensembles)])
-    # Equation 8 is not ranked: its probit is read against a standard normal.
-    rivals = STANDARD_NORMAL if method == "expected" else posterior_law(competitors, score)
-    return rivals, posterior_law(spike, own)
+    spiked = posterior_law(spike.refined(1, parts), own)
+    if method == "expected":  # Equation 8 is not ranked: its probit is read against a normal.
+        return STANDARD_NORMAL, spiked
+    return posterior_law(competitors.refined(1, parts), score), spiked
 
 
 def one_prior(competitors: Population, spike: Population) -> bool:
@@ -141,13 +153,13 @@ def _follows_z(competitors: Population, spike: Population) -> bool:
     )
 
 
-def _threshold_law(units: Population, threshold: float, share: float) -> ScoreLaw:
+def _threshold_law(units: Population, threshold: float, share: float, parts: int) -> ScoreLaw:
     """The law of the probit of pr(θ > threshold | Y) (equation 14)."""
 
     def score(posterior: Mixture) -> Array:
         return posterior.pooled().probit_above(threshold, share=share, folded=units.folded)
 
-    return posterior_law(units.resolving(threshold, posterior=True), score)
+    return posterior_law(units.resolving(threshold, posterior=True, parts=parts), score)
 
 
 def _general_score(ensembles: list[Ensemble]) -> Score:

@@ -24,7 +24,8 @@ KNEE = 6.0
 STEP = 0.3
 # Knots × components that an ensemble may take. Past that, knots are over one se apart.
 TERMS, FEWEST_KNOTS = 100_000, 200
-# More components than this are compressed, in cells that move a tail by about 1e-3 of itself.
+# More components than this, over all of a working prior's draws, are compressed, in cells that
+# move a tail by about 1e-3 of itself.
 FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
 # Rows resolve components with more than SIZEABLE mass out to this many sds from a score's origin.
 # Further out they are multiplied, up to a limit on rows × components.
@@ -72,7 +73,7 @@ class Population:
         log_weight, mean, sd = self.effects
         return Mixture(log_weight.copy(), mean.copy(), np.hypot(sd, self.se.values[:, None]))
 
-    def resolving(self, origin: float, *, posterior: bool = False) -> Self:
+    def resolving(self, origin: float, *, posterior: bool = False, parts: int = 0) -> Self:
         """These units in enough rows for a score like (estimate − origin)/se.
 
         Far from the origin such a score changes faster with the se than its noise can blur. A
@@ -84,14 +85,18 @@ class Population:
         farthest = np.max(distance if posterior else np.abs(distance), where=sizeable, initial=0)
         affordable = MOST_TERMS // (mean.size + posterior * len(mean) * self.working.weights.size)
         times = min(math.ceil(farthest / RESOLVED_Z), affordable)
-        if times < 2 or self.truth is None:
+        return self.refined(max(times, 1), parts)
+
+    def refined(self, times: int, parts: int) -> Self:
+        """These units, in the rows of ``StandardErrors.refined``."""
+        if self.truth is None or (times, parts) == (1, 0):
             return self
-        finer = self.se.refined(times)
+        finer = self.se.refined(times, parts)
         return self.of(self.truth, self.working, finer, self.ratio, folded=self.folded)
 
-    def pool(self, mean: Array, sd: Array) -> Ensemble:
+    def pool(self, mean: Array, sd: Array, draws: int = 1) -> Ensemble:
         """One law from all rows' components, moved to these means and sds."""
-        return _ensemble(self.weight[:, None] * self.effects.weight, mean, sd, self.folded)
+        return _ensemble(self.weight[:, None] * self.effects.weight, mean, sd, self.folded, draws)
 
     def z_scores(self) -> Ensemble:
         """The law of the Z-scores (equation 17)."""
@@ -112,7 +117,7 @@ class Population:
         gain = spread**2 / (spread**2 + self.assumed[:, None] ** 2)
         mean = centre + gain * (self.estimates.mean - centre)
         sd = np.sqrt(gain * self.assumed[:, None] ** 2 + (gain * self.estimates.sd) ** 2)
-        return [self.pool(*parts) for parts in zip(mean, sd, strict=True)]
+        return [self.pool(m, s, working.draws) for m, s in zip(mean, sd, strict=True)]
 
     def knots(self, step: float, *, positive: bool, most: float = 0) -> tuple[Array, Array]:
         """Rows and estimates that cover each row's law, ``step`` sds of the nearest feature apart.
@@ -175,7 +180,7 @@ class Population:
         blur = np.maximum((width / se) ** 2 - 1, 0)[:, None] / 3
         sd = posterior.sd * np.sqrt(1 + blur * (posterior.sd / se[:, None]) ** 2)
         return [
-            _ensemble(mass[:, None] * weight, mean, spread, self.folded)
+            _ensemble(mass[:, None] * weight, mean, spread, self.folded, self.working.draws)
             for weight, mean, spread in zip(posterior.weight, posterior.mean, sd, strict=True)
         ]
 
@@ -190,12 +195,12 @@ def key(prior: NormalMixture | None) -> tuple[object, ...]:
     return tuple((array + 0.0).tobytes() for array in arrays)
 
 
-def _ensemble(weight: Array, mean: Array, sd: Array, folded: bool) -> Ensemble:
+def _ensemble(weight: Array, mean: Array, sd: Array, folded: bool, draws: int) -> Ensemble:
     """A mixture, with its repeated components joined, and compressed if many remain."""
     kept = weight > NEGLIGIBLE
     weight, mean, sd = weight[kept], np.abs(mean[kept]) if folded else mean[kept], sd[kept]
     smooth = sd > 0
-    if np.count_nonzero(smooth) > FEW_COMPONENTS:
+    if draws * np.count_nonzero(smooth) > FEW_COMPONENTS:
         grid = Grid(float(mean[weight.argmax()]), float(sd[smooth].min()), *CELL)
         nodes = grid.compress(Nodes(mean[smooth], sd[smooth], weight[smooth]))
         mean, sd, weight = (

@@ -62,23 +62,31 @@ class StandardErrors:
                 raise InputError(f"The weights of {name} must not be negative, nor all 0.")
             values, weight = values[weight > 0], weight[weight > 0] / weight.sum()
         sample = partial(_invert, quantile) if quantile else partial(_choose, values, weight)
-        self._fill(_pooled(values, weight), sample, 1)
+        self._fill(_pooled(values, weight), sample)
 
     def scaled(self, factor: float) -> Self:
         """The law of ``factor`` times these standard errors."""
         values, weight = self.pooled
         sample = partial(_scale, self.sample, factor)
-        return copy(self)._fill((factor * values, weight), sample, 1)
+        return copy(self)._fill((factor * values, weight), sample)
 
-    def refined(self, times: int) -> Self:
-        """The same law, with about this many times as many values."""
-        return copy(self)._fill(self.pooled, self.sample, times)
+    def refined(self, times: int, parts: int = 0) -> Self:
+        """The same law, with ``times`` as many stretches, and ``parts`` more where its mass is."""
+        return copy(self)._fill(self.pooled, self.sample, times, parts)
 
-    def _fill(self, pooled: tuple[Array, Array], sample: Any, times: int) -> Self:
+    @property
+    def key(self) -> tuple[bytes, bytes]:
+        """Equal for laws that have the same values and weights."""
+        return self.values.tobytes(), self.weight.tobytes()
+
+    def _fill(
+        self, pooled: tuple[Array, Array], sample: Any, times: int = 1, parts: int = 0
+    ) -> Self:
         values, weight = pooled
         if len(values) > FEW_VALUES:
             level = np.log(values / values[0])
-            starts = np.flatnonzero(np.diff(np.floor(times * level))) + 1
+            stretch = np.floor(times * level + parts * np.cumsum(weight))
+            starts = np.flatnonzero(np.diff(stretch)) + 1
             rules = map(_gauss_rule, np.split(level, starts), np.split(weight, starts))
             level, weight = map(np.concatenate, zip(*rules, strict=True))
             values = values[0] * np.exp(level)

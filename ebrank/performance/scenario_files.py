@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ebrank.core.errors import InputError
 from ebrank.io.summaries import resolve_by
 from ebrank.performance.checks import number, one_of, whole
-from ebrank.performance.laws import METHODS, preposterior, require_method
+from ebrank.performance.laws import METHODS, list_gamma, preposterior, require_method
 from ebrank.performance.percentiles import MOST_SPIKES, VIEWS, Law
-from ebrank.performance.robustness import sweep
 from ebrank.performance.scenario import Scenario
 from ebrank.performance.scenario_values import Values, axis, inside, listed, table
+from ebrank.performance.sweeps import sweep
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -103,7 +103,7 @@ def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
         raise InputError("top needs units, the number of competitors. Add it.")
     sizes = listed(record["top"], "top") if "top" in record else []
     top = [whole(size, "top", 1, units or 1) for size in sizes]
-    gamma = 1 - top[0] / (units + 1) if top and units else None
+    gamma = list_gamma(top[0], units) if top and units else None
     gamma = number(record["gamma"], "gamma", 0, 1) if "gamma" in record else gamma
     percentiles = listed(record.get("percentiles", PERCENTILES), "percentiles")
     if max(len(top), len(percentiles)) > MOST_COLUMNS:
@@ -191,8 +191,7 @@ def _scenario(keys: dict[str, Any], values: Values) -> Scenario:
         if value in PRIORS[: PRIORS.index(name)]:
             given[name] = given.get(value)
         elif value is not None:
-            with inside(name):
-                given[name] = values.prior(value, by)
+            given[name] = values.prior(value, name, by)
     for name in sorted({"se", "spike_se"} & set(given)):
         with inside(name) if isinstance(given[name], dict) else nullcontext():
             given[name] = values.se(given[name], name)

@@ -14,8 +14,8 @@ from ebrank.core.types import By
 from ebrank.io.summaries import Summaries, summarise
 from ebrank.performance.checks import number, one_of, whole
 from ebrank.performance.precision import StandardErrors
-from ebrank.performance.robustness import MOST_CELLS
 from ebrank.performance.scenario import normal
+from ebrank.performance.sweeps import MOST_CELLS
 from ebrank.priors.fitting import FAMILIES, fit
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.storage import load_prior
@@ -82,9 +82,18 @@ class Values:
     paths: list[Path] = field(default_factory=list)
     made: dict[str, Any] = field(default_factory=dict)
 
-    def prior(self, value: Any, by: By) -> Any:
-        """The prior that a table describes; any other value is left for ``Scenario`` to check."""
-        return self._once(self._prior, value, by) if isinstance(value, dict) else value
+    def prior(self, value: Any, name: str, by: By) -> Any:
+        """The prior that a table describes. A number or "flat" is left for ``Scenario``."""
+        if isinstance(value, dict):
+            with inside(name):
+                return self._once(self._prior, value, by)
+        if value == "flat" or isinstance(value, int | float):
+            return value
+        flat = ', "flat"' if name.endswith("working") else ""
+        raise InputError(
+            f"{name} is {value!r:.40}: give a number{flat} or a table such as "
+            "{ mean = 0, sd = 1 }."
+        )
 
     def se(self, value: Any, name: str) -> StandardErrors:
         """The standard errors that a number, a list or a table describes."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ebrank.core.compiled import kernel
+from ebrank.core.compiled import THREADS, in_threads, kernel
 from ebrank.core.mixtures import Mixture, quick_normal_above
 from ebrank.core.types import Array
 from ebrank.performance.populations import Population
@@ -25,6 +25,8 @@ UPPER_FLOOR, LOWER_FLOOR = 1e-8, 1e-2
 TIE_BREAK, LARGEST_SCORE = 1e-9, 1e9
 # An atom becomes a normal this narrow, relative to its place, which breaks its ties at random.
 JITTER = 1e-10
+# Fewer estimates × components than this are scored before threads could start.
+THREADED_TERMS = 10_000
 SKETCH = np.linspace(-9, 9, 13)
 
 
@@ -117,12 +119,19 @@ class _Rows:
 
     def evaluate(self, row: Array, estimate: Array) -> Array:
         working, se = self.units.working, self.units.assumed[row]
-        parts = [
-            self.score(working.posterior(estimate[b], se[b])) for b in working.batches(len(se))
-        ]
+
+        def scored(batch: Array) -> Array:
+            return self.score(working.posterior(estimate[batch], se[batch]))
+
+        units = np.arange(len(se))
+        if len(se) * working.weights.size < THREADED_TERMS:
+            scores = scored(units)
+        else:
+            batches = min(THREADS * len(working.batches(len(se))), len(se))
+            scores = np.concatenate(list(in_threads(scored, np.array_split(units, batches))))
         z = np.abs(estimate) / se if self.units.folded else estimate / se
         above = _rows_above(row, estimate, *self.laws, self.positive)
-        return np.array([tie_broken(np.concatenate(parts), z), above])
+        return np.array([tie_broken(scores, z), above])
 
 
 def tie_broken(score: Array, z: Array) -> Array:

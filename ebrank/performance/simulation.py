@@ -110,10 +110,12 @@ def simulate(
         shares = np.hstack([contest.within(spikes.one(run), units) for run in range(runs)])[:, None]
     else:
         units = whole(units, "units")
-        pool = whole(competitors, "competitors", 2 * POOLS, POOLS * LARGEST_STUDY) // POOLS
+        competitors = whole(competitors, "competitors", 2 * POOLS, POOLS * LARGEST_STUDY)
+        pool = competitors // POOLS
         shares = np.stack([contest.against(spikes, pool) for _ in range(POOLS)], axis=1)
     return Simulation(
         units,
+        competitors,
         dict(zip(methods, shares, strict=True)),
         usable(scenario.actual),
         spikes.estimate,

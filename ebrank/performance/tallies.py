@@ -18,6 +18,8 @@ from ebrank.priors.mixture import NormalMixture
 
 # With fewer effective runs, the errors of reweighted results cannot be trusted.
 FEWEST_RUNS = 100
+# With fewer drawn competitors expected above a list's edge, a chance is biased beyond its error.
+FEWEST_ABOVE = 10
 
 
 class Estimate(NamedTuple):
@@ -32,10 +34,12 @@ class Simulation:
     """Where the spiked unit came in each run, as ``simulate`` returns it.
 
     ``beaten_by`` holds, for each method, the share of competitors above it: pools × runs. There is
-    one row if each run had competitors of its own. Its estimates were drawn from ``actual``.
+    one row if each run had competitors of its own; if not, ``competitors`` were drawn once. Its
+    estimates were drawn from ``actual``.
     """
 
     units: int
+    competitors: int | None
     beaten_by: Mapping[str, Array]
     actual: NormalMixture
     estimate: Array
@@ -85,7 +89,15 @@ class Simulation:
         return "\n".join([f"<Simulation: {len(self.se):,} runs, K = {self.units:,}>", *lines])
 
     def _top(self, method: str, sizes: Array) -> Estimate:
-        units, pooled = self.units, any(len(rows) > 1 for rows in self.beaten_by.values())
+        units, pooled = self.units, self.competitors
+        shortest = sizes.min(where=(sizes >= 1) & (sizes <= units), initial=units)
+        if pooled and pooled * shortest < FEWEST_ABOVE * units:
+            warnings.warn(
+                f"{pooled:,} competitors are too few to place the top {shortest:,} of {units:,}, "
+                "so its chance may be off by more than its error. See draws_needed.",
+                EbrankWarning,
+                stacklevel=3,
+            )
 
         def chance(n: int) -> Estimate:
             if not 1 <= n <= units:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from ebrank.core.errors import InputError
 from ebrank.performance.checks import number, one_of
 from ebrank.performance.percentiles import VIEWS, Law, percentile_grid
 from ebrank.report import style
+from ebrank.report.scales import Scale
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -93,7 +93,7 @@ def plot_robustness(grid: xr.Dataset, variable: str = "loss", *, ax: Axes | None
     label = label[0].upper() + label[1:]
     values = values.sortby([dim for dim in values.dims if values[dim].dtype.kind in "iuf"])
     ax = style.axes(ax)
-    places = [_lay_out(ax, name, values[dim]) for name, dim in zip("xy", values.dims, strict=False)]
+    places = [_lay_out(ax, "y" if i else "x", values[dim]) for i, dim in enumerate(values.dims)]
     if values.ndim == 1:
         ax.plot(places[0][0], values, marker="o", markersize=3)
         ax.set_ylabel(label)
@@ -107,9 +107,11 @@ def plot_robustness(grid: xr.Dataset, variable: str = "loss", *, ax: Axes | None
     return ax
 
 
-def _lay_out(ax: Axes, name: str, labels: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+def _lay_out(
+    ax: Axes, side: Literal["x", "y"], labels: xr.DataArray
+) -> tuple[np.ndarray, np.ndarray]:
     """Set up the x or the y axis, and return its cells' centres and edges."""
-    axis, centres = getattr(ax, f"{name}axis"), labels.values
+    axis, centres = getattr(ax, f"{side}axis"), labels.values
     axis.set_label_text(style.literal(labels.name))
     if centres.dtype.kind not in "iuf" or len(centres) < 2:
         axis.set_ticks(range(len(centres)), [style.literal(label) for label in centres])
@@ -120,11 +122,10 @@ def _lay_out(ax: Axes, name: str, labels: xr.DataArray) -> tuple[np.ndarray, np.
     padded = np.pad(middles, 1, mode="reflect", reflect_type="odd")
     edges = (padded[:-1] + padded[1:]) / 2
     if logarithmic:
-        ax.set(**{f"{name}scale": "log"})
-        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        narrow = centres[-1] < 10 * centres[0]
-        axis.set_minor_formatter(StrMethodFormatter("{x:g}") if narrow else NullFormatter())
-    return centres, np.exp(edges) if logarithmic else edges
+        edges = np.exp(edges)
+        Scale(edges[0], edges[-1], "log").apply(ax, side, style.literal(labels.name))
+        ax.set(**{f"{side}lim": edges[[0, -1]]})
+    return centres, edges
 
 
 def _unevenness(values: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, owens_t
 
 from benchmarks.scenarios import random_prior
 from ebrank import InputError, NormalMixture, Scenario, preposterior
@@ -212,6 +212,35 @@ def test_expected_ranks_against_brute_force_far_into_the_tail():
     assert preposterior(scenario, "general").tail(s) == pytest.approx(general, rel=2e-3)
     expected = [spike.mass[own < share].sum() for share in 1 - s]
     assert preposterior(scenario, "expected").tail(s) == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize("method", ["general", "threshold"])
+def test_by_magnitude_a_law_of_standard_errors_leaves_no_steps(method):
+    se, s = stats.lognorm(0.6, scale=0.5), np.linspace(0.05, 0.95, 46)
+    scenario = Scenario(normal(0, 0.5), 0.4, se=se, spike_se=0.5, by="magnitude")
+    # Under W = H, H̄ is the law of |N(0, 0.5²)|, and both scores are in closed form.
+    error = np.append(se.ppf((np.arange(500) + 0.5) / 500), 0.5)[:, None]
+    y = np.hypot(0.5, error) * ndtri(0.5 + (np.arange(400) + 0.5) / 800)
+    gain = 0.25 / (0.25 + error**2)
+    mean, sd, t = gain * y, gain**0.5 * error, 0.5 * ndtri(0.95)
+    if method == "general":  # pr(|θ| > |θ′|), by Owen's T.
+        scores = 1 - 4 * owens_t(mean / np.hypot(sd, 0.5), 0.5 / sd)
+    else:
+        scores = ndtr((mean - t) / sd) + ndtr((-mean - t) / sd)
+    bar = np.interp(np.quantile(scores[:-1], s), scores[-1], y[-1], left=0)
+    exact = ndtr((0.4 - bar) / 0.5) + ndtr((-0.4 - bar) / 0.5)
+    assert preposterior(scenario, method, gamma=0.9).tail(s) == pytest.approx(exact, abs=0.005)
+
+
+def test_many_draws_of_one_prior_are_that_prior():
+    se, actual = np.geomspace(0.2, 2, 20), NormalMixture([1, 1, 1], [1, 3, 6], [0, 1, 2])
+    repeated = NormalMixture(
+        *(np.tile(a, (16, 1)) for a in (WRONG.weights, WRONG.means, WRONG.sds))
+    )
+    once, often = (Scenario(SPARSE, actual, prior, prior, se) for prior in (WRONG, repeated))
+    for method in ("general", "draw"):
+        exact = preposterior(once, method).tail(FAR)
+        assert preposterior(often, method).tail(FAR) == pytest.approx(exact, rel=2e-3)
 
 
 def test_magnitude_is_two_sided():

@@ -15,7 +15,7 @@ POOLED_LIMIT = 5.2
 
 @pytest.mark.parametrize("seed", range(20))
 def test_random_scenarios_agree_with_the_real_rank(seed):
-    errors = discrepancies(random_scenario(seed), units=400, runs=120, rng=1000 + seed)
+    errors = discrepancies(random_scenario(seed), units=400, runs=120, rng=seed)
     assert np.abs(errors).max() < LIMIT
 
 
@@ -58,6 +58,14 @@ def test_one_set_of_draws_serves_many_actual_priors():
         assert abs(value - preposterior(scenario(actual), units=1000).top(50)) < LIMIT * error
     with pytest.warns(EbrankWarning, match="runs' worth"):
         wide.reweighted(12)
+
+
+def test_too_few_competitors_for_the_list_are_pointed_out():
+    runs = simulate(Scenario(0, 4.5), "z", units=10**6, runs=100, competitors=32_000, rng=0)
+    with pytest.warns(EbrankWarning, match="too few to place the top 10 of"):
+        runs.top("z", 10)
+    with pytest.warns(EbrankWarning, match="draws_needed"):
+        runs.tail("z", [0.5, 1 - 1e-5])
 
 
 def test_the_rule_for_the_number_of_draws():

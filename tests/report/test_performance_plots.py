@@ -22,6 +22,15 @@ def test_tail_curves_show_the_law(view):
     assert ax.get_legend().get_texts()[0].get_text() == r"_\$5"
 
 
+@pytest.mark.parametrize("ends", [(0.02, 0.3), (0.3, 0.9), (0.003, 1), (1e-4, 1e4)])
+def test_a_log_axis_has_a_few_labels(ends):
+    grid = sweep(lambda se: Scenario(0, 1, se=se), {"se": np.geomspace(*ends, 5)}, "z")
+    ax = plot_robustness(grid, "performance", ax=Figure().add_subplot())
+    low, high = ax.get_xlim()
+    assert ax.get_xscale() == "log"
+    assert 3 <= sum(low <= tick <= high for tick in ax.get_xticks()) <= 10
+
+
 def test_a_map_has_a_cell_for_each_scenario():
     def build(sd, mean):
         return Scenario(normal(0, 1), normal(mean, 1), normal(0, sd))
