@@ -41,7 +41,7 @@ class NormalMixture:
     Examples
     --------
     >>> NormalMixture([0.9, 0.1], means=[0, 0], sds=[0, 2]).log_likelihood([0.0], [1.0])
-    -0.9757...
+    -0.9758...
     """
 
     weights: Array
