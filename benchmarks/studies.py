@@ -47,6 +47,7 @@ TRUTHS = {
     "gaussian": NormalMixture(1.0, 0.0, 1.0),
     "heavy-tailed": student(3, 0.5),
     "multimodal": NormalMixture([0.45, 0.4, 0.15], [-2, 0.5, 3], [0.4, 0.4, 0.4]),
+    "narrow modes": NormalMixture([1, 1, 1], [-3, 0, 3], 0.2),
     "precise are better": NormalMixture(1.0, 0.0, 0.5, dependence=_curves([0, -0.7], [0])),
     "noisy are larger": NormalMixture([0.9, 0.1], 0.0, [0, 2], dependence=_curves([0], [0, 0.6])),
     "one-sided sparse": NormalMixture([0.95, 0.05], [0, 2], [0, 0.7]),

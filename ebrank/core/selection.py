@@ -12,6 +12,7 @@ LOWEST_CUTOFF = 0.5
 BLUR = 0.15
 # A loose bound on the chance of seeing a cut-off in a whole study, which in trials is under 1e-3.
 FALSE_ALARM = 1e-2
+FEWEST_ONE_SIDED = 100
 USUAL_CUTOFFS = np.outer(10.0 ** -np.arange(1, 13), [5, 2, 1]).ravel()
 
 
@@ -32,8 +33,8 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
 
     Noise of sd 1 blurs any edge in the true effects: if a share q of |z| lies below a, then about
     Φ(Φ⁻¹(q) − d) lies below a − d, whatever the effects are. A much sharper edge is selection.
-    With ``signed``, the edge must show on both sides of 0, since a one-sided edge is more often
-    the floor of a scale (a count of 0). Turn it off for p-values, or where signs are arbitrary.
+    With ``signed``, an edge on one side of 0 counts only at a usual level, since it is more often
+    the floor of a scale. Turn that off for p-values, or where signs are arbitrary.
     """
     size = np.abs(z)
     count = len(z)
@@ -45,14 +46,17 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
     if edge < LOWEST_CUTOFF or first == second:
         return None
     near = size < edge + 2 * BLUR
-    if signed and not 0.1 < np.mean(z[near] > 0) < 0.9:
+    # A pile at the very edge is the least value of a discrete scale.
+    if np.sum(size < size.min() + 1e-3) > max(near.sum() / 4, 2):
         return None
     if not any(_is_sharp(size, edge, blur, near.mean()) for blur in (BLUR / 5, BLUR)):
         return None
     distance = np.abs(-ndtri(USUAL_CUTOFFS / 2) - edge)
-    if distance.min() < 0.02 + 1 / np.sqrt(count):
-        return float(f"{USUAL_CUTOFFS[distance.argmin()]:.0e}")
-    return float(2 * ndtr(-edge)) or None
+    usual = float(f"{USUAL_CUTOFFS[distance.argmin()]:.0e}")
+    is_usual = distance.min() < 0.02 + 1 / np.sqrt(count)
+    if signed and not 0.1 < np.mean(z[near] > 0) < 0.9:
+        return usual if is_usual and usual <= 0.1 and count >= FEWEST_ONE_SIDED else None
+    return usual if is_usual else float(2 * ndtr(-edge)) or None
 
 
 def _is_sharp(size: Array, edge: float, blur: float, share: float) -> bool:

@@ -30,6 +30,8 @@ GAP, OUTLIER = 4.0, 12.0
 SUSPECT_DETAIL = 0.005
 # With a million units, the usual ladder's steps would lose to an NPMLE with needlessly rough tails.
 FINE_RUNGS = 10
+# The NPMLE can gain about this much for each unit from the roughness of the nodes alone.
+ROUGHNESS = 1e-4
 # Scores this close are a tie.
 TIE = 1.0
 
@@ -77,12 +79,13 @@ class Auto:
         # A dependence found under the wrong shape may be an artefact, so the NPMLE starts both
         # with and without it. Its sharpest fit bounds the rest, and shows when to go no further.
         starts = [mixture, level] if mixture.varies else [level]
-        sharp = max((sharpest(evidence, fit.curves, fit.terms) for fit in starts), key=_score)
-        if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > best.score:
+        sharp = max((sharpest(evidence, fit.curves, fit.terms) for fit in starts), key=_net)
+        bar = best.score + ROUGHNESS * evidence.count
+        if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > bar:
             sharp = self._extended(sharp)
             suspect = SUSPECT_DETAIL * evidence.count if unexplained_drift(sharp) else 0.0
             smooth = widen(sharp, suspect)
-            if is_safe(smooth) and _score(smooth) > best.score:
+            if is_safe(smooth) and _score(smooth) > bar:
                 best = _Candidate(_score(smooth), "npmle", with_reserve(smooth))
         return best
 
@@ -95,10 +98,18 @@ def _cost(evidence: Evidence) -> float:
     return 1.5 + 8 / np.sqrt(evidence.count)
 
 
+def _slopes(fit: Fit) -> int:
+    return sum(power > 0 for _, power in fit.terms)
+
+
+def _net(fit: Fit) -> float:
+    """The log-likelihood, less the cost of the dependence."""
+    return fit.log_likelihood - term_cost(fit.evidence) * _slopes(fit)
+
+
 def _score(fit: Fit) -> float:
-    slopes = sum(power > 0 for _, power in fit.terms)
-    cost = _cost(fit.evidence) * (fit.size - slopes) + term_cost(fit.evidence) * slopes
-    return fit.log_likelihood - cost
+    """That, less the cost of the shape."""
+    return _net(fit) - _cost(fit.evidence) * (fit.size - _slopes(fit))
 
 
 def _outliers(evidence: Evidence) -> Array:

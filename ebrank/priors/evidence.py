@@ -128,6 +128,10 @@ def gather_evidence(
     blocks: Blocks, nodes: Nodes, *, symmetric: bool, cutoff: float | None = None
 ) -> Evidence:
     """Coarsen a study's nodes for fitting, and settle the p-value ``cutoff`` it was cut at."""
+    limit = _selection(blocks, cutoff, symmetric)
+    # Rows of one sign may be all that were kept. A symmetric prior suits them either way.
+    if limit and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
+        symmetric, nodes = True, nodes._replace(estimate=np.abs(nodes.estimate))
     centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, nodes.weight, 0.5))
     se = max(nodes.se.min(), weighted_quantile(nodes.se, nodes.weight, 0.25) / MOST_PRECISE)
     fine = nodes = nodes._replace(se=_moderated(np.maximum(nodes.se, se), nodes.weight, blocks))
@@ -136,7 +140,7 @@ def gather_evidence(
         if len(nodes.weight) <= FEW_NODES * (1 if nodes is fine else 2):
             break
         nodes = Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits).compress(nodes)
-    return Evidence(*nodes, symmetric, _selection(blocks, cutoff, symmetric), blocks)
+    return Evidence(*nodes, symmetric, limit, blocks)
 
 
 def _moderated(se: Array, weight: Array, blocks: Blocks) -> Array:

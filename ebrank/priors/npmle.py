@@ -16,10 +16,13 @@ from ebrank.priors.shapes import Standardised
 # The spacing of means, in sds of the sharpest likelihood a component has. A peak between two of
 # them costs a unit about spacing⁴/64 of log-likelihood: 2e-4 smoothed, and 2e-6 classical.
 SPACING, CLASSICAL_SPACING = 0.35, 0.1
-MOST_COMPONENTS, MOST_ATOMS = 120, 800
+GRID_LOSS = 2e-4
+MOST_COMPONENTS, MOST_ATOMS = 150, 800
 # The bandwidth is the widest whose log-likelihood is within this of the narrowest's, or within
 # ½ log n for a few units, whose narrowest fit has less to gain by chance.
 SLACK = 3.0
+# A grid over all the units is laid for bandwidths down to this share of their spread.
+COARSE, REFINEMENTS = 0.05, 3
 # The share of one unit that is kept for effects beyond those seen.
 RESERVE = 0.01
 # The search ends when it has the bandwidth within this ratio.
@@ -67,17 +70,29 @@ class NPMLE:
 
 def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) -> Fit:
     """The fit at the narrowest bandwidth worth trying. No wider one has a higher likelihood."""
-    return _at(evidence, curves, terms, max(resolution(evidence), evidence.spread / 20))
+    floor = resolution(evidence)
+    fit = _at(evidence, curves, terms, max(floor, COARSE * evidence.spread))
+    # Peaks may be narrow beside the distance between them. A finer grid looks only at the peaks.
+    for _ in range(REFINEMENTS):
+        if (bandwidth := fit.shape.sds.min()) < 1.5 * floor:
+            break
+        finer = _at(evidence, curves, terms, max(floor, bandwidth / 3), fit)
+        chance = SLACK + max(finer.size - fit.size, 0) + GRID_LOSS * evidence.count
+        if finer.log_likelihood < fit.log_likelihood + chance:
+            break
+        fit = finer
+    return fit
 
 
 def widen(sharp: Fit, extra: float = 0.0) -> Fit:
     """Bisect for the widest bandwidth that loses no more than chance would, or ``extra`` more."""
     best = sharp = optimise(sharp)
-    slack = extra + min(SLACK, np.log(sharp.evidence.count) / 2)
+    count = sharp.evidence.count
+    slack = extra + min(SLACK, np.log(count) / 2) + GRID_LOSS / 10 * count
     low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
-        trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle)
+        trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle, sharp)
         if trial.log_likelihood >= sharp.log_likelihood - slack:
             best, low = trial, middle
         else:
@@ -97,8 +112,20 @@ def with_reserve(fit: Fit) -> Fit:
     return replace(fit, shape=shape, weights=np.append(fit.weights * (1 - share), share))
 
 
-def _at(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], bandwidth: float) -> Fit:
-    shape = _grid(Standardised(evidence, curves), bandwidth)
+def _at(
+    evidence: Evidence,
+    curves: Dependence,
+    terms: tuple[Term, ...],
+    bandwidth: float,
+    near: Fit | None = None,
+) -> Fit:
+    """The fit at one bandwidth. A narrow one needs a grid only where the fit ``near`` has mass."""
+    study = Standardised.of(evidence, curves)
+    if near and bandwidth < COARSE * evidence.spread:
+        means, sds, _ = near.shape
+        reach = np.maximum(sds, bandwidth) * np.linspace(-1.5, 1.5, 13)[:, None]
+        study = study._replace(places=(means + reach)[:, near.weights > 0].ravel())
+    shape = _grid(study, bandwidth)
     # The weights can already put the mass anywhere, so the centre needs no constant of its own.
     return weigh(evidence, shape, curves, tuple(term for term in terms if term != CENTRE))
 
@@ -113,8 +140,12 @@ def _grid(study: Standardised, bandwidth: float) -> Shape:
             "leave the bandwidth to be chosen."
         )
     spacing = SPACING * np.hypot(bandwidth, study.noise)
-    # Long tails would take too many components of one width, so the far ones widen.
-    for growth in (0.0, 0.025, 0.05, 0.1, 0.2, 0.4):
-        if len((shape := study.grid(bandwidth, spacing, growth)).means) <= MOST_COMPONENTS:
+    # A wide range takes a coarser grid. Long tails would still take too many components of one
+    # width, so then the far ones widen.
+    for stretch, growth in ((1, 0.0), *((2, rate) for rate in (0.0, 0.025, 0.05, 0.1, 0.2, 0.4))):
+        if (
+            len((shape := study.grid(bandwidth, stretch * spacing, growth)).means)
+            <= MOST_COMPONENTS
+        ):
             break
     return shape

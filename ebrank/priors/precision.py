@@ -3,7 +3,7 @@
 import numpy as np
 
 from ebrank.core.cells import weighted_quantile
-from ebrank.core.dependence import Dependence
+from ebrank.core.dependence import BEND, Dependence
 from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.profile import (
@@ -26,12 +26,14 @@ HELD_UNITS = 60
 # would then fit the noise, and the likelihood cannot tell. So a dependence is used only if se
 # varies at least this much from its 5th to its 95th percentile, ...
 LEAST_SE_RATIO = 3.0
-# ... the centre explains less than this share of the estimates' variance, ...
-MOST_EXPLAINED = 0.7
+# ... the centre explains less than this share of the estimates' variance (the second, with enough
+# units for the next check to be sharp), ...
+MOST_EXPLAINED, MOST_EXPLAINED_OF_MANY, MANY = 0.7, 0.9, 5000
 # ... and the residuals are no smaller than the noise, within this many of their standard errors.
 RESIDUAL_ERRORS = 2.5
-# Estimates drift with se if the slope is this many standard errors from 0.
-DRIFT_ERRORS = 3.0
+# Estimates drift with se if the slope is this many standard errors from 0; fewer, if se is known
+# to follow the estimate.
+DRIFT_ERRORS, EXPECTED_DRIFT_ERRORS = 4.5, 2.5
 # Each coefficient needs this many units.
 UNITS_PER_TERM = 15
 
@@ -47,7 +49,9 @@ def level_curves(evidence: Evidence) -> Dependence:
     """Flat curves, ready to vary between the central quantiles of the standard error."""
     share = float(np.clip(HELD_UNITS / evidence.count, HELD_SHARE, 0.1))
     low, middle, high = (np.log(evidence.se_quantile(q)) for q in (share, 0.5, 1 - share))
-    return flat_curves(evidence, (float(low - middle), float(high - middle)))
+    # With many units the curves are well known up to those quantiles, and need not bend before.
+    margin = 2 * BEND * (1 - share / 0.1)
+    return flat_curves(evidence, (float(low - middle - margin), float(high - middle + margin)))
 
 
 def term_cost(evidence: Evidence) -> float:
@@ -129,7 +133,8 @@ def is_safe(fit: Fit) -> bool:
     residual = evidence.estimate - fit.curves(evidence.se)[0][0]
     noisy = evidence.se >= evidence.se_quantile(0.75)
     excess = min(_excess(residual, evidence, units) for units in (noisy, slice(None)))
-    return _explained(fit) < MOST_EXPLAINED and excess > -RESIDUAL_ERRORS
+    most = MOST_EXPLAINED if evidence.count < MANY else MOST_EXPLAINED_OF_MANY
+    return _explained(fit) < most and excess > -RESIDUAL_ERRORS
 
 
 def unexplained_drift(fit: Fit) -> float:
@@ -140,7 +145,8 @@ def unexplained_drift(fit: Fit) -> float:
     evidence = fit.evidence
     if evidence.symmetric or fit.curves.centre[1:].any() or not np.ptp(evidence.se):
         return 0.0
-    if _promise(fit, (("centre", 1),)) < DRIFT_ERRORS**2 / 2:
+    errors = EXPECTED_DRIFT_ERRORS if evidence.se_follows_estimate else DRIFT_ERRORS
+    if _promise(fit, (("centre", 1),)) < errors**2 / 2:
         return 0.0
     noise = fit.noise * np.minimum(1, evidence.se_quantile(0.9) / evidence.se)
     return abs(float(np.average(noise, weights=evidence.weight)))

@@ -1,5 +1,7 @@
 """Grids of components that cover a study. An outlier extends a grid, and never coarsens it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ebrank.core.cells import weighted_quantile
@@ -40,17 +42,21 @@ def scale_ladder(evidence: Evidence, floor: float = 0.0, density: int = RUNGS) -
     return Shape(np.zeros(len(sds)), sds)
 
 
-class Standardised:
-    """A study on the scale of u, for laying out a grid of means."""
+class Standardised(NamedTuple):
+    """A study on the scale of u: where it needs components, and the se of its precise units."""
 
-    def __init__(self, evidence: Evidence, curves: Dependence) -> None:
+    places: Array
+    noise: float
+    mirrored: bool
+
+    @classmethod
+    def of(cls, evidence: Evidence, curves: Dependence) -> "Standardised":
         centre, scale = (curve[0] for curve in curves(evidence.se))
         u, se = (evidence.estimate - centre) / scale, evidence.se / scale
-        self.mirrored = evidence.symmetric
-        self.noise = float(weighted_quantile(se, evidence.weight, 0.05))
         # A noisy unit's estimate may be far out, but it is no reason to put mass there.
         core = 5 * evidence.spread
-        self.places = np.where(np.abs(u) > REMOTE * se, u, np.clip(u, -core, core))
+        places = np.where(np.abs(u) > REMOTE * se, u, np.clip(u, -core, core))
+        return cls(places, float(weighted_quantile(se, evidence.weight, 0.05)), evidence.symmetric)
 
     def grid(self, bandwidth: float, spacing: float, growth: float = 0.0) -> Shape:
         """Means ``spacing`` apart wherever there are units, each with sd ``bandwidth``.

@@ -17,6 +17,8 @@ from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
 # The error allowed in interpolating: means and sds as a share of the se, or of the prior's spread
 # if that is less; probits and the log-odds of the expected rank, as a share of their size past 1.
 TOLERANCE = 3e-4
+# Between these probits, chances of 1e-4 and 1e-7, the error allowed grows tenfold.
+DEEP_TAIL = (3.7, 5.2)
 # The top list, a quarter as many again and LEADERS more are evaluated directly, up to a limit.
 LEADERS, MOST_LEADERS = 200, 12_000
 
@@ -61,7 +63,8 @@ class _Posteriors:
         )
 
     def tolerance(self, values: Array, se: Array) -> Array:
-        allowed = np.maximum(np.abs(values), 1.0)
+        size = np.abs(values)
+        allowed = np.maximum(size, 1.0) * np.interp(size, DEEP_TAIL, [1, 10])
         allowed[[MEAN, SD]] = np.minimum(se, self.spread)
         allowed[RANK_SCORE] = 2.0
         return TOLERANCE * allowed

@@ -21,5 +21,9 @@ def test_whole_studies_show_none(n):
             assert find_cutoff(effects + rng.normal(size=n), signed=False) is None
 
 
+def test_the_least_count_is_not_a_cutoff():
+    assert find_cutoff(np.sqrt(3 + np.random.default_rng(0).geometric(0.15, 500))) is None
+
+
 def test_the_floor_of_a_scale_is_not_a_cutoff():
     assert find_cutoff(1 + np.random.default_rng(0).exponential(1, 5000)) is None

@@ -165,6 +165,16 @@ def test_a_study_cut_at_a_p_value_gives_the_whole_study_s_means(family, by):
         assert error() == error(cutoff=0.05)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_study_cut_to_one_side(sign):
+    y, se = simulate(200_000, "sparse")
+    kept = sign * y / se > norm.isf(0.025)
+    with pytest.warns(EbrankWarning, match="stop sharply at p = 0.05"):
+        cut = ebrank.rank(y[kept], se[kept]).posterior_mean
+    whole = ebrank.rank(y, se).posterior_mean.values[kept]
+    assert np.sqrt(np.mean(((cut - whole) / se[kept]) ** 2)) < 0.08
+
+
 def test_a_cutoff_that_the_rows_contradict_is_refused():
     with pytest.raises(ebrank.InputError, match="above the cut-off"):
         ebrank.fit(*simulate(100), cutoff=0.05)
