@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 import warnings
@@ -44,6 +45,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. A failure is one line on standard error and a non-zero status."""
     # Ending the process unwinds as Ctrl-C does, so that unfinished files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Idle BLAS threads spin as they start, and the matrices here are too small to use them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Numba makes a great many lasting objects. Sweeping them would take a sixth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -137,7 +137,7 @@ def _log_tails(
     for unit in range(len(mean)):
         above = below = -math.inf
         for k in range(mean.shape[1]):
-            if log_weight[unit, k] < min(above, below) - 40:
+            if log_weight[unit, k] < min(above, below) - 30:
                 continue
             m, s = abs(mean[unit, k]) if folded else mean[unit, k], sd[unit, k]
             if s == 0:

@@ -10,7 +10,7 @@ from ebrank.priors.evidence import Evidence
 from ebrank.priors.gaussian import fit_gaussian
 from ebrank.priors.integration import integrate_centre, integrate_gaussian
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.npmle import SLACK, sharpest, widen, with_reserve
+from ebrank.priors.npmle import SLACK, finished, sharpest, widen
 from ebrank.priors.precision import (
     add_dependence,
     heavy_tailed_fit,
@@ -86,7 +86,7 @@ class Auto:
             suspect = SUSPECT_DETAIL * evidence.count if unexplained_drift(sharp) else 0.0
             smooth = widen(sharp, suspect)
             if is_safe(smooth) and _score(smooth) > bar:
-                best = _Candidate(_score(smooth), "npmle", with_reserve(smooth))
+                best = _Candidate(_score(smooth), "npmle", finished(smooth))
         return best
 
     def _extended(self, fit: Fit) -> Fit:

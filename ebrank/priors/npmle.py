@@ -58,14 +58,16 @@ class NPMLE:
         found = dependent_fit(evidence) if self.dependence else None
         curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
         if self.bandwidth is None:
-            fit = with_reserve(widen(sharpest(evidence, curves, terms)))
+            fit = widen(sharpest(evidence, curves, terms))
         elif self.grid is None:
             fit = optimise(_at(evidence, curves, terms, self.bandwidth))
         else:
             given = NormalMixture(1.0, self.grid, self.bandwidth)
             shape = Shape(given.means - evidence.centre, given.sds, evidence.symmetric)
             fit = weigh(evidence, shape, curves)
-        return fit.prior("npmle", parameters={"bandwidth": fit.shape.sds.min()})
+        parameters = {"bandwidth": fit.shape.sds.min()}
+        fit = finished(fit) if self.bandwidth is None else fit
+        return fit.prior("npmle", parameters=parameters)
 
 
 def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) -> Fit:
@@ -100,16 +102,24 @@ def widen(sharp: Fit, extra: float = 0.0) -> Fit:
     return best
 
 
-def with_reserve(fit: Fit) -> Fit:
-    """The fit with a faint, wide component for effects unlike any seen.
+def finished(fit: Fit) -> Fit:
+    """The fit without its grid, and with a faint, wide component for effects unlike any seen.
 
-    Without it, a saved prior would drag a new study's larger effects back to its last component.
+    Two neighbours on the grid stand for one component between them, so they are joined, which
+    halves the cost of a ranking. Without the wide one, a saved prior would drag a new study's
+    larger effects back to its last component.
     """
-    means, sds, mirrored = fit.shape
+    used = np.flatnonzero(fit.weights)
+    weights, means, sds = fit.weights[used], fit.shape.means[used], fit.shape.sds[used]
+    apart = (np.diff(used, prepend=-2) > 1) | (np.diff(means, prepend=-np.inf) > sds)
+    in_run = np.arange(len(used)) - np.flatnonzero(apart)[np.cumsum(apart) - 1]
+    pair = np.cumsum(in_run % 2 == 0) - 1
+    total = np.bincount(pair, weights)
+    mean = np.bincount(pair, weights * means) / total
+    sd = np.sqrt(np.bincount(pair, weights * (sds**2 + (means - mean[pair]) ** 2)) / total)
     share = RESERVE / fit.evidence.count
-    width = 3 * (np.abs(means) + sds)[fit.weights > 0].max()
-    shape = Shape(np.append(means, 0), np.append(sds, width), mirrored)
-    return replace(fit, shape=shape, weights=np.append(fit.weights * (1 - share), share))
+    shape = fit.shape._replace(means=np.append(mean, 0), sds=np.append(sd, 3 * max(abs(mean) + sd)))
+    return replace(fit, shape=shape, weights=np.append(total * (1 - share), share))
 
 
 def _at(

@@ -14,8 +14,9 @@ from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
 
-# The error allowed in interpolating: means and sds as a share of the se, or of the prior's spread
-# if that is less; probits and the log-odds of the expected rank, as a share of their size past 1.
+# The error allowed in interpolating a probit, as a share of its size past 1. Twice this is allowed
+# in the log-odds of the expected rank, and in means and sds as a share of the se (or of twice the
+# prior's spread, if that is less).
 TOLERANCE = 3e-4
 # Between these probits, chances of 1e-4 and 1e-7, the error allowed grows tenfold.
 DEEP_TAIL = (3.7, 5.2)
@@ -65,7 +66,7 @@ class _Posteriors:
     def tolerance(self, values: Array, se: Array) -> Array:
         size = np.abs(values)
         allowed = np.maximum(size, 1.0) * np.interp(size, DEEP_TAIL, [1, 10])
-        allowed[[MEAN, SD]] = np.minimum(se, self.spread)
+        allowed[[MEAN, SD]] = 2 * np.minimum(se, 2 * self.spread)
         allowed[RANK_SCORE] = 2.0
         return TOLERANCE * allowed
 
