@@ -24,7 +24,7 @@ def describe(prior: NormalMixture) -> str:
     else:
         lines.append("True effects depend on the standard error, which changes who ranks high:")
         low, high = dependence.limits or (-1.0, 1.0)
-        for se in dependence.reference * np.exp([low, (low + high) / 2, high]):
+        for se in dependence.reference * np.exp(low + (high - low) * np.array([0.1, 0.5, 0.9])):
             lines.append(f"  at se {se:.3g}: {_effects(prior, se)}")
     return "\n".join([*lines, *prior.notes])
 
