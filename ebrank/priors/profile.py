@@ -248,7 +248,8 @@ def _selected_weights(
         scaled /= scaled.max(axis=1, keepdims=True)
         weights = solve_weights(scaled, counts, weights * chance) / chance
         weights /= weights.sum()
-        previous, reached = reached, counts @ np.log(likelihood @ weights / (selected @ weights))
+        density = likelihood @ weights / (selected @ weights)
+        previous, reached = reached, float(counts @ np.log(density))
         if reached - previous < max(GAP, 1e-8 * counts.sum()):
             return weights, reached
     raise FitError("The prior's weights did not converge under the cut-off. Try another family.")

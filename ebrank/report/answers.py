@@ -203,7 +203,7 @@ def _lone_outlier(analysis: Analysis) -> str | None:
     """The name of a unit that is many times further out than any other, and than its noise."""
     estimate, se = analysis.summaries.units
     distance = np.abs(estimate - analysis.centre)
-    unit = distance.argmax(keepdims=True)
+    unit = np.array([distance.argmax()])
     yardstick = max(np.partition(distance, -2)[-2], se[unit][0])
     return _names(analysis, unit)[0] if distance.max() > OUTLYING * yardstick else None
 
