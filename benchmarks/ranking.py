@@ -1,4 +1,4 @@
-"""Fitting and ranking in memory, beside ashr and mixsqp. The peers take about ten minutes."""
+"""Fitting and ranking in memory, beside ashr and mixsqp. The peers take about six minutes."""
 
 import timeit
 
