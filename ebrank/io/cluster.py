@@ -119,8 +119,7 @@ class ChunkedSummaries(Summaries):
 
     @cached_property
     def _units(self) -> Sequence[Any]:
-        chunks = zip(*(column.to_delayed() for column in self._columns), strict=True)
-        return dask.persist(*(_task(_checked_units, *chunk) for chunk in chunks))
+        return dask.persist(*self._by_chunk(_checked_units))
 
     @cached_property
     def _whole(self) -> Summaries:
@@ -134,11 +133,15 @@ class ChunkedSummaries(Summaries):
     def count(self) -> int:
         return sum(self.map(_count))
 
-    @property
+    @cached_property
     def se_noise(self) -> float:
+        if len(self._columns) < 3:  # There is no df.
+            return 0.0
+        return sum(dask.compute(*self._by_chunk(_checked_se_noise)))
+
+    def _by_chunk(self, function: Callable[..., Any]) -> list[Any]:
         chunks = zip(*(column.to_delayed() for column in self._columns), strict=True)
-        tasks = [_task(_checked_se_noise, *chunk) for chunk in chunks if len(chunk) > 2]
-        return sum(dask.compute(*tasks))
+        return [_task(function, *chunk) for chunk in chunks]
 
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
         return _map_units(function, self._units)

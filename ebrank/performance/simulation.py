@@ -21,7 +21,7 @@ from ebrank.performance.score_laws import tie_broken
 from ebrank.performance.tallies import Simulation
 from ebrank.priors.fitting import prepare
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles
 from ebrank.ranking.ranks import rank, z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 
@@ -164,8 +164,7 @@ class _Contest(NamedTuple):
             scorer = make_scorer(study, self._top(count))
             own: Any = scorer
             if not one_prior(self.scenario.competitors, self.scenario.spike):
-                h = Ensemble.average(ensembles_by_draw(study))
-                h = h.mirrored() if by == "lowest" else h
+                h = Ensemble.average(oriented_ensembles(study))
                 trees = [rival_tree(h.weight, h.mean, h.sd, count, h.folded)] * spikes.working.draws
                 own = replace(scorer.exact, prior=spikes.working, rivals=trees)
             mine, theirs = own(spikes.estimate, spikes.se), collect(summaries, scorer.__call__)

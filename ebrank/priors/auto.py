@@ -65,9 +65,10 @@ class Auto:
         return fit.prior(family, notes=(f"auto chose {family} by penalised likelihood.",))
 
     def _choose(self, evidence: Evidence) -> _Candidate:
-        level = heavy_tailed_fit(evidence, resolution(evidence))
+        floor = resolution(evidence)
+        level = heavy_tailed_fit(evidence, floor)
         mixture = self._extended(level)
-        ladder = scale_ladder(evidence, resolution(evidence), FINE_RUNGS)
+        ladder = scale_ladder(evidence, floor, FINE_RUNGS)
         mixture = weigh(evidence, ladder, mixture.curves, mixture.terms)
         best = _Candidate(_score(mixture), "scale-mixture", mixture)
         if not evidence.cutoff:
@@ -98,18 +99,14 @@ def _cost(evidence: Evidence) -> float:
     return 1.5 + 8 / np.sqrt(evidence.count)
 
 
-def _slopes(fit: Fit) -> int:
-    return sum(power > 0 for _, power in fit.terms)
-
-
 def _net(fit: Fit) -> float:
     """The log-likelihood, less the cost of the dependence."""
-    return fit.log_likelihood - term_cost(fit.evidence) * _slopes(fit)
+    return fit.log_likelihood - term_cost(fit.evidence) * fit.slope_count
 
 
 def _score(fit: Fit) -> float:
     """That, less the cost of the shape."""
-    return _net(fit) - _cost(fit.evidence) * (fit.size - _slopes(fit))
+    return _net(fit) - _cost(fit.evidence) * (fit.size - fit.slope_count)
 
 
 def _outliers(evidence: Evidence) -> Array:
@@ -136,8 +133,4 @@ def _with_outliers(fit: Fit, evidence: Evidence, outliers: Array) -> Fit:
     orders, which = np.unique(np.ceil(np.log10(distance)), return_inverse=True)
     shares = np.bincount(which, evidence.weight[outliers]) / evidence.count
     wide = evidence.spread * 10**orders / np.exp(fit.curves.log_scale[..., :1])
-    shape = fit.shape._replace(
-        means=np.append(fit.shape.means, 0 * orders),
-        sds=np.concatenate([fit.shape.sds, wide], axis=-1),
-    )
-    return replace(fit, shape=shape, weights=np.append(fit.weights * (1 - shares.sum()), shares))
+    return fit.with_wide(wide, shares)

@@ -59,8 +59,7 @@ def best_shape(evidence: Evidence, shapes: tuple[str, ...], dependence: bool) ->
 
     def score(candidate: tuple[str, Fit]) -> float:
         name, fit = candidate
-        slopes = sum(power > 0 for _, power in fit.terms)
-        return fit.log_likelihood - costs[name] - slopes * slope_cost
+        return fit.log_likelihood - costs[name] - fit.slope_count * slope_cost
 
     return max(fits, key=score)
 

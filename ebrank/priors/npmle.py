@@ -117,9 +117,9 @@ def finished(fit: Fit) -> Fit:
     total = np.bincount(pair, weights)
     mean = np.bincount(pair, weights * means) / total
     sd = np.sqrt(np.bincount(pair, weights * (sds**2 + (means - mean[pair]) ** 2)) / total)
-    share = RESERVE / fit.evidence.count
-    shape = fit.shape._replace(means=np.append(mean, 0), sds=np.append(sd, 3 * max(abs(mean) + sd)))
-    return replace(fit, shape=shape, weights=np.append(total * (1 - share), share))
+    joined = replace(fit, shape=fit.shape._replace(means=mean, sds=sd), weights=total)
+    width, share = 3 * max(abs(mean) + sd), RESERVE / fit.evidence.count
+    return joined.with_wide(np.array([width]), np.array([share]))
 
 
 def _at(
@@ -153,9 +153,7 @@ def _grid(study: Standardised, bandwidth: float) -> Shape:
     # A wide range takes a coarser grid. Long tails would still take too many components of one
     # width, so then the far ones widen.
     for stretch, growth in ((1, 0.0), *((2, rate) for rate in (0.0, 0.025, 0.05, 0.1, 0.2, 0.4))):
-        if (
-            len((shape := study.grid(bandwidth, stretch * spacing, growth)).means)
-            <= MOST_COMPONENTS
-        ):
+        shape = study.grid(bandwidth, stretch * spacing, growth)
+        if len(shape.means) <= MOST_COMPONENTS:
             break
     return shape

@@ -56,6 +56,11 @@ class Fit:
         return len(self.terms) + (2 * int(runs) - 1 if len(self.weights) > 1 else 0)
 
     @property
+    def slope_count(self) -> int:
+        """How many of the estimated coefficients make up the dependence."""
+        return sum(power > 0 for _, power in self.terms)
+
+    @property
     def centring(self) -> tuple[Term, ...]:
         """The estimated coefficients of the centre."""
         return of_centre(self.terms)
@@ -69,6 +74,15 @@ class Fit:
     def noise(self) -> Array:
         """Each node's estimate less its posterior mean, by Tweedie's formula."""
         return self._scores[0]["centre"] * self.evidence.se**2
+
+    def with_wide(self, sds: Array, shares: Array) -> "Fit":
+        """The fit with more components at its centre, which take these shares of the weight."""
+        shape = self.shape._replace(
+            means=np.append(self.shape.means, np.zeros(len(shares))),
+            sds=np.concatenate([self.shape.sds, sds], axis=-1),
+        )
+        weights = np.append(self.weights * (1 - shares.sum()), shares)
+        return replace(self, shape=shape, weights=weights)
 
     def slopes(self, terms: tuple[Term, ...]) -> tuple[Array, Array]:
         """The profile log-likelihood's gradient and information in these coefficients."""

@@ -18,10 +18,10 @@ from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Family, compress, gather_evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare, require_units, resolve_prior
 from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ensembles import oriented
 from ebrank.ranking.fission import Fission, Verdict, mean_effect, overstated_errors
 from ebrank.ranking.ranks import resolve_top, whole_number, z_scores
 from ebrank.ranking.scoreboard import BASELINES, Comparison, Score
-from ebrank.ranking.tails import oriented
 from ebrank.ranking.top_lists import TopList, best_list, top_list
 from ebrank.ranking.validation import Units, fits_as_well, held_out_density, scorable, total
 

@@ -10,7 +10,7 @@ import xarray as xr
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By
 from ebrank.io.summaries import LARGEST
-from ebrank.ranking.tails import oriented
+from ebrank.ranking.ensembles import oriented
 
 # Values read at a time (32 MB), or one draw if that is more.
 CHUNK = 1 << 22

@@ -151,6 +151,16 @@ def ensembles_by_draw(study: Study) -> list[Ensemble]:
     return ensembles
 
 
+def oriented(theta: Array, by: By) -> Array:
+    """θ, −θ or |θ|: whichever is larger for a better unit."""
+    return np.abs(theta) if by == "magnitude" else -theta if by == "lowest" else theta
+
+
+def oriented_ensembles(study: Study) -> list[Ensemble]:
+    """H̄ given each draw of the prior; that of −θ if lowest is best."""
+    return [h.mirrored() if study.by == "lowest" else h for h in ensembles_by_draw(study)]
+
+
 def _each(function: Any, values: ArrayLike) -> Any:
     points = np.asarray(values, float)
     results = np.array([np.nan if x != x else function(x) for x in points.ravel().tolist()])

@@ -14,8 +14,7 @@ from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import working_prior
-from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import in_batches
+from ebrank.ranking.scores import in_batches, table_axes
 
 # The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that
 # is less. At a corner it can be five times this.

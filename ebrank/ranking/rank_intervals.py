@@ -20,17 +20,12 @@ from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, working_prior
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, working_prior
 from ebrank.ranking.first_place import chance_of_first
 from ebrank.ranking.intervals import posterior_quantiles
 from ebrank.ranking.rank_simulation import simulated_intervals
-from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import (
-    for_units,
-    in_batches,
-    oriented_ensembles,
-    oriented_posterior,
-)
+from ebrank.ranking.scores import in_batches, table_axes
+from ebrank.ranking.tails import for_units, oriented_posterior
 
 # Up to this many units the ranks are simulated. Such units are their own nodes.
 FEW_UNITS = 1000

@@ -7,9 +7,9 @@ import numpy as np
 from ebrank.core.cells import Nodes
 from ebrank.core.types import Array
 from ebrank.priors.fitting import Study
-from ebrank.ranking.ensembles import working_prior
+from ebrank.ranking.ensembles import oriented, working_prior
 from ebrank.ranking.sampling import Sampler
-from ebrank.ranking.tails import for_units, oriented
+from ebrank.ranking.tails import for_units
 
 # Values simulated, in at most this many draws. The error in a 5% tail is then 0.1% to 0.35%.
 VALUES, MOST_DRAWS = 4_000_000, 40_000

@@ -20,6 +20,7 @@ from ebrank.core.types import Array, By, Seed
 from ebrank.io.blocks import collect, map_arrays
 from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.fitting import PriorLike, Study, prepare, require_units
+from ebrank.ranking.ensembles import oriented
 from ebrank.ranking.scores import LFSR, MEAN, RANK_SCORE, SD, TOP_SCORE, make_scorer
 
 if TYPE_CHECKING:
@@ -97,14 +98,13 @@ def ranking_table(summaries: Summaries, study: Study, top: int) -> xr.Dataset:
         in_threads(partial(order, study, z), (None, scores[RANK_SCORE], scores[TOP_SCORE]))
     )
     columns = ranking_columns(scores, ranks, study.count, top_shift(scores[TOP_SCORE], top))
-    return summaries.table(
-        columns,
-        by=study.by,
-        top=top,
-        threshold=scorer.threshold,
-        family=study.prior.family,
-        prior=study.prior.describe(),
-    )
+    return summaries.table(columns, **ranking_attrs(study, top, scorer.threshold))
+
+
+def ranking_attrs(study: Study, top: int, threshold: float) -> dict[str, Any]:
+    """What a ranking records of how it was made."""
+    settings = {"by": study.by, "top": top, "threshold": threshold}
+    return settings | {"family": study.prior.family, "prior": study.prior.describe()}
 
 
 def resolve_top(top: int | None, units: int) -> int:
@@ -130,8 +130,7 @@ def whole_number(value: Any, name: str, meaning: str, least: int = 1) -> int:
 
 def z_scores(by: By, estimate: Array, se: Array) -> Array:
     """Z-scores, turned so that larger is better."""
-    z = estimate / se
-    return np.abs(z) if by == "magnitude" else -z if by == "lowest" else z
+    return oriented(estimate / se, by)
 
 
 def order(study: Study, z: Array, score: Array | None, out: Array | None = None) -> Array:

@@ -14,8 +14,9 @@ from ebrank.core.compiled import in_threads, kernel
 from ebrank.core.table import Table, tabulate
 from ebrank.core.types import Array
 from ebrank.priors.fitting import Study
+from ebrank.ranking.ensembles import oriented_ensembles
 from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import for_units, list_thresholds, oriented_ensembles, tail_table
+from ebrank.ranking.tails import for_units, list_thresholds, tail_table
 
 # Lists of this many sizes are drawn up, evenly spaced in log-odds; sizes between are interpolated.
 LISTS = 64

@@ -8,11 +8,11 @@ from scipy.special import ndtr
 from ebrank.core.cells import weighted_quantile
 from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import contest, rival_tree
-from ebrank.core.table import Axes, Table, tabulate
+from ebrank.core.table import Axes, Function, Table, tabulate
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, working_prior
 
 # The error allowed in interpolating a probit, as a share of its size past 1. Twice this is allowed
 # in the log-odds of the expected rank, and in means and sds as a share of the se (or of twice the
@@ -26,6 +26,11 @@ LEADERS, MOST_LEADERS = 200, 12_000
 # The rows of ``Scorer``'s result. RANK_SCORE is log((n + 1 − r)/r) for the expected rank r, and
 # TOP_SCORE is the probit of being beyond the threshold.
 MEAN, SD, RANK_SCORE, TOP_SCORE, LFSR = range(5)
+
+
+def in_batches(prior: NormalMixture, function: Function, estimate: Array, se: Array) -> Array:
+    """A function of the units' posteriors, holding only a few of those at a time."""
+    return np.concatenate([function(estimate[b], se[b]) for b in prior.batches(len(se))], axis=1)
 
 
 def table_axes(study: Study) -> tuple[Axes, float]:
@@ -54,8 +59,7 @@ class _Posteriors:
     spread: float
 
     def __call__(self, estimate: Array, se: Array) -> Array:
-        batches = self.prior.batches(len(se))
-        return np.concatenate([self._scores(estimate[b], se[b]) for b in batches], axis=1)
+        return in_batches(self.prior, self._scores, estimate, se)
 
     def linear_mean(self, estimate: Array, se: Array) -> Array:
         """A first guess at the posterior mean. What remains is small, whatever the se."""
@@ -130,9 +134,7 @@ class Scorer:
 
 def make_scorer(study: Study, top: int) -> Scorer:
     """Form the ensemble, find the top list's threshold, and tabulate the scores."""
-    ensembles = ensembles_by_draw(study)
-    if study.by == "lowest":
-        ensembles = [part.mirrored() for part in ensembles]
+    ensembles = oriented_ensembles(study)
     rivals = [rival_tree(h.weight, h.mean, h.sd, study.count, h.folded) for h in ensembles]
     threshold, share = Ensemble.average(ensembles).threshold(top / study.count)
     axes, spread = table_axes(study)

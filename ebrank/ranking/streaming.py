@@ -15,7 +15,7 @@ from ebrank.io.blocks import collect
 from ebrank.io.scratch import Column, Scratch
 from ebrank.io.spool import Rows, is_usable
 from ebrank.priors.fitting import Study
-from ebrank.ranking.ranks import order, ranking_columns, top_shift, z_scores
+from ebrank.ranking.ranks import order, ranking_attrs, ranking_columns, top_shift, z_scores
 from ebrank.ranking.scores import LFSR, RANK_SCORE, TOP_SCORE, make_scorer
 
 # A sort takes 16 bytes a unit. Up to this many units, the three of them run side by side.
@@ -37,9 +37,7 @@ class Ranking:
     @property
     def attrs(self) -> dict[str, Any]:
         """What the Dataset of ``rank`` records of how it was made."""
-        prior = self.study.prior
-        settings = {"by": self.study.by, "top": self.top, "threshold": self.threshold}
-        return settings | {"family": prior.family, "prior": prior.describe()}
+        return ranking_attrs(self.study, self.top, self.threshold)
 
     def top_ranks(self) -> Array:
         """Every usable unit's ``top_rank``."""
@@ -75,7 +73,7 @@ def rank_study(study: Study, top: int, scratch: Scratch) -> Ranking:
     """Score and sort the units, with at most three of their columns in memory at once."""
     scorer = make_scorer(study, top)
     scores = [scratch.column() for _ in range(LFSR + 1)]
-    for block in study.blocks.map(scorer.__call__):
+    for block in study.blocks.map(scorer):
         for column, values in zip(scores, block, strict=True):
             column.append(values)
     shift, expected_hits = _top_list(scores[TOP_SCORE].read(), top)

@@ -12,29 +12,14 @@ from ebrank.core.types import Array, By
 from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw, working_prior
-from ebrank.ranking.scores import TOLERANCE, table_axes
-
-
-def oriented(theta: Array, by: By) -> Array:
-    """θ, −θ or |θ|: whichever is larger for a better unit."""
-    return np.abs(theta) if by == "magnitude" else -theta if by == "lowest" else theta
+from ebrank.ranking.ensembles import Ensemble, working_prior
+from ebrank.ranking.scores import TOLERANCE, in_batches, table_axes
 
 
 def oriented_posterior(prior: NormalMixture, by: By, estimate: Array, se: Array) -> Mixture:
     """Each unit's posterior, averaged over the prior's draws; that of −θ if lowest is best."""
     posterior = prior.posterior(estimate, se).pooled()
     return posterior._replace(mean=-posterior.mean) if by == "lowest" else posterior
-
-
-def oriented_ensembles(study: Study) -> list[Ensemble]:
-    """H̄ given each draw of the prior; that of −θ if lowest is best."""
-    return [h.mirrored() if study.by == "lowest" else h for h in ensembles_by_draw(study)]
-
-
-def in_batches(prior: NormalMixture, function: Function, estimate: Array, se: Array) -> Array:
-    """A function of the units' posteriors, holding only a few of those at a time."""
-    return np.concatenate([function(estimate[b], se[b]) for b in prior.batches(len(se))], axis=1)
 
 
 def for_units(study: Study, function: Function) -> Array:

@@ -12,9 +12,9 @@ from ebrank.core.order import midranks
 from ebrank.core.types import Array
 from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
-from ebrank.ranking.ensembles import Ensemble
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles
 from ebrank.ranking.ranks import order, z_scores
-from ebrank.ranking.tails import for_units, oriented_ensembles, tail_table
+from ebrank.ranking.tails import for_units, tail_table
 
 
 class TopList(NamedTuple):

@@ -16,8 +16,7 @@ from ebrank.io.summaries import Summaries
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import working_prior
-from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import in_batches
+from ebrank.ranking.scores import in_batches, table_axes
 
 # The error allowed in interpolating a log density, as a share of its size past 1.
 DENSITY_ERROR = 1e-6

@@ -12,8 +12,8 @@ from ebrank import InputError, NormalMixture, uncertainty
 from ebrank.core.dependence import Dependence
 from ebrank.io.summaries import summarise
 from ebrank.priors.fitting import prepare
+from ebrank.ranking.ensembles import oriented_ensembles
 from ebrank.ranking.first_place import chance_of_first
-from ebrank.ranking.tails import oriented_ensembles
 from ebrank.ranking.uncertainty import extra_columns
 
 NORMAL = NormalMixture(1, 0, 1)
