@@ -123,7 +123,7 @@ def test_a_row_of_totals_is_not_a_unit(save):
         ('id,b,se\na,"1,234",1\n', "Row 1 has '1,234' in b"),
         ("id,b,se\na,1,1\nb,1.2.3,1\n", "Row 2 has '1.2.3' in b"),
         ("id,b,se\na,1,(0.2)\n", r"'\(0.2\)' in se"),
-        (gzip.compress(CLEAN.encode() * 9)[:-12], "truncated or damaged by byte"),
+        (gzip.compress(CLEAN.encode() * 9, mtime=0)[:-12], "truncated or damaged by byte"),
         ("\n\n", "is empty"),
         (bytes(range(256)), "binary"),
         (b"PK\x03\x04rest", "workbook"),
