@@ -1,6 +1,7 @@
 """``ebrank rank``."""
 
 from collections import deque
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +64,23 @@ def command(
     """
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
+    from ebrank.cli.report import write_job_report
     from ebrank.io.reading import open_study
     from ebrank.io.writing import check_output, write_table
+    from ebrank.report.notes import SUFFIXES, taking_notes
     from ebrank.report.wording import counted
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df", "keep")}
     asked = {name: settings.pop(name) for name in ("interval", "above", "s_values", "r_values")}
-    source = open_study(files, **reading)
-    inputs = [*source.paths, settings["prior"]]
-    if output:
-        check_output(output, inputs)
-    if report:
-        from ebrank.cli.report import command_line
-        from ebrank.report.page import SUFFIXES, write_report
-
-        check_output(report, inputs, SUFFIXES)
-    with start_job(source, settings, output, scheduler) as job:
+    with ExitStack() as stack:
+        notes = stack.enter_context(taking_notes()) if report else list
+        source = open_study(files, **reading)
+        inputs = [*source.paths, settings["prior"]]
+        if output:
+            check_output(output, inputs)
+        if report:
+            check_output(report, inputs, SUFFIXES)
+        job = stack.enter_context(start_job(source, settings, output, scheduler))
         ranking = job.rank(top)
         inflation = job.inflation()
         extras = job.uncertainty(ranking.study, asked)
@@ -93,12 +95,7 @@ def command(
         else:
             deque(frames, maxlen=0)
         if report:
-            job.progress.start("Making the report")
-            settings |= {"top": top, "window": 1000 * window, "command": command_line()}
-            # A quick fit is made again, so that its notes reach the page. Sampling is not.
-            if ranking.study.prior.inference_data is not None:
-                settings |= {"prior": ranking.study.prior, "dependence": None}
-            write_report(source, report, **settings)
+            write_job_report(job, ranking, report, 1000 * window, notes())
 
     listing.say_read(job, inflation)
     listing.say_prior(ranking.study.prior)

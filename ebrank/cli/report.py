@@ -1,13 +1,19 @@
 """``ebrank report``."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from ebrank.cli import options
 from ebrank.cli.printing import say
+
+if TYPE_CHECKING:
+    from ebrank.cli.pipeline import Job
+    from ebrank.ranking.streaming import Ranking
 
 
 @click.command("report")
@@ -18,7 +24,14 @@ from ebrank.cli.printing import say
 @options.columns
 @options.window
 @click.option("--title", metavar="TEXT", help="The page's heading.")
-def command(files: tuple[str, ...], output: Path, window: int, **settings: Any) -> None:
+def command(
+    files: tuple[str, ...],
+    output: Path,
+    top: int | None,
+    window: int,
+    title: str | None,
+    **settings: Any,
+) -> None:
     """Write the ranking as one page, to read and send on.
 
     The page needs no network. It opens with the answer in plain words, and goes on to the list,
@@ -27,20 +40,38 @@ def command(files: tuple[str, ...], output: Path, window: int, **settings: Any) 
     \b
     ebrank report hospitals.csv --by lowest --top 10 -o report.html
     """
-    from ebrank.cli.progress import show_progress
+    from ebrank.cli.pipeline import start_job
     from ebrank.io.reading import open_study
+    from ebrank.io.writing import check_output
+    from ebrank.report.notes import SUFFIXES, taking_notes
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
-    source = open_study(files, **reading)
-    with show_progress() as progress:
-        progress.start("Making the report")
-        from ebrank.report.page import write_report
-
-        write_report(source, output, window=1000 * window, command=command_line(), **settings)
+    with taking_notes() as notes:
+        source = open_study(files, **reading)
+        check_output(output, source.paths, SUFFIXES)
+        with start_job(source, settings, output) as job:
+            write_job_report(job, job.rank(top), output, 1000 * window, notes(), title)
     say(f"Wrote {output}. Open it in a browser.")
 
 
-def command_line() -> list[str]:
+def write_job_report(
+    job: Job, ranking: Ranking, path: Path, window: int, notes: list[str], title: str | None = None
+) -> None:
+    """Write the page of a ranking that the running subcommand has made."""
+    job.progress.start("Making the report")
+    from ebrank.io.datasets import to_dataset
+    from ebrank.io.summaries import summarise
+    from ebrank.report.analysis import Analysis
+    from ebrank.report.page import write_page
+
+    source = job.source
+    attrs = {"genetic": source.genetic, "description": source.description, **ranking.attrs}
+    ranks = to_dataset(ranking.frames(job.rows, {}), **attrs)
+    analysis = Analysis(summarise(ranks), ranking.study, ranks, job.fitting["rng"], window)
+    write_page(analysis, path, title, source.paths, source.back, notes, _command_line())
+
+
+def _command_line() -> list[str]:
     """The running subcommand, with the options that the user gave."""
     context = click.get_current_context()
     given, arguments = [], []

@@ -1,9 +1,10 @@
 """``fit``: the table of families, and the one route from a study to its prior."""
 
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
 from ebrank.io.blocks import Blocks
 from ebrank.io.summaries import resolve_by, summarise
-from ebrank.priors.evidence import Family, compress, gather_evidence
+from ebrank.priors.evidence import Evidence, Family, compress, gather_evidence
 from ebrank.priors.mixture import NormalMixture
 
 # Name → the module of this package and the class in it.
@@ -32,17 +33,69 @@ PriorLike: TypeAlias = "str | PathLike[str] | Family | NormalMixture"
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
-    """Units with their prior: all that posteriors, ensembles and ranks are made from.
+class Compressed:
+    """Units that are compressed once, for any number of priors.
 
-    If ``folded``, the nodes are those of |estimate|, and signs play no part.
+    If ``symmetric``, signs play no part in a fit. ``cutoff`` is as for ``fit``.
     """
 
     blocks: Blocks
-    nodes: Nodes
+    symmetric: bool
+    cutoff: float | None
+
+    @cached_property
+    def signed(self) -> Nodes:
+        return compress(self.blocks, folded=False)
+
+    @cached_property
+    def folded(self) -> Nodes:
+        return compress(self.blocks, folded=True)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        nodes = self.folded if self.symmetric else self.signed
+        return gather_evidence(self.blocks, nodes, symmetric=self.symmetric, cutoff=self.cutoff)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Units with their prior: all that posteriors, ensembles and ranks are made from.
+
+    If ``folded``, the nodes are those of |estimate|, and signs play no part. A prior that was
+    given, and not fitted, has no ``family``.
+    """
+
+    units: Compressed
     prior: NormalMixture
     by: By
     folded: bool
+    family: Family | None
+
+    @classmethod
+    def of(cls, units: Compressed, prior: Family | NormalMixture, by: By, rng: Seed) -> Self:
+        """The units with a given prior, or with a family's fit to them."""
+        if isinstance(prior, NormalMixture):
+            require_units(units.blocks.count, 1, "use a prior")
+            return cls(units, prior, by, units.symmetric and prior.symmetric, None)
+        require_units(units.blocks.count, FEWEST_UNITS, "fit a prior")
+        with one_blas_thread():
+            fitted = prior.fit(units.evidence, np.random.default_rng(rng))
+        if not isinstance(fitted, NormalMixture):
+            raise InputError(f"{type(prior).__name__}.fit must return a NormalMixture.")
+        if units.symmetric and not fitted.symmetric:
+            raise InputError(
+                f"{type(prior).__name__}.fit must return a prior symmetric about 0 when "
+                "evidence.symmetric is set, as it is for by='magnitude'."
+            )
+        return cls(units, fitted, by, units.symmetric, prior)
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.units.blocks
+
+    @property
+    def nodes(self) -> Nodes:
+        return self.units.folded if self.folded else self.units.signed
 
     @property
     def count(self) -> int:
@@ -103,25 +156,8 @@ def prepare(
     rng: Seed = None,
 ) -> Study:
     """Compress a study and, unless its prior is given, fit it."""
-    chosen = resolve_prior(prior, dependence)
-    if isinstance(chosen, NormalMixture):
-        require_units(blocks.count, 1, "use a prior")
-        folded = by == "magnitude" and chosen.symmetric
-        return Study(blocks, compress(blocks, folded=folded), chosen, by, folded)
-    require_units(blocks.count, FEWEST_UNITS, "fit a prior")
-    folded = by == "magnitude"
-    nodes = compress(blocks, folded=folded)
-    evidence = gather_evidence(blocks, nodes, symmetric=folded, cutoff=cutoff)
-    with one_blas_thread():
-        fitted = chosen.fit(evidence, np.random.default_rng(rng))
-    if not isinstance(fitted, NormalMixture):
-        raise InputError(f"{type(chosen).__name__}.fit must return a NormalMixture.")
-    if folded and not fitted.symmetric:
-        raise InputError(
-            f"{type(chosen).__name__}.fit must return a prior symmetric about 0 when "
-            "evidence.symmetric is set, as it is for by='magnitude'."
-        )
-    return Study(blocks, nodes, fitted, by, folded)
+    units = Compressed(blocks, by == "magnitude", cutoff)
+    return Study.of(units, resolve_prior(prior, dependence), by, rng)
 
 
 def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | NormalMixture:

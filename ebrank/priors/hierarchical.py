@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
 from ebrank.io.summaries import resolve_by, summarise
-from ebrank.priors.evidence import Evidence, compress, gather_evidence
-from ebrank.priors.fitting import FEWEST_UNITS, require_units
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.fitting import FEWEST_UNITS, Compressed, require_units
 from ebrank.priors.hierarchical_design import Design, lay_out
 from ebrank.priors.hierarchical_shapes import COSTS
 from ebrank.priors.mixture import NormalMixture
@@ -135,10 +135,8 @@ class Hierarchical:
 
         summaries = summarise(data, se, df)
         require_units(summaries.count, FEWEST_UNITS, "fit a prior")
-        folded = resolve_by(by, genetic=summaries.genetic) == "magnitude"
-        nodes = compress(summaries, folded=folded)
-        evidence = gather_evidence(summaries, nodes, symmetric=folded, cutoff=cutoff)
-        return build_model(lay_out(evidence, self))
+        symmetric = resolve_by(by, genetic=summaries.genetic) == "magnitude"
+        return build_model(lay_out(Compressed(summaries, symmetric, cutoff).evidence, self))
 
 
 class SampledPrior(NormalMixture):

@@ -2,11 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +13,14 @@ from scipy.special import ndtr
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.summaries import Summaries, resolve_by, summarise
-from ebrank.priors.evidence import Family, compress, gather_evidence
-from ebrank.priors.fitting import PriorLike, Study, prepare, require_units, resolve_prior
+from ebrank.priors.evidence import Family
+from ebrank.priors.fitting import Compressed, PriorLike, Study, require_units, resolve_prior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import oriented
 from ebrank.ranking.fission import Fission, Verdict, mean_effect, overstated_errors
 from ebrank.ranking.ranks import resolve_top, whole_number, z_scores
 from ebrank.ranking.scoreboard import BASELINES, Comparison, Score
-from ebrank.ranking.top_lists import TopList, best_list, top_list
+from ebrank.ranking.top_lists import TopList, list_maker, top_list
 from ebrank.ranking.validation import Units, fits_as_well, held_out_density, scorable, total
 
 DEFAULT_PRIORS = ("auto", "gaussian", "scale-mixture", "npmle")
@@ -30,6 +28,9 @@ DEFAULT_PRIORS = ("auto", "gaussian", "scale-mixture", "npmle")
 FEWEST_UNITS = 6
 # A family that samples takes seconds for each fit, so by default it gets no more of them than this.
 SAMPLED_FOLDS = SAMPLED_REPEATS = 4
+FEW_UNITS = 200
+
+Priors: TypeAlias = Mapping[str, Family | NormalMixture]
 
 
 def compare(
@@ -82,35 +83,47 @@ def compare(
     folds = None if folds is None else whole_number(folds, "folds", "the number of groups", 2)
     repeats = None if repeats is None else whole_number(repeats, "repeats", "the number of splits")
     chosen = _labelled(priors, dependence)
-    symmetric = all(p.symmetric for p in chosen.values() if isinstance(p, NormalMixture))
-    limit = _selection(summaries, cutoff, symmetric=by == "magnitude")
-    whole = Units.of(summaries).sorted(folded=by == "magnitude" and symmetric)
     rng = np.random.default_rng(rng)
-    fits = _Fits(chosen, by, 2 * ndtr(-limit), int(rng.integers(1 << 62)))
+    studies = _fit_each(Compressed(summaries, by == "magnitude", cutoff), chosen, by, _seed(rng))
+    return compare_studies(studies, top, rng, folds, repeats)
 
-    fitted, lists = {}, {}
-    for name, study in fits(summaries):
-        with _quietly():
-            fitted[name], lists[name] = study.prior, best_list(study, top)
-    sampled = any(fitted[name].inference_data is not None for name in chosen if fits.refits(name))
+
+def compare_studies(
+    studies: Mapping[str, Study],
+    top: int,
+    rng: np.random.Generator,
+    folds: int | None = None,
+    repeats: int | None = None,
+) -> Comparison:
+    """``compare``, for priors that are already fitted to the same units."""
+    first = next(iter(studies.values()))
+    count, by, limit = first.count, first.by, first.units.evidence.cutoff
+    require_units(count, FEWEST_UNITS, "compare priors")
+    units = Units.of(first.blocks)
+    whole = units.sorted(folded=all(study.folded for study in studies.values()))
+    refitted = [study for study in studies.values() if study.family is not None]
+    sampled = any(study.prior.inference_data is not None for study in refitted)
     usual_folds, usual_repeats = _effort(count, sampled)
     folds, repeats = min(folds or usual_folds, count), 0 if limit else repeats or usual_repeats
-    with _quietly():
-        densities = _held_out(fits, whole, folds, limit, rng)
-        verdicts = _fission(fits, whole, top, repeats, rng)
 
-    if len(chosen) > 1 and any(map(fits.refits, chosen)):
+    # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
+    with warnings.catch_warnings(action="ignore", category=EbrankWarning):
+        lists = {name: list_maker(study, top)(units) for name, study in studies.items()}
+        densities = _held_out(studies, whole, by, folds, limit, rng)
+        verdicts = _fission(studies, whole, by, top, repeats, rng)
+
+    if len(studies) > 1 and refitted:
         foreseen = scorable(list(densities.values()), whole.se)
         if foreseen.sum() > count / 2:
             densities = {name: density[foreseen] for name, density in densities.items()}
-    best = max(chosen, key=lambda name: densities[name].sum())
-    lists |= _baseline_lists(summaries, top, by)
+    best = max(studies, key=lambda name: densities[name].sum())
+    lists |= _baseline_lists(units, top, by)
     return Comparison(
         scores={name: _score(name, best, densities, verdicts) for name in lists},
         lists=lists,
-        priors=fitted,
+        priors={name: study.prior for name, study in studies.items()},
         best=best,
-        close=tuple(name for name in chosen if fits_as_well(densities[name] - densities[best])),
+        close=tuple(name for name in studies if fits_as_well(densities[name] - densities[best])),
         outliers=count - len(densities[best]),
         overstated=overstated_errors(whole, top, by),
         units=count,
@@ -121,24 +134,7 @@ def compare(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Fits:
-    """Fits every prior to some units. All get one seed, so their order does not matter."""
-
-    priors: dict[str, Family | NormalMixture]
-    by: By
-    cutoff: float
-    seed: int
-
-    def __call__(self, units: Summaries) -> Iterator[tuple[str, Study]]:
-        for name, prior in self.priors.items():
-            yield name, prepare(units, prior, self.by, cutoff=self.cutoff, rng=self.seed)
-
-    def refits(self, name: str) -> bool:
-        return not isinstance(self.priors[name], NormalMixture)
-
-
-def _labelled(priors: Any, dependence: bool | None) -> dict[str, Family | NormalMixture]:
+def _labelled(priors: Any, dependence: bool | None) -> Priors:
     if isinstance(priors, Mapping):
         pairs = [(str(name), prior) for name, prior in priors.items()]
     else:
@@ -164,51 +160,67 @@ def _label(prior: Any) -> str:
     return "fixed" if isinstance(prior, NormalMixture) else type(prior).__name__
 
 
-def _selection(summaries: Summaries, cutoff: float | None, *, symmetric: bool) -> float:
-    """The |z| that the rows were selected beyond. It is settled once, on the whole study."""
-    nodes = compress(summaries, folded=symmetric)
-    return gather_evidence(summaries, nodes, symmetric=symmetric, cutoff=cutoff).cutoff
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(1 << 62))
+
+
+def _fit_each(units: Compressed, priors: Priors, by: By, seed: int) -> dict[str, Study]:
+    """All get one seed, so that their order does not matter."""
+    return {name: Study.of(units, prior, by, seed) for name, prior in priors.items()}
 
 
 def _effort(count: int, sampled: bool) -> tuple[int, int]:
     """Folds and repeats. With many units, half fit as well as all, and one split says more."""
-    folds = 10 if count <= 1000 else 5 if count <= 50_000 else 2
+    folds = 10 if count <= FEW_UNITS else 5 if count <= 50_000 else 2
     repeats = int(np.clip(round(2000 / math.sqrt(count)), 2, 20))
-    return (
-        (min(folds, SAMPLED_FOLDS), min(repeats, SAMPLED_REPEATS)) if sampled else (folds, repeats)
-    )
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Remarks on lists, and on fits to parts of the data, would not say which prior they meant."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EbrankWarning)
-        yield
+    if sampled:
+        return min(folds, SAMPLED_FOLDS), SAMPLED_REPEATS if count <= FEW_UNITS else repeats
+    return folds, repeats
 
 
 def _held_out(
-    fits: _Fits, whole: Units, folds: int, limit: float, rng: np.random.Generator
+    studies: Mapping[str, Study],
+    whole: Units,
+    by: By,
+    folds: int,
+    limit: float,
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     """Each unit's log density under each prior, fitted without its fold."""
-    fold = rng.permutation(whole.count) % folds
-    densities = {name: np.empty(whole.count) for name in fits.priors}
+    fold, seed = rng.permutation(whole.count) % folds, _seed(rng)
+    priors = {name: study.family or study.prior for name, study in studies.items()}
+    densities = {name: np.empty(whole.count) for name in studies}
     for held in (fold == k for k in range(folds)):
-        train, test = whole.take(~held), whole.take(held)
-        for name, study in fits(train):
+        # The cut-off was settled once, on the whole study.
+        train = Compressed(whole.take(~held), by == "magnitude", 2 * ndtr(-limit))
+        test = whole.take(held)
+        for name, study in _fit_each(train, priors, by, seed).items():
             densities[name][held] = held_out_density(study, test, limit)
     return densities
 
 
 def _fission(
-    fits: _Fits, whole: Summaries, top: int, repeats: int, rng: np.random.Generator
+    studies: Mapping[str, Study],
+    whole: Summaries,
+    by: By,
+    top: int,
+    repeats: int,
+    rng: np.random.Generator,
 ) -> dict[str, list[Verdict]]:
+    """Each list's verdict in each split."""
+    refit, seed = whole.count <= FEW_UNITS, _seed(rng)
+    priors = {
+        name: study.family if refit and study.family else Fission.prior(study.prior)
+        for name, study in studies.items()
+    }
     verdicts: dict[str, list[Verdict]] = {}
-    fits = replace(fits, priors={name: Fission.prior(p) for name, p in fits.priors.items()})
     for split in Fission.splits(whole, repeats, rng):
-        lists = {name: best_list(study, top) for name, study in fits(split.part)}
-        for name, listed in (lists | _baseline_lists(split.part, top, fits.by)).items():
-            verdicts.setdefault(name, []).append(split.judge(listed, fits.by))
+        if refit or not verdicts:
+            fitted = _fit_each(Compressed(split.part, by == "magnitude", 1), priors, by, seed)
+            makers = {name: list_maker(study, top) for name, study in fitted.items()}
+        lists = {name: make(split.part) for name, make in makers.items()}
+        for name, listed in (lists | _baseline_lists(split.part, top, by)).items():
+            verdicts.setdefault(name, []).append(split.judge(listed, by))
     return verdicts
 
 

@@ -12,7 +12,6 @@ from scipy.special import chdtr
 
 from ebrank.core.types import Array, By
 from ebrank.io.summaries import Summaries
-from ebrank.priors.evidence import Family
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.top_lists import TopList
 
@@ -46,9 +45,9 @@ class Fission:
             )
 
     @staticmethod
-    def prior(prior: Family | NormalMixture) -> Family | NormalMixture:
+    def prior(prior: NormalMixture) -> NormalMixture:
         """A prior for ``part``. One that depends on the se must not react to the added noise."""
-        if not isinstance(prior, NormalMixture) or prior.dependence is None:
+        if prior.dependence is None:
             return prior
         reference = prior.dependence.reference / math.sqrt(KEPT)
         return replace(prior, dependence=replace(prior.dependence, reference=reference))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ebrank.core.order import midranks
 from ebrank.core.types import Array
-from ebrank.io.blocks import collect
+from ebrank.io.blocks import Blocks, collect
 from ebrank.priors.fitting import Study
 from ebrank.ranking.ensembles import Ensemble, oriented_ensembles
 from ebrank.ranking.ranks import order, z_scores
-from ebrank.ranking.tails import for_units, tail_table
+from ebrank.ranking.tails import tail_table
 
 
 class TopList(NamedTuple):
@@ -39,9 +38,20 @@ def top_list(score: Array, top: int, ranks: Callable[[Array], Array] | None = No
     return TopList(units, np.clip((top + 0.5 - rank) / sizes[group] + 0.5, 0, 1))
 
 
-def best_list(study: Study, top: int) -> TopList:
-    """The units whose ``top_rank`` is at most ``top``."""
+def list_maker(study: Study, top: int) -> Callable[[Blocks], TopList]:
+    """The way to list the units whose ``top_rank`` is at most ``top``.
+
+    It serves for the study's own estimates, and for any others of the same effects and precision.
+    """
     threshold = Ensemble.average(oriented_ensembles(study)).threshold(top / study.count)
-    score = for_units(study, tail_table(study, [threshold]))[0]
-    z = collect(study.blocks, partial(z_scores, study.by))
-    return top_list(score, top, lambda units: order(study, z[units], score[units]))
+    table = tail_table(study, [threshold])
+
+    def scores(estimate: Array, se: Array) -> Array:
+        score = table(np.abs(estimate) if study.folded else estimate, se)[0]
+        return np.array([score, z_scores(study.by, estimate, se)])
+
+    def best(blocks: Blocks) -> TopList:
+        score, z = collect(blocks, scores)
+        return top_list(score, top, lambda units: order(study, z[units], score[units]))
+
+    return best

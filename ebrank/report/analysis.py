@@ -20,7 +20,7 @@ from ebrank.core.types import Array, By, Seed
 from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
 from ebrank.io.datasets import to_series
 from ebrank.io.summaries import Summaries, resolve_by, summarise
-from ebrank.priors.evidence import Evidence, gather_evidence
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ranks import ranking_table, resolve_top, whole_number
@@ -44,7 +44,6 @@ class Analysis:
     summaries: Summaries
     study: Study
     ranks: xr.Dataset
-    stated_cutoff: float | None
     seed: int
     window: int
 
@@ -73,11 +72,9 @@ class Analysis:
     @cached_property
     def evidence(self) -> Evidence:
         """What a family is fitted to: it knows the data's centre, and any cut-off."""
-        study = self.study
+        # Under a given prior, a remark on how the fit allows for a cut-off would be untrue.
         with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-            return gather_evidence(
-                study.blocks, study.nodes, symmetric=study.folded, cutoff=self.stated_cutoff
-            )
+            return self.study.units.evidence
 
     @property
     def cutoff(self) -> float:
@@ -214,4 +211,4 @@ def analyse(
     seed = rng or 0
     if not isinstance(seed, int):
         seed = int(np.random.default_rng(seed).integers(2**32))
-    return Analysis(summaries, study, ranks, cutoff, seed, window)
+    return Analysis(summaries, study, ranks, seed, window)

@@ -12,19 +12,18 @@ from numpy.typing import ArrayLike
 
 from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.core.types import By, Seed
-from ebrank.io.reading import Source, open_study
+from ebrank.io.reading import open_study
 from ebrank.io.writing import PathLike, check_output, whole_file
 from ebrank.priors.fitting import PriorLike
 from ebrank.report import answers, figures, provenance
 from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.notes import SUFFIXES, taking_notes
 from ebrank.report.rival_priors import compare_rivals
 from ebrank.report.sampler_checks import sampler_checks
 from ebrank.report.unit_table import unit_table
 from ebrank.report.wrong_prior import wrong_prior
 
 Result = TypeVar("Result")
-
-SUFFIXES = (".html", ".htm")
 
 
 def write_report(
@@ -78,32 +77,44 @@ def write_report(
     if command is None:
         command = provenance.python_call(data, path, {"se": se, **settings, "title": title})
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always", EbrankWarning)
+    back = ""
+    with taking_notes() as notes:
         if isinstance(data, str | os.PathLike):
-            data = open_study(data)
-        if isinstance(data, Source):
-            inputs = list(dict.fromkeys([*data.paths, *inputs]))
-        check_output(path, inputs, SUFFIXES)
-        analysis = analyse(data.to_dataset() if isinstance(data, Source) else data, se, **settings)
-    distinct = {str(warning.message): warning for warning in raised}
-    for warning in distinct.values():
-        warnings.warn(warning.message, stacklevel=2)
-    # The page's other fits would only repeat those remarks, or make them of priors not used.
+            source = open_study(data)
+            inputs, back = list(dict.fromkeys([*source.paths, *inputs])), source.back
+            check_output(path, inputs, SUFFIXES)
+            data = source.to_dataset()
+        else:
+            check_output(path, inputs, SUFFIXES)
+        analysis = analyse(data, se, **settings)
+    write_page(analysis, path, title, inputs, back, notes(), command)
+    return Path(path).expanduser()
+
+
+def write_page(
+    analysis: Analysis,
+    path: PathLike,
+    title: str | None,
+    inputs: Sequence[PathLike],
+    back: str,
+    notes: list[str],
+    command: str | Sequence[str],
+) -> None:
+    """The page of a study that is ready. ``back`` leads from its scale to that of the inputs."""
+    # The page's other fits would only repeat the notes, or make them of priors not used.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
         content = _content(analysis)
     page = _template().render(
         content,
         title=title,
-        back=data.back if isinstance(data, Source) else "",
-        notes=[note for note, warning in distinct.items() if warning.category is EbrankWarning],
+        back=back,
+        notes=notes,
         files=provenance.file_names(inputs),
         facts=provenance.facts_read(analysis, inputs),
         command=command if isinstance(command, str) else shlex.join(command),
     )
     with whole_file(path, inputs) as partial:
         partial.write_text(page, "utf-8", "backslashreplace")
-    return Path(path).expanduser()
 
 
 def _content(analysis: Analysis) -> dict[str, Any]:

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ebrank.priors.fitting import Study, resolve_prior
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.comparison import compare
+from ebrank.ranking.comparison import DEFAULT_PRIORS, compare_studies
 from ebrank.ranking.scoreboard import Comparison, Score
 from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
-
-# Beyond this, one split of the estimates judges a list well enough for the page.
-MANY_UNITS = 100_000
 
 
 class Rival(NamedTuple):
@@ -102,11 +100,13 @@ class Rivals:
 
 def compare_rivals(analysis: Analysis) -> Rivals:
     """Fit the usual families to the study, and set their lists beside its own."""
-    summaries, top, by = analysis.summaries, analysis.top, analysis.by
-    repeats = 1 if analysis.count > MANY_UNITS else None
-    comparison = compare(
-        summaries, top=top, by=by, repeats=repeats, cutoff=analysis.cutoff, rng=analysis.seed
-    )
+    study, top = analysis.study, analysis.top
+    studies = {}
+    for name in DEFAULT_PRIORS:
+        family = resolve_prior(name)
+        same = family == study.family
+        studies[name] = study if same else Study.of(study.units, family, study.by, analysis.seed)
+    comparison = compare_studies(studies, top, np.random.default_rng(analysis.seed))
     ours = top_list(-analysis.usable("top_rank"), top)
     families = [
         Rival(

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -177,16 +176,6 @@ def test_a_report_comes_with_the_table(run, small, tmp_path):
     assert status == 0, err
     assert "ebrank rank" in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert table(tmp_path / "ranks.tsv").height == 6
-
-
-def test_a_report_does_not_sample_again(run, small, tmp_path, monkeypatch):
-    sampled = replace(ebrank.NormalMixture([1.0], [0.0], [1.0]), inference_data=object())
-    given = {}
-    monkeypatch.setattr("ebrank.priors.gaussian.Gaussian.fit", lambda *_: sampled)
-    monkeypatch.setattr("ebrank.report.page.write_report", lambda *_, **kw: given.update(kw))
-    run("rank", small, "--prior", "gaussian", "--dependence", "--report", tmp_path / "page.html")
-    assert given["prior"] is sampled
-    assert given["dependence"] is None
 
 
 def test_a_kept_column_does_not_replace_a_result(run, tmp_path):

@@ -1,15 +1,20 @@
 import html
 import re
 import shlex
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+
+from ebrank.io.reading import Source
+from ebrank.io.spool import Spool
+from ebrank.priors import fitting
+from ebrank.priors.auto import Auto
 
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ebrank.report.rival_priors.MANY_UNITS", 0)
     z = np.random.default_rng(0).normal(size=200)
     z[100:103] = -9, 8, 8.5
     rows = [f"rs{i}\t{1 + i // 100}\t{1 + i * 10**5}\tA\tG\t{z[i] / 10}\t0.1" for i in range(200)]
@@ -35,6 +40,29 @@ def test_the_report_of_rank_follows_its_window(run, study, monkeypatch, window, 
     assert not run("rank", study.name, "--report", "r.html", "--top", "3", "--window", window)[0]
     page = study.with_name("r.html").read_text("utf-8")
     assert said in page and "Where in the genome" in page
+
+
+def test_a_report_reads_compresses_and_fits_the_whole_study_once(run, study, monkeypatch):
+    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    with (
+        patch.object(Source, "batches", autospec=True, side_effect=Source.batches) as read,
+        patch.object(fitting, "gather_evidence", wraps=fitting.gather_evidence) as gather,
+        patch.object(Auto, "fit", autospec=True, side_effect=Auto.fit) as fit,
+    ):
+        assert not run("rank", study.name, "--report", "r.html")[0]
+    whole = [call for call in gather.mock_calls if isinstance(call.args[0], Spool)]
+    fits = [call for call in fit.mock_calls if isinstance(call.args[1].observed, Spool)]
+    assert (read.call_count, len(whole), len(fits)) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("arguments", [("report", "-o"), ("rank", "--report")])
+def test_a_doubt_about_the_columns_is_said_once_and_reaches_the_page(run, study, arguments):
+    rows = [f"u{i},{i / 10},1,0.5" for i in range(40)]
+    study.write_text("\n".join(["id,estimate,se,p", *rows]) + "\n")
+    status, _, err = run(arguments[0], study.name, arguments[1], "r.html")
+    assert not status and err.count("Note: ") == 1
+    note = " ".join(err.split()).removeprefix("Note: ")
+    assert note in html.unescape(study.with_name("r.html").read_text("utf-8"))
 
 
 @pytest.mark.parametrize(

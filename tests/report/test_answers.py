@@ -9,12 +9,6 @@ from ebrank.report.wording import chance, numbers
 STANDARD = ebrank.NormalMixture([1], [0], [1])
 
 
-@pytest.fixture(autouse=True)
-def one_split(monkeypatch):
-    """No answer uses the lists' mean effects, which take most of a comparison's time."""
-    monkeypatch.setattr("ebrank.report.rival_priors.MANY_UNITS", 0)
-
-
 def signal(estimate, se, **options):
     analysis = analyse(estimate, se, **options)
     return answers.signal(analysis, answers.signal_tests(analysis))
