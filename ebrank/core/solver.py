@@ -16,6 +16,8 @@ MAX_ITERATIONS = 300
 RIDGE = 1e-10
 # A step keeps this share of every unit's density, or Newton's model would discard an outlier.
 KEEP = 0.05
+# A cold start takes this many EM steps, and then pools the weights on at most this many components.
+EM_STEPS, FIRST_SUPPORT = 4, 32
 
 
 def solve_weights(
@@ -23,13 +25,15 @@ def solve_weights(
 ) -> Array:
     """The weights w on the simplex that maximise ``counts @ log(likelihood @ w)``.
 
-    Each Newton step solves a non-negative least-squares problem. By concavity, the distance to
+    Each Newton step solves a non-negative least-squares problem, on the components in use and those
+    at which the gradient peaks (Wang's constrained Newton method). By concavity, the distance to
     the maximum is at most n·(max gradient − 1), and the fit ends only when that is under ``gap``.
 
     Parameters
     ----------
     likelihood
-        Units × components. Scale each row so that its largest entry is of order one.
+        Units × components. Scale each row so that its largest entry is of order one. It is
+        quickest with like components side by side, and in Fortran order.
     counts
         How many units each row stands for.
     start
@@ -38,6 +42,7 @@ def solve_weights(
     total = counts.sum()
     share = counts / total
     tolerance = max(gap / total, GAP_PER_UNIT)
+    start = _cold_start(likelihood, share) if start is None else start
     weights = _usable_start(likelihood, share, start)
     for _ in range(MAX_ITERATIONS):
         density = likelihood @ weights
@@ -48,23 +53,31 @@ def solve_weights(
     raise FitError("The prior's weights did not converge. Try another prior family.")
 
 
-def _usable_start(likelihood: Array, share: Array, start: Array | None) -> Array:
-    """Weights under which no unit is far less likely than it will be at the optimum."""
+def _cold_start(likelihood: Array, share: Array) -> Array:
+    """Rough weights on a few components, since a Newton step costs the square of their number."""
     components = likelihood.shape[1]
-    weights = np.full(components, 1 / components) if start is None else start / start.sum()
+    weights = np.ones(components)
+    for _ in range(EM_STEPS):
+        weights *= (share / (likelihood @ weights)) @ likelihood
+    run = -(-components // FIRST_SUPPORT)
+    middle = np.minimum(np.arange(components) // run * run + run // 2, components - 1)
+    return np.bincount(middle, weights, components)
+
+
+def _usable_start(likelihood: Array, share: Array, start: Array) -> Array:
+    """Weights under which no unit is far less likely than it will be at the optimum."""
+    weights = start / start.sum()
     # At the optimum a row's density is at least its share of its best component's.
     starved = np.flatnonzero(likelihood @ weights < KEEP * share * likelihood.max(axis=1))
-    if starved.size:
-        weights = weights + np.bincount(
-            likelihood[starved].argmax(axis=1), share[starved], components
-        )
+    weights += np.bincount(likelihood[starved].argmax(axis=1), share[starved], len(weights))
     return weights / weights.sum()
 
 
 def _newton_step(
     likelihood: Array, share: Array, weights: Array, density: Array, gradient: Array
 ) -> Array:
-    free = np.flatnonzero((weights > 0) | (gradient > 1))
+    around = np.concatenate([[1], gradient, [1]]).clip(1)
+    free = np.flatnonzero((weights > 0) | (gradient > around[:-2]) & (gradient >= around[2:]))
     columns = likelihood[:, free]
     scaled = columns * (np.sqrt(share) / density)[:, None]
     hessian = scaled.T @ scaled

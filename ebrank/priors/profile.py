@@ -178,16 +178,18 @@ def weigh(
     start: Array | None = None,
 ) -> Fit:
     """The best weights for a shape at this centre and scale."""
-    centre, scale = (curve.T for curve in curves(evidence.se))
-    se = evidence.se[:, None]
-    variance = (scale * shape.sds) ** 2 + se**2
-    means = [centre + sign * scale * shape.means for sign in (1, -1)[: 1 + shape.mirrored]]
-    logs = [log_normal(evidence.estimate[:, None] - mean, variance) for mean in means]
-    peak = np.max([part.max(axis=1) for part in logs], axis=0)
+    # Arrays are components × nodes, so that every loop runs along the long axis.
+    centre, scale = curves(evidence.se)
+    variance = (scale * shape.sds[:, None]) ** 2 + evidence.se**2
+    shift = scale * shape.means[:, None]
+    means = centre + (np.array([shift, -shift]) if shape.mirrored else shift[None])
+    logs = log_normal(evidence.estimate - means, variance)
+    peak = logs.max(axis=(0, 1))
     # The floor, far below any weight that matters, spares the arithmetic from subnormal numbers.
-    likelihood = _mean([np.exp(np.maximum(part - peak[:, None], -100)) for part in logs])
+    likelihood = np.exp(np.maximum(logs - peak, -100)).mean(axis=0).T
     if evidence.cutoff:
-        selected = _mean([np.exp(log_selected(m, variance, evidence.cutoff * se)) for m in means])
+        limit = evidence.cutoff * evidence.se
+        selected = np.exp(log_selected(means, variance, limit)).mean(axis=0).T
         weights, total = _selected_weights(likelihood, selected + 1e-300, evidence.weight, start)
     else:
         weights = solve_weights(likelihood, evidence.weight, start)
@@ -240,10 +242,6 @@ def without(fit: Fit, term: Term) -> Fit:
     curves = move(fit.curves, (term,), -getattr(fit.curves, term[0])[[term[1]]])
     terms = tuple(other for other in fit.terms if other != term)
     return optimise(weigh(fit.evidence, fit.shape, curves, terms, fit.weights))
-
-
-def _mean(sides: list[Array]) -> Array:
-    return sides[0] if len(sides) == 1 else (sides[0] + sides[1]) / 2
 
 
 def _selected_weights(
