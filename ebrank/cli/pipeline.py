@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ from ebrank.io.reading import Source
 from ebrank.io.scratch import Column, Scratch
 from ebrank.io.spool import Rows, Spool, is_usable
 from ebrank.io.summaries import resolve_by
+from ebrank.report.notes import taking_notes
 
 if TYPE_CHECKING:
     from ebrank.priors.fitting import Study
@@ -42,6 +43,7 @@ class Job:
     fitting: Mapping[str, Any]
     scratch: Scratch
     progress: Progress
+    notes: Callable[[], list[str]]
 
     def fit(self) -> Study:
         """Fit the prior, unless it was given."""
@@ -108,7 +110,12 @@ def start_job(
     # The system's temporary folder is often small, or held in memory.
     beside = output is not None and "TMPDIR" not in os.environ
     folder = output.expanduser().resolve().parent if output and beside else None
-    with show_progress() as progress, Scratch(folder) as scratch, ThreadPoolExecutor(1) as pool:
+    with (
+        show_progress() as progress,
+        taking_notes() as notes,
+        Scratch(folder) as scratch,
+        ThreadPoolExecutor(1) as pool,
+    ):
         loading = pool.submit(_load, fitting["prior"], fitting["dependence"])
 
         def batches() -> Iterator[pl.DataFrame]:
@@ -138,7 +145,7 @@ def start_job(
                 f"No row can be used ({reasons(rows)}). Check that these are the right columns: "
                 f"{source.description}."
             )
-        yield Job(source, rows, fitting, scratch, progress)
+        yield Job(source, rows, fitting, scratch, progress, notes)
 
 
 def reasons(rows: Rows) -> str:
