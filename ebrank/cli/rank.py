@@ -1,7 +1,6 @@
 """``ebrank rank``."""
 
 from collections import deque
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -72,15 +71,14 @@ def command(
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df", "keep")}
     asked = {name: settings.pop(name) for name in ("interval", "above", "s_values", "r_values")}
-    with ExitStack() as stack:
-        notes = stack.enter_context(taking_notes()) if report else list
+    with taking_notes() as doubts:
         source = open_study(files, **reading)
-        inputs = [*source.paths, settings["prior"]]
-        if output:
-            check_output(output, inputs)
-        if report:
-            check_output(report, inputs, SUFFIXES)
-        job = stack.enter_context(start_job(source, settings, output, scheduler))
+    inputs = [*source.paths, settings["prior"]]
+    if output:
+        check_output(output, inputs)
+    if report:
+        check_output(report, inputs, SUFFIXES)
+    with start_job(source, settings, output, scheduler) as job:
         ranking = job.rank(top)
         inflation = job.inflation()
         extras = job.uncertainty(ranking.study, asked)
@@ -95,7 +93,7 @@ def command(
         else:
             deque(frames, maxlen=0)
         if report:
-            write_job_report(job, ranking, report, 1000 * window, notes())
+            write_job_report(job, ranking, report, 1000 * window, doubts())
 
     listing.say_read(job, inflation)
     listing.say_prior(ranking.study.prior)

@@ -46,18 +46,21 @@ def command(
     from ebrank.report.notes import SUFFIXES, taking_notes
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
-    with taking_notes() as notes:
+    with taking_notes() as doubts:
         source = open_study(files, **reading)
-        check_output(output, source.paths, SUFFIXES)
-        with start_job(source, settings, output) as job:
-            write_job_report(job, job.rank(top), output, 1000 * window, notes(), title)
+    check_output(output, source.paths, SUFFIXES)
+    with start_job(source, settings, output) as job:
+        write_job_report(job, job.rank(top), output, 1000 * window, doubts(), title)
     say(f"Wrote {output}. Open it in a browser.")
 
 
 def write_job_report(
-    job: Job, ranking: Ranking, path: Path, window: int, notes: list[str], title: str | None = None
+    job: Job, ranking: Ranking, path: Path, window: int, doubts: list[str], title: str | None = None
 ) -> None:
-    """Write the page of a ranking that the running subcommand has made."""
+    """Write the page of a ranking that the running subcommand has made.
+
+    ``doubts`` are the warnings from before the job, about which columns to read.
+    """
     job.progress.start("Making the report")
     from ebrank.io.datasets import to_dataset
     from ebrank.io.summaries import summarise
@@ -65,10 +68,10 @@ def write_job_report(
     from ebrank.report.page import write_page
 
     source = job.source
-    attrs = {"genetic": source.genetic, "description": source.description, **ranking.attrs}
-    ranks = to_dataset(ranking.frames(job.rows, {}), **attrs)
+    attrs = {"genetic": source.genetic, "description": source.description, "back": source.back}
+    ranks = to_dataset(ranking.frames(job.rows, {}), **attrs, **ranking.attrs)
     analysis = Analysis(summarise(ranks), ranking.study, ranks, job.fitting["rng"], window)
-    write_page(analysis, path, title, source.paths, source.back, notes, _command_line())
+    write_page(analysis, path, title, source.paths, doubts + job.notes(), _command_line())
 
 
 def _command_line() -> list[str]:

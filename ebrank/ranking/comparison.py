@@ -26,9 +26,8 @@ from ebrank.ranking.validation import Units, fits_as_well, held_out_density, sco
 DEFAULT_PRIORS = ("auto", "gaussian", "scale-mixture", "npmle")
 # With fewer, half of the units are too few to fit.
 FEWEST_UNITS = 6
-# A family that samples takes seconds for each fit, so by default it gets no more of them than this.
-SAMPLED_FOLDS = SAMPLED_REPEATS = 4
-FEW_UNITS = 200
+# A family that samples takes seconds for each fit, so by default it gets no more folds than this.
+SAMPLED_FOLDS = 4
 
 Priors: TypeAlias = Mapping[str, Family | NormalMixture]
 
@@ -55,7 +54,7 @@ def compare(
         As for ``rank``.
     priors
         Names, family objects or fixed priors; or a mapping from your own labels to them. A
-        family is refitted for each fold and split. A fixed prior is used as given.
+        family is refitted for each fold. A fixed prior is used as given.
     folds
         The units are held out in this many groups: by default 10, falling to 2 for large studies.
     repeats
@@ -171,11 +170,9 @@ def _fit_each(units: Compressed, priors: Priors, by: By, seed: int) -> dict[str,
 
 def _effort(count: int, sampled: bool) -> tuple[int, int]:
     """Folds and repeats. With many units, half fit as well as all, and one split says more."""
-    folds = 10 if count <= FEW_UNITS else 5 if count <= 50_000 else 2
+    folds = 10 if count <= 200 else 5 if count <= 50_000 else 2
     repeats = int(np.clip(round(2000 / math.sqrt(count)), 2, 20))
-    if sampled:
-        return min(folds, SAMPLED_FOLDS), SAMPLED_REPEATS if count <= FEW_UNITS else repeats
-    return folds, repeats
+    return min(folds, SAMPLED_FOLDS) if sampled else folds, repeats
 
 
 def _held_out(
@@ -207,17 +204,17 @@ def _fission(
     repeats: int,
     rng: np.random.Generator,
 ) -> dict[str, list[Verdict]]:
-    """Each list's verdict in each split."""
-    refit, seed = whole.count <= FEW_UNITS, _seed(rng)
-    priors = {
-        name: study.family if refit and study.family else Fission.prior(study.prior)
-        for name, study in studies.items()
-    }
+    """Each list's verdict in each split.
+
+    Priors and thresholds stay as they are from split to split. Refitting them would cost a ranking
+    each time, to remove a bias of at most about a quarter of a standard error.
+    """
     verdicts: dict[str, list[Verdict]] = {}
     for split in Fission.splits(whole, repeats, rng):
-        if refit or not verdicts:
-            fitted = _fit_each(Compressed(split.part, by == "magnitude", 1), priors, by, seed)
-            makers = {name: list_maker(study, top) for name, study in fitted.items()}
+        if not verdicts:
+            priors = {name: Fission.prior(study.prior) for name, study in studies.items()}
+            fixed = _fit_each(Compressed(split.part, by == "magnitude", 1), priors, by, 0)
+            makers = {name: list_maker(study, top) for name, study in fixed.items()}
         lists = {name: make(split.part) for name, make in makers.items()}
         for name, listed in (lists | _baseline_lists(split.part, top, by)).items():
             verdicts.setdefault(name, []).append(split.judge(listed, by))

@@ -130,9 +130,9 @@ class Comparison:
         digits = max(1 - math.floor(math.log10(error or 1)), 0)
         rows = [self._row(name, score[4:], digits) for name, score in self.scores.items()]
         bias = (
-            f"Each list was made from {KEPT:.0%} of the information and judged on the rest, "
-            f"averaged over {self.repeats} split{'s' * (self.repeats > 1)}. A list made from all "
-            "of it does somewhat better."
+            f"Each list was made with its fitted prior from {KEPT:.0%} of the information, and "
+            f"judged on the rest, averaged over {self.repeats} split{'s' * (self.repeats > 1)}. "
+            "A list made from all of it does somewhat better."
         )
         if self.overstated:
             noisiest, spread = self.overstated

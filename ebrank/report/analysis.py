@@ -16,6 +16,7 @@ from scipy.special import ndtr
 
 from ebrank.core.cells import weighted_quantile
 from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.order import midranks
 from ebrank.core.types import Array, By, Seed
 from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
 from ebrank.io.datasets import to_series
@@ -25,9 +26,12 @@ from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ranks import ranking_table, resolve_top, whole_number
 from ebrank.ranking.uncertainty import extra_columns
+from ebrank.report.natural_scales import NATURAL, NaturalScale
 
 # The probability in every interval.
 LEVEL = 0.9
+# A chance of the top that is too small to show, or to order units by.
+REMOTE = 0.01
 
 
 class Loci(NamedTuple):
@@ -92,7 +96,7 @@ class Analysis:
     @property
     def centre(self) -> float:
         """What an ordinary unit's effect is."""
-        return 0.0 if self.by == "magnitude" else self.evidence.centre
+        return 0.0 if self.tested_against_zero else self.evidence.centre
 
     @cached_property
     def baseline(self) -> float:
@@ -127,20 +131,41 @@ class Analysis:
         """The ends of the usable units' intervals for θ and for their ranks."""
         return dict(extra_columns(self.study, interval=LEVEL))
 
+    @cached_property
+    def standing(self) -> Array:
+        """The order in which units are shown: ``top_rank``, then ``rank`` for those with no chance.
+
+        Among such units ``top_rank`` favours the noisy, however poor their estimates.
+        """
+        standing = self.usable("top_rank").copy()
+        out = (standing > self.top) & (self.usable("top_probability") < REMOTE)
+        standing[out] = np.count_nonzero(~out) + midranks(-self.usable("rank")[out])
+        return standing
+
+    @property
+    def natural(self) -> NaturalScale | None:
+        """The way back to rates or ratios, if the estimates were made from those."""
+        dataset = self.summaries.dataset
+        return None if dataset is None else NATURAL.get(dataset.attrs.get("back", ""))
+
+    @property
+    def equal_se(self) -> bool:
+        return not np.ptp(self.study.nodes.se)
+
     def usable(self, column: str) -> Array:
         """A column of the ranks, without the rows that could not be used."""
         return self.ranks[column].values[self.summaries.usable]
 
     def leaders(self, number: int) -> Array:
-        """The best of the usable units by ``top_rank``, in order."""
-        return best_rows(self.usable("top_rank"), number)
+        """The best of the usable units by ``standing``, in order."""
+        return best_rows(self.standing, number)
 
     def highlights(self, number: int) -> Array:
         """``leaders``; but with positions only lead variants, or one peak would fill the list."""
         if self.loci is None:
             return self.leaders(number)
         leads = np.flatnonzero(self.loci.lead)
-        return leads[best_rows(self.usable("top_rank")[leads], number)]
+        return leads[best_rows(self.standing[leads], number)]
 
     def names(self, units: Array) -> list[str]:
         """The ids of some of the usable units."""

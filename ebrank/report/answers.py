@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtr, chdtrc
 
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import pvalues
 from ebrank.discovery.extremes import max_test
 from ebrank.discovery.scales import PValues
 from ebrank.discovery.verdicts import verdict
-from ebrank.ranking.ranks import z_scores
+from ebrank.ranking.ensembles import oriented
 from ebrank.report.analysis import Analysis, best_rows
 from ebrank.report.rival_priors import Rivals
 from ebrank.report.wording import Tone, about, chance, counted, joined, shortened
@@ -21,6 +21,8 @@ LONGEST_NAME = 30
 REAL, POSSIBLE = 0.01, 0.1
 # An estimate this many times as far out as the next may well be a slip of the keyboard.
 OUTLYING = 20
+# Estimates that vary less than this share of what chance would do have suspect standard errors.
+TOO_ALIKE = 0.9
 # A unit with this chance of the top needs no confirming.
 SURE = 0.9
 # Lists that share this much differ only at their edge, differ noticeably, or are other lists.
@@ -55,69 +57,78 @@ def signal(analysis: Analysis, tests: PValues) -> Answer:
     p, ratio = 2 * min(extreme, overall), np.sqrt(q / df)
     if p >= POSSIBLE:
         grounds = "The estimates vary no more than chance could easily make them."
+        if ratio < TOO_ALIKE and chdtr(df, q) < REAL:
+            grounds = "The estimates vary even less than their standard errors say: check those."
         return Answer("No sign of it.", grounds, "bad")
     if lone := _lone_outlier(analysis):
         grounds = f"One estimate, that of {lone}, lies very far from all the rest"
         return Answer("Yes, but check the data.", f"{grounds}: make sure it is no mistake.", "good")
     if overall >= POSSIBLE / 2:
-        grounds = "Most estimates look like noise, but the most extreme stands out"
+        grounds = "Most estimates look like noise, but at least one stands out"
     elif ratio < 1.1:
         grounds = "The estimates vary a little more than chance would make them"
     else:
         grounds = f"The estimates vary {about(ratio)} times as much as chance would make them"
     if p < REAL:
-        grounds += ", if their standard errors are right."
+        grounds += ", if the standard errors are right."
         return Answer("Yes, the units really differ.", grounds, "good")
     return Answer("Perhaps.", f"{grounds}, though that could still be luck.", "doubt")
 
 
-def leaders(analysis: Analysis) -> Answer:
-    """Which units are on top?"""
+def leaders(analysis: Analysis, found: Answer) -> Answer:
+    """Which units are on top, given the answer on signal?"""
     top = analysis.top
     units = analysis.highlights(NAMED)
-    units = units[analysis.usable("top_rank")[units] <= top]
+    units = units[analysis.standing[units] <= top]
     if not len(units):
         return Answer("None: the best units tie.", "Nothing here can tell them apart.")
-    names, where = _names(analysis, units), _where(top)
-    chances = [chance(p) for p in analysis.usable("top_probability")[units]]
-    if len(units) == 1:
-        grounds = f"Its chance of being truly {where} is {_spelt(chances[0])}."
+    if found.tone == "bad":
+        guess = "guesses are" if len(units) > 1 else "guess is"
+        return Answer("None stands out.", f"The best {guess} {_names(analysis, units)}.")
+    probability, where = analysis.usable("top_probability"), _where(top)
+    chances = [chance(p) for p in probability[units]]
+    if top == 1:  # The next answer gives the leader's own chance.
+        second = analysis.leaders(2)[1:]
+        its = _spelt(chance(probability[second[0]]))
+        grounds = f"Next comes {_names(analysis, second)}, whose chance of being on top is {its}."
     elif len(set(chances)) == 1:
-        grounds = f"Each one's chance of being truly {where} is {_spelt(chances[0])}."
+        whose = "Each one's" if len(units) > 1 else "Its"
+        grounds = f"{whose} chance of being truly {where} is {_spelt(chances[0])}."
     else:
-        grounds = f"Their chances of being truly in the top {top:,} are {joined(chances)}."
+        grounds = f"Their chances of being truly {where} are {joined(chances)}."
     if analysis.loci is not None and top > 1:
-        grounds += (
-            f" The top {top:,} lie in {counted(_loci(analysis, top), 'locus', 'loci')}, "
-            "named by their best variants."
-        )
-    return Answer(joined(names) + ".", grounds)
+        loci = len(np.unique(analysis.loci.locus[analysis.leaders(top)]))
+        named = "named by their best variants" if loci > 1 else "named by its best variant"
+        grounds += f" The top {top:,} lie in {counted(loci, 'locus', 'loci')}, {named}."
+    return Answer(_names(analysis, units, "Unit") + ".", grounds)
 
 
-def expected_members(analysis: Analysis) -> Answer:
-    """How many of the list belong there?"""
+def expected_members(analysis: Analysis, found: Answer) -> Answer:
+    """How many of the list belong there, given the answer on signal?"""
     top, by, (estimate, se) = analysis.top, analysis.by, analysis.summaries.units
     probability = analysis.usable("top_probability")
-    expected = probability[analysis.leaders(top)].sum()
-    raw, tested = (
-        probability[best_rows(-score, top)].sum()
-        for score in (z_scores(by, estimate, np.ones(1)), z_scores(by, estimate, se))
-    )
-    usual = ("smallest p-values", tested) if by == "magnitude" else ("best raw estimates", raw)
-    luck = top**2 / analysis.count
+    expected, luck = probability[analysis.leaders(top)].sum(), top**2 / analysis.count
     if top == 1:
-        reply = f"The chance is {_spelt(chance(expected))}."
-        return Answer(reply, f"For a blind pick it would be {_spelt(chance(luck))}.")
-    blind = f"about {about(luck)}" if luck >= 0.25 else "next to none"
-    grounds = f"Picking blindly would get {blind}."
-    if about(usual[1]) != about(expected):
-        grounds = f"Taking the {usual[0]} would get about {about(usual[1])}. {grounds}"
-    if about(expected) == about(luck):
-        return Answer(f"About {about(expected)} of the {top:,}.", "Picking blindly does as well.")
+        reply = f"The chance is {_spelt(chance(expected))}"
+        grounds = f"For a blind pick it would be {_spelt(chance(luck))}."
+    else:
+        reply = f"About {about(expected)} of the {top:,}"
+        blind = f"about {about(luck)}" if luck >= 0.25 else "next to none"
+        grounds = f"Picking blindly would get {blind}."
+        if about(expected) == about(luck):
+            return Answer(f"{reply}.", "Picking blindly does as well.")
+    if found.tone == "bad":
+        return Answer("No telling.", f"{reply}, but only if the units differ at all. {grounds}")
+    if top == 1:
+        return Answer(f"{reply}.", grounds)
+    plain, score = "best raw estimates", oriented(estimate, by)
+    if by == "magnitude":
+        plain, score = "smallest p-values", score / se
+    if (usual := about(probability[best_rows(-score, top)].sum())) != about(expected):
+        grounds = f"Taking the {plain} would get about {usual}. {grounds}"
     if about(expected) == about(top):
         return Answer(f"Very likely all {top:,}.", grounds)
-    grounds = f"The rest are there by luck. {grounds}"
-    return Answer(f"About {about(expected)} of the {top:,}.", grounds)
+    return Answer(f"{reply}.", f"The rest are there by luck. {grounds}")
 
 
 def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
@@ -165,7 +176,8 @@ def next_step(analysis: Analysis, found: Answer, rivals: Rivals | str, sampled: 
         grounds = "It fits these data clearly better than the one chosen, and picks another list."
         return Answer(f"Run again with the prior “{better.name}”.", grounds)
     sure = int(np.count_nonzero(analysis.usable("top_probability")[analysis.leaders(top)] >= SURE))
-    quote = "Quote the table's adjusted estimates, since luck flatters the winners' raw ones."
+    noun = analysis.natural.noun if analysis.natural else "estimate"
+    quote = f"Quote the table's adjusted {noun}s, since luck flatters the winners' raw ones."
     if analysis.loci is not None:
         quote = f"Follow up loci, not single variants: search the table for “lead”. {quote}"
     unsteady = not isinstance(rivals, str) and rivals.least_kept < HALF
@@ -205,22 +217,20 @@ def _lone_outlier(analysis: Analysis) -> str | None:
     distance = np.abs(estimate - analysis.centre)
     unit = np.array([distance.argmax()])
     yardstick = max(np.partition(distance, -2)[-2], se[unit][0])
-    return _names(analysis, unit)[0] if distance.max() > OUTLYING * yardstick else None
+    return _names(analysis, unit) if distance.max() > OUTLYING * yardstick else None
 
 
-def _names(analysis: Analysis, units: Array) -> list[str]:
-    """In a sentence, a bare number would not read as a name."""
-    names = (shortened(name, LONGEST_NAME) for name in analysis.short_names(units))
-    return [f"unit {name}" if name.isdigit() else name for name in names]
+def _names(analysis: Analysis, units: Array, noun: str = "unit") -> str:
+    """In a sentence, bare numbers would not read as names."""
+    names = [shortened(name, LONGEST_NAME) for name in analysis.short_names(units)]
+    numbers = [name.removeprefix("unit ") for name in names]
+    if all(map(str.isdigit, numbers)):
+        return f"{noun}{'s' * (len(names) > 1)} {joined(numbers)}"
+    return joined(names)
 
 
 def _where(top: int) -> str:
     return f"in the top {top:,}" if top > 1 else "on top"
-
-
-def _loci(analysis: Analysis, top: int) -> int:
-    assert analysis.loci is not None
-    return len(np.unique(analysis.loci.locus[analysis.leaders(top)]))
 
 
 def _spelt(percentage: str) -> str:

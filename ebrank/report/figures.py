@@ -70,7 +70,7 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
         )
     yield picture(
         "How large the best effects are",
-        f"Blue shows where each true effect probably lies. A bar that crosses the dashed line may "
+        "Blue shows where each true effect probably lies. A bar that crosses the dashed line may "
         f"be inside or outside {top}.",
         partial(plot_intervals, analysis),
         size,
@@ -83,30 +83,31 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
         partial(plot_rank_intervals, analysis),
         size,
     )
-    yield picture(
-        "Why methods pick different lists",
-        "Each method picks the units beyond its line, and this report uses the solid one. Raw "
-        "estimates favour noisy units that were lucky; p-values favour precise ones.",
-        partial(plot_funnel, analysis),
-    )
     reading = (
         "Each line joins a unit's raw estimate to its adjusted one."
         if analysis.count <= FEW_UNITS
         else "On the dotted line, an estimate is taken at face value."
     )
-    yield picture(
-        "How far the estimates were adjusted",
-        f"{reading} The noisier it is (yellow), the further it is pulled towards what is typical.",
-        partial(plot_shrinkage, analysis),
-    )
+    if analysis.equal_se:  # Every method then picks the same list.
+        reading += " Each is pulled towards what is typical."
+    else:
+        reading += " The noisier it is (yellow), the further it is pulled towards what is typical."
+        yield picture(
+            "Why methods pick different lists",
+            "Each method picks the units beyond its line, and this report uses the solid one. Raw "
+            "estimates favour noisy units that were lucky; p-values favour precise ones.",
+            partial(plot_funnel, analysis),
+        )
+    yield picture("How far the estimates were adjusted", reading, partial(plot_shrinkage, analysis))
 
 
 def prior_pictures(analysis: Analysis, tests: PValues) -> Iterator[Picture]:
     """The prior, its fit, and the evidence of signal."""
+    whole = ", for the whole study that these rows were kept from" * (analysis.cutoff < 1)
     yield picture(
         "How the true effects are spread",
-        "The line is the prior. The bars are the best guess at these very units' true effects, "
-        "with the noise taken out.",
+        f"The line is the prior{whole}. The bars are the best guess at these very units' true "
+        "effects, with the noise taken out.",
         partial(plot_prior, analysis),
     )
     yield picture(

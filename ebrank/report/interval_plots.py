@@ -78,7 +78,7 @@ def plot_rank_intervals(
     analysis = analyse(data, se, **options)
     ax, units, rows = _rows(analysis, show, ax)
     ends = np.array([analysis.intervals[f"rank_{end}"][units] for end in ("lower", "upper")])
-    listed = analysis.usable("top_rank")[units]
+    listed = analysis.standing[units]
     ax.hlines(rows, *ends, color=style.SKY, lw=3, capstyle="round", label="True rank")
     ax.plot(listed, rows, "o", color=style.BLUE, ms=4.5, label="Listed")
     ax.axvline(analysis.top + 0.5, label=f"Edge of the top {analysis.top:,}", **EDGE)

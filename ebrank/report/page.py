@@ -77,17 +77,16 @@ def write_report(
     if command is None:
         command = provenance.python_call(data, path, {"se": se, **settings, "title": title})
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    back = ""
     with taking_notes() as notes:
         if isinstance(data, str | os.PathLike):
             source = open_study(data)
-            inputs, back = list(dict.fromkeys([*source.paths, *inputs])), source.back
+            inputs = list(dict.fromkeys([*source.paths, *inputs]))
             check_output(path, inputs, SUFFIXES)
-            data = source.to_dataset()
+            data = source.to_dataset().assign_attrs(back=source.back)
         else:
             check_output(path, inputs, SUFFIXES)
         analysis = analyse(data, se, **settings)
-    write_page(analysis, path, title, inputs, back, notes(), command)
+    write_page(analysis, path, title, inputs, notes(), command)
     return Path(path).expanduser()
 
 
@@ -96,18 +95,16 @@ def write_page(
     path: PathLike,
     title: str | None,
     inputs: Sequence[PathLike],
-    back: str,
     notes: list[str],
     command: str | Sequence[str],
 ) -> None:
-    """The page of a study that is ready. ``back`` leads from its scale to that of the inputs."""
+    """The page of a study that is ready."""
     # The page's other fits would only repeat the notes, or make them of priors not used.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
         content = _content(analysis)
     page = _template().render(
         content,
         title=title,
-        back=back,
         notes=notes,
         files=provenance.file_names(inputs),
         facts=provenance.facts_read(analysis, inputs),
@@ -125,8 +122,8 @@ def _content(analysis: Analysis) -> dict[str, Any]:
     return {
         "analysis": analysis,
         "signal": signal,
-        "leaders": answers.leaders(analysis),
-        "members": answers.expected_members(analysis),
+        "leaders": answers.leaders(analysis, signal),
+        "members": answers.expected_members(analysis, signal),
         "dependence": answers.dependence_on_prior(analysis, rivals),
         "advice": answers.next_step(analysis, signal, rivals, checks is None or checks.passed),
         "units": unit_table(analysis),

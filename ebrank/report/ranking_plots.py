@@ -82,6 +82,8 @@ def plot_shrinkage(
         line = up.edges(100, MARGIN)
         ax.plot(line, line, color=style.INK, ls=":", lw=1, label="No shrinkage")
         style.legend(ax)
+    if analysis.equal_se:
+        return ax
     bar = ax.figure.colorbar(drawn, ax=ax, label="Standard error", aspect=30, pad=0.02)
     narrow = noise.high < 8 * noise.low
     bar.locator = LogLocator(subs=(1, 1.2, 1.5, 2, 3, 5, 7) if narrow else (1, 3), numticks=8)
@@ -110,7 +112,7 @@ def plot_funnel(
     up = Scale.spanning(height, analysis.centre, [0] if folded else [])
     cloud(ax, se, height, across, up)
     listed = analysis.leaders(analysis.top)
-    listed = listed[analysis.usable("top_rank")[listed] <= analysis.top]
+    listed = listed[analysis.standing[listed] <= analysis.top]
     shown = listed[:: 1 + len(listed) // (2 * MOST_POINTS)]
     size = float(np.clip(160 / np.sqrt(len(shown) or 1), 10, 40))
     points: dict[str, Any] = {"linewidths": 0.5, "edgecolors": style.BLUE, "zorder": 3}

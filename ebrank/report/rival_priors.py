@@ -14,6 +14,8 @@ from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers
 
+GIVEN = "given"
+
 
 class Rival(NamedTuple):
     """A family fitted to the study.
@@ -39,7 +41,7 @@ class Rivals:
 
     @property
     def used(self) -> Rival | None:
-        """The family that gives the report's prior, if one does."""
+        """The report's prior, if it is among those compared."""
         return next((rival for rival in self.families if rival.used), None)
 
     @property
@@ -65,9 +67,12 @@ class Rivals:
 
     @property
     def better(self) -> Rival | None:
-        """The best family, if the user overruled the default with one that is clearly worse."""
+        """The best family, if the user overruled the default with one that is clearly worse.
+
+        A given prior may rightly fit worse, as when the units were picked from an earlier study.
+        """
         used = self.used
-        overruled = used is not None and used.name != "auto" and not used.plausible
+        overruled = used is not None and used.name not in ("auto", GIVEN) and not used.plausible
         return self.best if overruled and not self.best.prior.is_point else None
 
     def columns(self) -> list[Column]:
@@ -106,6 +111,9 @@ def compare_rivals(analysis: Analysis) -> Rivals:
         family = resolve_prior(name)
         same = family == study.family
         studies[name] = study if same else Study.of(study.units, family, study.by, analysis.seed)
+    words = study.prior.describe()
+    if study.family is None and all(rival.prior.describe() != words for rival in studies.values()):
+        studies[GIVEN] = study
     comparison = compare_studies(studies, top, np.random.default_rng(analysis.seed))
     ours = top_list(-analysis.usable("top_rank"), top)
     families = [
@@ -114,7 +122,7 @@ def compare_rivals(analysis: Analysis) -> Rivals:
             prior,
             comparison.scores[name],
             kept=ours.shared(comparison.lists[name]) / top,
-            used=prior.describe() == analysis.prior.describe(),
+            used=prior.describe() == words,
             plausible=name in comparison.close,
         )
         for name, prior in comparison.priors.items()

@@ -122,11 +122,11 @@ class Scale:
         low, high = self.edges(1, MARGIN)
         gap = np.ptp(self.forward([low, high])) / 9
         first, last = np.floor(np.log10([self.width, high - low]))
-        origin = float(np.round(self.centre, -int(first)))
+        origin = 0.0 if abs(self.centre) < self.width else np.round(self.centre, -int(first))
         ticks = [origin]
         for step in (1, 5, 2):
-            for distance in step * 10 ** np.arange(last, first - 2, -1):
-                for place in (origin - distance, origin + distance):
+            for power in np.arange(last, first - 2, -1):
+                for place in (np.round(origin / 10**power) + np.array([-step, step])) * 10**power:
                     clear = np.abs(self.forward(ticks) - self.forward(place)).min() > gap
                     if clear and low <= place <= high:
                         ticks.append(place)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
-from ebrank.report.analysis import LEVEL, Analysis
+from ebrank.report.analysis import LEVEL, REMOTE, Analysis
 from ebrank.report.wording import Column, chance, numbers, place, shortened
 
 # A study of up to this many units is listed whole, so that anyone can look their own up. Of a
@@ -24,7 +24,7 @@ class UnitTable(NamedTuple):
 
 
 def unit_table(analysis: Analysis) -> UnitTable:
-    """The best units, in the order of ``top_rank``."""
+    """The best units, in the order of their standing."""
     count, top = analysis.count, analysis.top
     size = count if count <= MOST_ROWS else min(max(top, FEWEST_ROWS), MOST_ROWS)
     units = analysis.leaders(size)
@@ -34,10 +34,7 @@ def unit_table(analysis: Analysis) -> UnitTable:
         return (intervals[name] if name in intervals else analysis.usable(name))[units]
 
     def effects(name: str) -> list[str]:
-        return numbers(column(name), error)
-
-    def ranks(name: str) -> list[str]:
-        return [place(rank) for rank in column(name).tolist()]
+        return numbers(back(column(name)), shown_error)
 
     def interval(lower: list[str], upper: list[str]) -> list[str]:
         return [a if a == b else f"{a} to {b}" for a, b in zip(lower, upper, strict=True)]
@@ -45,42 +42,53 @@ def unit_table(analysis: Analysis) -> UnitTable:
     error = float(
         np.quantile(np.clip(column("posterior_sd"), column("se") / 10, column("se")), 0.25)
     )
+    natural = analysis.natural
+    noun, back = (natural.noun, natural.back) if natural else ("estimate", np.asarray)
+    mean = column("posterior_mean")
+    shown_error = float(np.median(back(mean + error) - back(mean))) if natural else error
+    raw = natural.raw(column("estimate"), column("se")) if natural else column("estimate")
+    edge = numbers(back(np.array([analysis.threshold])), shown_error)[0]
     probability = column("top_probability")
     ids = [shortened(id, LONGEST_ID) for id in analysis.names(units)]
     columns = [
         Column(
             "Rank",
-            ranks("top_rank"),
-            meaning=f"The best order for choosing {top:,}: by the chance of the top (top_rank).",
+            _ranks(analysis.standing[units]),
+            meaning=f"The best order for choosing {top:,}: by the chance of the top (top_rank). "
+            f"Those whose chance is under {REMOTE:.0%} follow by overall rank. Ties share a place.",
         ),
         Column("Id", ids, words=True),
         Column(
             f"Chance of top {top:,}",
             [chance(p) for p in probability.tolist()],
             meaning=f"How likely its true effect is to be past the edge of the top {top:,}, "
-            f"which is about {numbers([analysis.threshold], error)[0]} (top_probability).",
+            f"which is about {edge} (top_probability).",
         ),
         Column(
-            "Adjusted estimate",
+            f"Adjusted {noun}",
             effects("posterior_mean"),
             meaning="The best guess at the true effect. The noisier a raw estimate, the further "
             "it is pulled towards what is typical (posterior_mean).",
         ),
         Column(
-            "Likely effect",
+            f"Likely {noun if natural else 'effect'}",
             interval(effects("posterior_lower"), effects("posterior_upper")),
             meaning=f"The true effect has a {LEVEL:.0%} chance of being in this range.",
         ),
-        Column("Raw estimate", effects("estimate")),
-        Column("Standard error", effects("se"), meaning="How noisy the raw estimate is."),
+        Column(f"Raw {noun}", numbers(raw, shown_error)),
+        Column(
+            "Standard error",
+            numbers(column("se"), error),
+            meaning=f"How noisy the raw {natural.working if natural else noun} is.",
+        ),
         Column(
             "Likely rank",
-            interval(ranks("rank_lower"), ranks("rank_upper")),
+            interval(_ranks(column("rank_lower")), _ranks(column("rank_upper"))),
             meaning=f"The true rank has a {LEVEL:.0%} chance of being in this range.",
         ),
         Column(
             "Overall rank",
-            ranks("rank"),
+            _ranks(column("rank")),
             meaning="The best order if the whole table matters, not only its top (rank).",
         ),
         *_positions(analysis, units),
@@ -88,6 +96,10 @@ def unit_table(analysis: Analysis) -> UnitTable:
     ]
     percent = np.rint(100 * probability).astype(int).tolist()
     return UnitTable(columns, percent, (column("top_rank") <= top).tolist())
+
+
+def _ranks(ranks: Array) -> list[str]:
+    return [place(rank) for rank in ranks.tolist()]
 
 
 def _positions(analysis: Analysis, units: Array) -> list[Column]:

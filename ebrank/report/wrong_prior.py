@@ -31,21 +31,21 @@ def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
     top, data, by = analysis.top, analysis.summaries, analysis.by
     priors = {"this report's prior": analysis.prior} | {t.name: t.prior for t in truths}
     losses = {
-        name: list_loss(data, truth=truth, working=analysis.prior, top=top, by=by)
-        for name, truth in priors.items()
+        name: list_loss(data, truth=prior, working=analysis.prior, top=top, by=by)
+        for name, prior in priors.items()
     }
-    serious = [truth.name for truth in truths if truth.name in [r.name for r in rivals.serious]]
-    worst = max(serious or [truth.name for truth in truths], key=lambda name: losses[name].loss)
+    close = [truth.name for truth in truths if truth.plausible]
+    credible = max(truths, key=lambda truth: truth.score.log_likelihood).name
+    worst = max(close or [credible], key=lambda name: losses[name].loss)
+    if len(close) > 1:
+        truth, bound = "any of the priors that fit well", "at most"
+    else:
+        truth, bound = f"“{worst}”, the most credible of the others", "about"
     loss = losses[worst].loss
-    cost = "almost nothing" if loss < NEGLIGIBLE else f"about {about(loss * top)} of the {top:,}"
-    which = (
-        "the costliest other prior that fits about as well"
-        if len(serious) > 1
-        else "the most credible of the others below"
-    )
+    cost = "almost nothing" if loss < NEGLIGIBLE else f"{bound} {about(loss * top)} of the {top:,}"
     rows = losses.values()
     return WrongPrior(
-        f"If the truth is “{worst}”, {which}, this ranking loses {cost}.",
+        f"If the truth is {truth}, this ranking loses {cost}.",
         [
             Column("If the truth is", list(losses), words=True),
             Column("This ranking finds", [f"{row.found:.1%}" for row in rows]),

@@ -56,13 +56,15 @@ def test_a_report_reads_compresses_and_fits_the_whole_study_once(run, study, mon
 
 
 @pytest.mark.parametrize("arguments", [("report", "-o"), ("rank", "--report")])
-def test_a_doubt_about_the_columns_is_said_once_and_reaches_the_page(run, study, arguments):
-    rows = [f"u{i},{i / 10},1,0.5" for i in range(40)]
-    study.write_text("\n".join(["id,estimate,se,p", *rows]) + "\n")
+def test_each_warning_is_said_once_and_reaches_the_page(run, study, arguments):
+    # The p-values disagree with the other columns, and the rows stop at p = 0.05.
+    z = np.random.default_rng(0).normal(0, 2, 2000)
+    rows = [f"{value},1,0.5" for value in z[abs(z) > 1.96]]
+    study.write_text("\n".join(["estimate,se,p", *rows]) + "\n")
     status, _, err = run(arguments[0], study.name, arguments[1], "r.html")
-    assert not status and err.count("Note: ") == 1
-    note = " ".join(err.split()).removeprefix("Note: ")
-    assert note in html.unescape(study.with_name("r.html").read_text("utf-8"))
+    notes = [note.strip() for note in " ".join(err.split()).split("Note: ")[1:]]
+    page = html.unescape(study.with_name("r.html").read_text("utf-8"))
+    assert not status and len(notes) == 2 and all(note in page for note in notes)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from ebrank.report.rival_priors import compare_rivals
 from ebrank.report.wording import chance, numbers
 
 STANDARD = ebrank.NormalMixture([1], [0], [1])
+SIGNAL = answers.Answer("", "", "good")
 
 
 def signal(estimate, se, **options):
@@ -37,9 +38,28 @@ def test_a_wild_estimate_is_named():
 
 def test_units_that_all_tie_are_not_offered_as_a_best_bet():
     analysis = analyse([2.0] * 10, 1.0, prior=STANDARD)
-    advice = answers.next_step(analysis, signal([2.0] * 10, 1.0, prior=STANDARD), "", True)
+    found = signal([2.0] * 10, 1.0, prior=STANDARD)
+    assert "even less than their standard errors say" in found.grounds
+    advice = answers.next_step(analysis, found, "", True)
     assert advice.reply.startswith("Do not treat") and "best bet" not in advice.grounds
-    assert answers.expected_members(analysis).grounds == "Picking blindly does as well."
+    assert answers.expected_members(analysis, found).grounds == "Picking blindly does as well."
+
+
+def test_without_signal_no_unit_is_given_a_chance_of_the_top():
+    estimate = [1.4, -0.3, 0.9, -1.2, 0.1, 0.4]
+    analysis, found = analyse(estimate, 1.0), signal(estimate, 1.0)
+    named = answers.leaders(analysis, found)
+    assert named[:2] == ("None stands out.", "The best guesses are units 0 and 2.")
+    assert "only if the units differ" in answers.expected_members(analysis, found).grounds
+
+
+def test_a_given_prior_is_scored_but_never_overruled():
+    rng = np.random.default_rng(0)
+    se = np.exp(rng.uniform(-1, 2, 300))
+    analysis = analyse(rng.normal(0, np.hypot(9, se)), se, prior=STANDARD)
+    rivals = compare_rivals(analysis)
+    assert rivals.used.name == "given" and rivals.better is None
+    assert "fit better" in answers.dependence_on_prior(analysis, rivals).grounds
 
 
 def test_by_magnitude_signal_is_any_effect():
@@ -53,7 +73,7 @@ def test_the_expected_number_of_true_members_is_what_a_simulation_finds():
     rng = np.random.default_rng(3)
     theta, se = rng.normal(size=20_000), np.exp(rng.uniform(-1, 1, 20_000))
     analysis = analyse(rng.normal(theta, se), se, prior=STANDARD, top=1000)
-    stated = float(answers.expected_members(analysis).reply.split()[1])
+    stated = float(answers.expected_members(analysis, SIGNAL).reply.split()[1])
     found = np.isin(analysis.leaders(1000), np.argsort(-theta)[:1000]).sum()
     # The count's sd is under 16.
     assert stated == pytest.approx(found, abs=45)
@@ -69,7 +89,7 @@ def test_a_poor_choice_of_prior_is_named_and_a_better_one_advised():
     best = ebrank.rank(estimate, se, prior=rivals.best.prior, top=60)
     common = ((best.top_rank <= 60) & (analysis.ranks.top_rank <= 60)).sum()
     assert rivals.best.kept == common / 60
-    advice = answers.next_step(analysis, answers.Answer("", "", "good"), rivals, True)
+    advice = answers.next_step(analysis, SIGNAL, rivals, True)
     assert advice.reply == f"Run again with the prior “{rivals.best.name}”."
 
 

@@ -73,7 +73,8 @@ def column(tab, number):
 
 def test_the_table_sorts_searches_and_grows(tab, wards):
     ranks = wards[0].to_dataframe().dropna(subset="top_rank")
-    assert column(tab, 2) == list(ranks.sort_values("top_rank").index[:20])
+    assert column(tab, 2)[:10] == list(ranks.sort_values("top_rank").index[:10])
+    assert len(column(tab, 2)) == 20
     for ascending in (True, False):
         tab.get_by_role("button", name="Raw estimate").click()
         assert column(tab, 2)[:3] == list(
@@ -111,7 +112,7 @@ def test_the_page_gives_the_answer_and_accounts_for_its_input(wards):
         f"About {round(expected, 1):g} of the 10.",
         f"Start with the first {sure} in the table",
         "auto (used here)",
-        "If the truth is “",
+        "this ranking loses",
         "150 read, 148 ranked",
         "1 row with missing estimate: ward 5",
         "1 row with se not positive: ward 6",
@@ -202,8 +203,25 @@ def test_an_estimate_rounded_to_zero_does_not_fail_the_predictive_check():
     assert predictive_check(observed, np.array(replicated), symmetric=True).passed
 
 
-def test_counts_say_what_scale_the_table_is_on(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("table", "noun", "raw"),
+    [
+        ("successes,trials\na,0,10\nb,7,20\nc,40,50", "rate", [0.8, 0.35, 0]),
+        ("observed,expected\na,0,4\nb,10,8\nc,60,20", "ratio", [3, 1.25, 0]),
+        ("OR,SE\na,0.5,0.1\nb,1.2,0.1\nc,3,0.1", "ratio", [3, 1.2, 0.5]),
+    ],
+)
+def test_the_table_gives_rates_and_ratios_as_such(tmp_path, monkeypatch, table, noun, raw):
     monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
-    counts = tmp_path / "counts.csv"
-    counts.write_text("id,successes,trials\na,1,10\nb,7,20\nc,40,50\n")
-    assert "sin² of one is the rate" in words(write_report(counts, tmp_path / "counts.html"))
+    (tmp_path / "study.csv").write_text(f"id,{table}\n")
+    page = write_report(tmp_path / "study.csv", tmp_path / "page.html", by="effect")
+    rows = [row.split("</td><td>") for row in re.findall("--p:.*", page.read_text("utf-8"))]
+    assert [float(row[5]) for row in rows] == raw
+    assert raw[1] < float(rows[0][3]) <= raw[0]
+    assert f"Raw {noun}" in words(page) and "on the scale used for ranking" in words(page)
+
+
+def test_units_with_no_chance_are_in_their_overall_order():
+    analysis = analyse([60, 50, 30, 20, 10.0], [1, 1, 1, 1, 5], top=1)
+    assert analysis.ranks.top_rank.values.tolist() == [1, 2, 4, 5, 3]
+    assert unit_table(analysis).columns[1].cells == list("01234")

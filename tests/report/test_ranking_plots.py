@@ -57,6 +57,17 @@ def test_plots_are_labelled_and_small_at_any_size(analysis, name):
     assert dict(matplotlib.rcParams) == settings and pyplot.get_fignums() == figures
 
 
+def test_a_squeezed_axis_has_round_ticks():
+    ax = Figure().add_subplot()
+    Scale(-2, 2, "compressed", 0.012, 0.05).apply(ax, "x", "")
+    assert {-1, 0, 1} <= set(ax.get_xticks())
+
+
+def test_selected_rows_are_measured_from_zero():
+    z = np.random.default_rng(0).normal(0, 2, 2000)
+    assert report.analyse(z[abs(z) > 1.96], 1.0, cutoff=0.05).centre == 0
+
+
 def test_a_plot_makes_its_own_figure_from_arrays():
     ax = report.plot_funnel(*study(30), top=4)
     assert len(labelled(ax, "The top 4").get_offsets()) == 4

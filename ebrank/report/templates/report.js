@@ -1,5 +1,5 @@
 // Sorting, search and paging for the table of units. Without this script, every row shows.
-const PAGE = 20;
+const [FEWEST_ROWS, MOST_ROWS] = [20, 50];
 const table = document.getElementById("units");
 const [search, more, status] = ["search", "more", "shown"].map((id) => document.getElementById(id));
 const headers = [...table.tHead.rows[0].cells];
@@ -10,7 +10,9 @@ const searchable = new Map(
   original.map((row) => [row, textColumns.map((i) => row.cells[i].textContent).join("\n").toLowerCase()]),
 );
 let rows = original;
-let limit = PAGE;
+// A short list shows whole at first.
+const listed = table.querySelectorAll(".in").length;
+let limit = listed > MOST_ROWS ? FEWEST_ROWS : Math.max(listed, FEWEST_ROWS);
 
 function draw() {
   const wanted = search.value.trim().toLowerCase();
