@@ -10,6 +10,7 @@ from ebrank.core.types import Array
 from ebrank.io.options import Options
 from ebrank.io.plans import Plan
 from ebrank.io.recipes import COUNTED, RECIPES, statistic_of
+from ebrank.io.rows import main_rows
 from ebrank.io.tally import Tally
 
 # Gaps between two versions of |z| are relative. Rounding, or another kind of test, stays in this.
@@ -61,7 +62,7 @@ def _is_ratio(plan: Plan, sample: pl.DataFrame) -> bool:
     v = plan.values(sample, {"lower", "upper", *plan.way.roles})
     rows = np.isfinite(v["estimate"] + v["lower"] + v["upper"])
     estimate, lower, upper = (v[role][rows] for role in ("estimate", "lower", "upper"))
-    if not rows.any() or lower.min() <= 0:
+    if not rows.any() or min(lower.min(), estimate.min()) <= 0:
         return False
     # A rate's limits are often log-symmetric too, but then its se is on the rate's own scale.
     if "se" in v and _gap(v["se"][rows], np.log(upper / lower) / (2 * 1.96)) > _gap(
@@ -70,7 +71,9 @@ def _is_ratio(plan: Plan, sample: pl.DataFrame) -> bool:
         return False
     linear = np.median(np.abs(estimate - (lower + upper) / 2) / (upper - lower))
     logged = np.median(np.abs(estimate - np.sqrt(lower * upper)) / (upper - lower))
-    return bool(linear > CLOSE / CLOSER and CLOSER * logged < linear)
+    # In a few rows, rounding alone could make narrow limits a little lopsided.
+    plain = linear > CLOSE / CLOSER or len(estimate) >= ENOUGH_ROWS
+    return bool(plain and CLOSER * logged < linear)
 
 
 def _implied_df(size: Array, log_p: Array) -> float:
@@ -89,7 +92,7 @@ def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan,
     """The plan, amended by what the other columns show, and a warning if one is due."""
     if plan.recipe in ("p", "p alone", *COUNTED):
         return plan, None
-    sample = plan.main_rows(sample, Tally())
+    sample = main_rows(plan, sample, Tally())
     insisted = bool(options.estimate and options.se)
     if not plan.ratio and not insisted and _is_ratio(plan, sample):
         plan = replace(plan, ratio=True)
@@ -130,7 +133,7 @@ def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan,
 
 
 def _compare(plan: Plan, sample: pl.DataFrame) -> _Comparison | None:
-    """Against the p-values or, for a ratio without them, its limits. None if there are neither."""
+    """Against the p-values or, for a ratio without them, its limits or z. None if it has none."""
     v = plan.values(sample, plan.columns)
     estimate, se = plan.summaries(v)
     df, log_p = v.get("df", np.full(len(se), np.inf)), v.get("log_p")
@@ -140,6 +143,8 @@ def _compare(plan: Plan, sample: pl.DataFrame) -> _Comparison | None:
         implied[np.abs(log_p - np.log(2e-16)) < 1] = np.nan
     elif plan.ratio and plan.recipe == "se" and {"lower", "upper"} <= v.keys():
         witness, implied, log_p = "the limits", np.abs(estimate / RECIPES["limits"].se(v)), None
+    elif plan.ratio and plan.recipe == "se" and "statistic" in v:
+        witness, implied, log_p = plan.columns["statistic"].label, np.abs(v["statistic"]), None
     else:
         return None
     # Small statistics are mostly rounding.

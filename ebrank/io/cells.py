@@ -24,7 +24,13 @@ class CellCheck:
     tally: Tally
 
     def p_values(self, numbers: Array, *, give_se: bool) -> None:
-        """Check their range and, if the se comes from them, those that are 0."""
+        """Check for bounds, their range and, if the se comes from them, those that are 0."""
+        gaps = np.flatnonzero(np.isnan(numbers))
+        bounds = as_strings(self.cells.gather(gaps)).str.contains(r"^\W*[<>≤≥].*\d")
+        self._refuse(
+            gaps[bounds.fill_null(False).to_numpy()],
+            "A bound does not say how strong the result is. Give exact p-values, or add an se.",
+        )
         outside = (numbers < 0) | (numbers > 1)
         self._refuse(np.flatnonzero(outside), "A p-value is from 0 to 1; correct it.")
         if give_se and len(zeros := np.flatnonzero(numbers == 0)):

@@ -1,14 +1,16 @@
 """Opening a file by what it holds: Parquet, a workbook, netCDF, or else text."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.io.datasets import dataset_to_frame
 from ebrank.io.layout import HEADER_LINES, Score, distinct_names
+from ebrank.io.names import listing
 from ebrank.io.numbers import as_strings
 from ebrank.io.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, Table
 from ebrank.io.tally import Tally
@@ -70,6 +72,14 @@ def _workbook(path: Path, name: str, score: Score) -> Table:
     cells = pl.DataFrame(list(map(_in_full, text, numbers))).slice(top + 1)
     cells = cells.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     cells.columns = distinct_names(header)
+    alike = dict.fromkeys(sheet for _, sheet, _, row in headers if row == header and sheet != title)
+    if alike:
+        warnings.warn(
+            f"{name}: only sheet {title!r} was read, and not {listing(list(alike))} with the same "
+            "columns. To rank another, or several together, save each as a file.",
+            EbrankWarning,
+            stacklevel=2,
+        )
     others = len({candidate[1] for candidate in headers}) - 1
     return MemoryTable(cells, name, remark=f"sheet {title!r} of {others + 1}" if others else "")
 
@@ -78,9 +88,7 @@ def _netcdf(path: Path, name: str, score: Score) -> Table:
     import xarray as xr
 
     with _readable(name, "netCDF"), xr.open_dataset(path) as dataset:
-        dimension = "unit" if "unit" in dataset.dims else str(next(iter(dataset.dims)))
-        frame = dataset_to_frame(dataset, dimension)
-        return MemoryTable(frame, name, genetic=bool(dataset.attrs.get("genetic")))
+        return MemoryTable(dataset_to_frame(dataset), name, bool(dataset.attrs.get("genetic")))
 
 
 # By the first four bytes of the file.

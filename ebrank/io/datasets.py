@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ebrank.core.errors import InputError
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -31,17 +33,20 @@ def to_series(name: str, values: Any) -> pl.Series:
     """A column from any sequence. One of mixed Python objects becomes text."""
     try:
         series = pl.Series(name, values)
-        if series.dtype != pl.Object:
+        if not isinstance(series.dtype, pl.Object | pl.BaseExtension):
             return series
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, NotImplementedError):
         pass
     cells = np.asarray(values, dtype=object)
     text = [None if cell is None or cell != cell else str(cell) for cell in cells]
     return pl.Series(name, text, dtype=pl.String)
 
 
-def dataset_to_frame(dataset: Any, dimension: str = "unit") -> pl.DataFrame:
-    """The variables over one dimension, after its coordinate as ``id``."""
+def dataset_to_frame(dataset: Any) -> pl.DataFrame:
+    """The variables over ``unit`` or the only dimension, after its coordinate as ``id``."""
+    if "unit" not in dataset.dims and len(dataset.dims) != 1:
+        raise InputError("Give a Dataset with one dimension, or with one called unit.")
+    dimension = "unit" if "unit" in dataset.dims else next(iter(dataset.dims))
     names = [name for name, variable in dataset.variables.items() if variable.dims == (dimension,)]
     columns = {str(name): dataset[name].values for name in names if name != dimension}
     if dimension in names:

@@ -36,9 +36,7 @@ def _to_polars(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return table.lazy().collect()
     if is_dataset(table):
-        if "unit" not in table.dims and len(table.dims) != 1:
-            raise InputError("Give a Dataset with one dimension, or with one called unit.")
-        return dataset_to_frame(table, "unit" if "unit" in table.dims else next(iter(table.dims)))
+        return dataset_to_frame(table)
     if hasattr(table, "__arrow_c_stream__") or (
         isinstance(table, np.ndarray) and table.dtype.names
     ):

@@ -12,9 +12,6 @@ from ebrank.core.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-# Rows looked at to tell whether a column holds alleles.
-FIRST_ROWS = 200
-
 
 def as_dataset(data: Any, **names: Any) -> xr.Dataset:
     """A Dataset over ``unit`` with ``estimate`` and ``se``. The keywords are those of `read`."""
@@ -49,8 +46,9 @@ def _over_unit(data: xr.Dataset) -> xr.Dataset:
     if text and "genetic" not in data.attrs:
         from ebrank.io.columns import has_alleles
         from ebrank.io.datasets import dataset_to_frame
+        from ebrank.io.numbers import FIRST_CELLS
 
-        if has_alleles(dataset_to_frame(data[text].head(FIRST_ROWS))):
+        if has_alleles(dataset_to_frame(data[text].head(FIRST_CELLS))):
             return data.assign_attrs(genetic=1)
     return data
 

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 
 from ebrank.core.errors import InputError
-from ebrank.io.formats import USUAL
 from ebrank.io.lines import split
-from ebrank.io.names import matching, plain
+from ebrank.io.names import matching
+from ebrank.io.vocabulary import FOOTNOTE, USUAL
 
 # In order of preference. A space stands for any run of spaces and tabs.
-SEPARATORS = ("\t", ",", ";", "|", " ")
+SEPARATORS = ("\t", ";", ",", "|", " ")
 # The header is among this many lines, not counting blank ones and those that start with ##.
 HEADER_LINES = 200
 # The rows under a candidate header that vote on whether it fits them.
@@ -21,8 +21,11 @@ MAX_COLUMNS = 10_000
 # The number of known column names among some cells.
 Score = Callable[[Sequence[str]], int]
 
+COMMENT = re.compile(f"{FOOTNOTE}|#|```")
 _SPACED = re.compile(r"(?<!\S)(Std\. Err(or|\.)|[tz] value)(?!\S)")
 _VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
+# Numbers with whatever goes between them, as in "1.2 (0.9 to 1.6)".
+_FIGURES = re.compile(r"(?=.*\d)(?:[\W\d]|to|CI)+")
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def _filled(cells: Sequence[str]) -> int:
     return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 
-def _values(cells: Iterable[str]) -> int:
+def count_values(cells: Iterable[str]) -> int:
     return sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
 
 
@@ -72,11 +75,7 @@ def _completed(header: list[str], rows: Sequence[Sequence[str]], loose: bool) ->
     # R's write.table leaves out the header cell of the row names. But under a header that starts
     # with an id, an extra cell after one of text is more likely "St Mary" or "1,5" cut in two.
     firsts = {row[0] for row in rows}
-    cut = (
-        loose
-        and matching(USUAL["id"], {plain("".join(header[:1])): ""})
-        and _values(firsts) < len(firsts)
-    )
+    cut = loose and matching(USUAL["id"], header[:1]) and count_values(firsts) < len(firsts)
     return ["", *header] if extra == 1 and 2 * len(firsts) > len(rows) and not cut else header
 
 
@@ -108,7 +107,9 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
         if best and best[0] >= (True, True, 2) and number > best[1].start + VOTERS:
             break
         line, last = _with_breaks(lines, number)
-        below = [lines[n - 1] for n in numbers if n > last and lines[n - 1][0] != "#"][:VOTERS]
+        rest = (lines[n - 1] for n in numbers if n > last)
+        below = list(islice(filterfalse(COMMENT.match, rest), VOTERS))
+        fits = False
         for separator in (s for s in SEPARATORS if s in line or s == " "):
             cells = _header_cells(line, separator)
             if len(cells) > MAX_COLUMNS:
@@ -117,7 +118,7 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
                     "unit, and genotypes as a PLINK .bed."
                 )
             known = score(cells)
-            if best and known <= _values(cells):
+            if best and known <= count_values(cells):
                 continue
             rows = [split(text, separator) for text in below]
             loose = separator in ", " and '"' not in line
@@ -125,7 +126,12 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
             fitting = sum(
                 _filled(header) <= len(row) and _filled(row) <= len(header) for row in rows
             )
-            merit = (known > 0, 2 * fitting > len(rows) and any(map(_values, rows)), known)
+            numeric = any(_VALUE.fullmatch(c) or _FIGURES.fullmatch(c) for r in rows for c in r)
+            merit = (known > 0, 2 * fitting > len(rows) and numeric, known)
+            # Cut at its spaces, a wordy header may seem to have known names, but fits no rows.
+            if fits and not merit[1]:
+                continue
+            fits = merit[1]
             if best is None or merit > best[0]:
                 padded = any(cell != cell.strip() for cell in cells)
                 best = merit, Layout(separator, tuple(header), last, padded)

@@ -1,13 +1,20 @@
 """Comparing column names, whatever their case and punctuation."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 
 from ebrank.core.errors import InputError
-from ebrank.io.formats import FORMATS, SE_WORDS, USUAL
+from ebrank.io.formats import FORMATS
+from ebrank.io.vocabulary import SE_WORDS, USUAL
+
+# What ebrank, R, pandas and Polars add to a name that is taken already.
+_REPEAT = re.compile(r" \(column \d+\)$|\.\.\.\d+$|(?<=\D)\.\d$|_duplicated_\d+$")
+# A remark in brackets leaves a name's meaning as it is, except in "OR (log)" or "p (adjusted)".
+_REMARK = re.compile(r"(?i)^(?!p\b|pval)(.+?) [(\[](?!.*\b(?:log|ln))[^(\[]*[)\]]$")
 
 
+@lru_cache(maxsize=1 << 15)
 def plain(name: str) -> str:
     """A name without case, punctuation or spaces."""
     name = name.lower().replace("β", "beta").replace("χ", "chi").replace("²", "2")
@@ -17,22 +24,47 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
+def original(name: str) -> str:
+    """A name without the mark of a repeat."""
+    return _REPEAT.sub("", name)
+
+
+@lru_cache(maxsize=1 << 15)
+def bare(name: str) -> str:
+    """A plain name without the mark of a repeat, or a remark such as its unit."""
+    return plain(_REMARK.sub(r"\1", original(name)))
+
+
 def words(name: str) -> list[str]:
     """The words of a name, in lower case, with any spelling of standard error as ``se``."""
-    return re.findall(r"[^\W_]+", re.sub(r"(standard|std)[\W_]*err(or)?", "se", name.lower()))
+    # In "death or stroke" and "wait (hr)", these are no ratios.
+    name = re.sub(r"(?<=[ (])(or|hr)(?=[ )])", "", name).lower()
+    return re.findall(r"[^\W_]+", re.sub(r"(standard|std)[\W_]*err(or)?|\bs\.e\b", "se", name))
+
+
+def qualifiers(name: str, marks: Sequence[str]) -> list[str]:
+    """The words of a name, without the first of these marks that it has."""
+    parts = words(name)
+    mark = next((part for part in parts if part.removesuffix("1") in marks), None)
+    return [part for part in parts if part != mark]
 
 
 def stem(name: str, marks: Sequence[str]) -> str | None:
     """What is left of a name without one of these words; None if it has none of them."""
-    parts = words(name)
-    mark = next((part for part in parts if part.removesuffix("1") in marks), None)
-    return None if mark is None else "".join(part for part in parts if part != mark)
+    rest = qualifiers(name, marks)
+    return None if rest == words(name) else "".join(rest)
 
 
-def matching(patterns: str, names: Mapping[str, str]) -> list[str]:
-    """The names, keyed by their plain form, that match these patterns, in the patterns' order."""
+def matching(patterns: str, names: Iterable[str]) -> list[str]:
+    """The names that match these patterns, in the patterns' order, and exact matches first."""
+    exact = {name: plain(name) for name in names}
+    loose = {name: bare(name) for name in exact if bare(name) != exact[name]}
     return [
-        name for pattern in patterns.split() for key, name in names.items() if _fits(pattern, key)
+        name
+        for keys in (exact, loose)
+        for pattern in patterns.split()
+        for name, key in keys.items()
+        if _fits(pattern, key)
     ]
 
 
@@ -46,15 +78,15 @@ def _known() -> tuple[set[str], re.Pattern[str]]:
     """Every format's names: the bare words, and one pattern for the rest."""
     tables = (USUAL, *(row.roles for row in FORMATS))
     patterns = {each for roles in tables for names in roles.values() for each in names.split()}
-    bare = set(filter(str.isalnum, patterns))
-    return bare, re.compile("|".join(patterns - bare))
+    literal = set(filter(str.isalnum, patterns))
+    return literal, re.compile("|".join(patterns - literal))
 
 
 def count_known(cells: Sequence[str], chosen: Sequence[str]) -> int:
     """How many of these cells are usual column names, or among those that the user chose."""
-    bare, pattern = _known()
-    names, wanted = {plain(cell) for cell in set(cells)}, bare | {plain(name) for name in chosen}
-    known = sum(name in wanted or bool(pattern.fullmatch(name)) for name in names)
+    literal, pattern = _known()
+    wanted = literal | {bare(name) for name in chosen}
+    known = sum(name in wanted or bool(pattern.fullmatch(name)) for name in set(map(bare, cells)))
     return known or int(any(stem(cell, SE_WORDS) is not None for cell in set(cells)))
 
 

@@ -7,10 +7,15 @@ import polars as pl
 
 from ebrank.core.types import Array
 
-MISSING = ["", ".", "-", "na", "#na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"]
+MISSING = [
+    *("", ".", "-", "na", "#na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"),
+    *("1.#qnan", "1.#ind", "-1.#ind", "1.#inf", "-1.#inf"),  # From programs built for Windows.
+]
+# Cells looked at to tell what a column holds.
+FIRST_CELLS = 200
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
-_GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?$"
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{0}\d{{2,3}})*\{0}\d{{3}}(\{1}\d*)?$"
 # Only a file's other numbers tell whether 1,234 is about one or about a thousand.
 EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -27,16 +32,17 @@ def is_filled(cells: pl.Series) -> bool:
 
 def is_numeric(cells: pl.Series) -> bool:
     """Whether at least half of the first values are numbers."""
-    cells = cells.head(200)
+    cells = cells.head(FIRST_CELLS)
     return 2 * to_numbers(cells).count() >= (~is_missing(as_strings(cells))).sum()
 
 
 def _bare(text: pl.Series) -> pl.Series:
-    """Without blanks, currency, significance stars and typographic signs."""
+    """Without blanks, currency, stars, daggers and typographic signs."""
     return (
         text.str.strip_chars()
         .str.replace_all("[−–]", "-")
-        .str.replace_all(r"[$€£]\s?|\s?[€%]$|\*+$|^'", "")
+        .str.replace_all("·", ".")
+        .str.replace_all(r"[$€£]\s?|\s?[€%]?\s?[*†‡§]*$|^'", "")
         .str.replace_all(r"(\d)[\s'’](\d{3})\b", "${1}${2}")
         .str.replace_all(r"(\d)[\s'’](\d{3})\b", "${1}${2}")
         .str.replace(r"(\d)(?:[dD]|\s?[x×]\s?10\^?)([-+]\d+)$", "${1}e${2}")
@@ -89,7 +95,7 @@ def to_numbers(cells: pl.Series, mark: str = ".") -> pl.Series:
         odd = (values.is_null() & cells.str.contains(r"\d")).arg_true()
         if len(odd):
             text = cells.gather(odd)
-            scale = 1 + 99 * text.str.contains(r"%\s*$").cast(pl.Float64)
+            scale = 1 + 99 * text.str.contains("%").cast(pl.Float64)
             values = values.scatter(
                 odd, standard_text(text, mark).cast(pl.Float64, strict=False) / scale
             )
@@ -104,6 +110,8 @@ def as_strings(cells: pl.Series) -> pl.Series:
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Duration):
         return pl.Series(cells.name, [str(cell) for cell in cells.to_list()], dtype=pl.String)
+    if cells.dtype == pl.Datetime:
+        return cells.cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
     return cells.cast(pl.String)
 
 

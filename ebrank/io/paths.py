@@ -22,7 +22,11 @@ def _naturally(name: str) -> str:
 def expand(paths: object) -> list[PathLike]:
     """The files that one or more paths or patterns name, with chr2 before chr10."""
     listed = list(paths) if isinstance(paths, list | tuple | set | Iterator) else [paths]
-    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+    if (
+        hasattr(paths, "read")
+        or not listed
+        or not all(isinstance(path, str | os.PathLike) for path in listed)
+    ):
         raise InputError("Give the path of a file, several paths, or a pattern such as 'chr*.tsv'.")
     files: dict[object, PathLike] = {}
     for given in map(str, listed):

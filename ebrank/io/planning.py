@@ -9,19 +9,21 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.columns import Column, assign_roles, has_alleles
-from ebrank.io.formats import MAIN_TESTS, RISK_ADJUSTED
-from ebrank.io.names import listing, named, plain
+from ebrank.io.columns import assign_roles, has_alleles
+from ebrank.io.formats import MAIN_TESTS
+from ebrank.io.names import named, original, plain
 from ebrank.io.numbers import as_strings, decimal_mark, is_filled, to_numbers
 from ebrank.io.options import Options
+from ebrank.io.packed import Column
 from ebrank.io.plans import Plan
 from ebrank.io.recipes import COUNTED, NUMERIC, RECIPES
+from ebrank.io.refusals import checked, has_fractions, what_is_missing
+from ebrank.io.rows import main_rows
 from ebrank.io.summaries import status_codes
 from ebrank.io.tables import Table
 from ebrank.io.tally import Tally
+from ebrank.io.vocabulary import RISK_ADJUSTED
 
-# A few negative ratios are bad rows. More than this share means that the column holds logs.
-NEGATIVE_SHARE = 0.1
 # Rounding for print moves a rate or ratio by less than this share of its spread among the units.
 ROUNDING = 0.25
 
@@ -43,7 +45,6 @@ def make_plan(table: Table, options: Options) -> Plan:
             del columns["df"]
     if not {"observed", "expected"} <= columns.keys():
         columns = {r: c for r, c in columns.items() if r not in ("observed", "expected")}
-    level = re.search("9[059]", plain(columns["lower"].label)) if "lower" in columns else None
     numeric = (
         column.cells(sample) for role, column in columns.items() if role in {*NUMERIC, "ratio"}
     )
@@ -56,7 +57,7 @@ def make_plan(table: Table, options: Options) -> Plan:
         need=options.need,
         keep=tuple(dict.fromkeys(named(name, sample.columns) for name in options.keep)),
         p_is_log10=p_is_log10,
-        level=int(level[0]) / 100 if level else 0.95,
+        level=_level(columns, sample),
         df=None if isinstance(options.df, str) else options.df,
         mark=decimal_mark(numeric, "," if table.separator == ";" else ""),
         gap=_usual_gap(columns, sample),
@@ -66,21 +67,23 @@ def make_plan(table: Table, options: Options) -> Plan:
     )
     plans = sorted(_candidates(base, options), key=lambda plan: _precedence(plan, sample))
     if not plans:
-        raise InputError(_what_is_missing(base))
-    plan = next((plan for plan in plans if _works(plan, plan.main_rows(sample, Tally()))), plans[0])
-    if plan.recipe in COUNTED and _has_fractions(plan, sample):
-        raise InputError(
-            f"{plan.columns[plan.way.roles[0]].label} does not hold whole numbers, so it gives no "
-            "standard error. Give counts, or an estimate and its se (--estimate, --se)."
-        )
-    if plan.ratio and _has_negatives(plan, sample):
-        if not options.estimate:
-            raise InputError(
-                f"{plan.columns['estimate'].label} is often negative, which a ratio cannot be. "
-                "If it holds logs, name it (--estimate) to take it as it is."
-            )
-        return replace(plan, ratio=False)
-    return plan
+        raise InputError(what_is_missing(base))
+    plan = next(
+        (plan for plan in plans if _works(plan, main_rows(plan, sample, Tally()))), plans[0]
+    )
+    return checked(plan, sample, options)
+
+
+def _level(columns: Mapping[str, Column], sample: pl.DataFrame) -> float:
+    """The limits' level: as in their name, or in a column of its own, or else 95%."""
+    name = original(columns["lower"].label) if "lower" in columns else ""
+    if written := re.search(r"(?<!\d)([689]\d)[.,_]?(\d?)(?!\d)", name):
+        return float(f"0.{written[1]}{written[2]}")
+    if "confidence" in columns:
+        levels = to_numbers(columns["confidence"].cells(sample)).drop_nulls().unique()
+        if len(levels) == 1 and (0.5 <= levels[0] < 1 or 50 <= levels[0] < 100):
+            return levels[0] if levels[0] < 1 else levels[0] / 100
+    return 0.95
 
 
 def _prefers_log10(columns: Mapping[str, Column], sample: pl.DataFrame) -> bool:
@@ -137,7 +140,7 @@ def _precedence(plan: Plan, sample: pl.DataFrame) -> int:
     """Counts give way to an estimate of something else, and come last if they are not whole."""
     if plan.recipe not in COUNTED:
         return int("estimate" not in plan.way.roles)
-    if _has_fractions(plan, sample):
+    if has_fractions(plan, sample):
         return 2
     effects = {"estimate", "ratio"} & plan.columns.keys()
     return int(not any(_restates_counts(role, plan, sample) for role in effects))
@@ -146,7 +149,7 @@ def _precedence(plan: Plan, sample: pl.DataFrame) -> int:
 @np.errstate(all="ignore")
 def _restates_counts(role: str, plan: Plan, sample: pl.DataFrame) -> bool:
     """Whether a column is the counts' quotient: in any unit, such as per 1,000, or as its log."""
-    sample = plan.main_rows(sample, Tally())
+    sample = main_rows(plan, sample, Tally())
     counts = plan.values(sample, plan.way.roles)
     quotient = np.divide(*(counts[part] for part in plan.way.roles))
     given = to_numbers(plan.columns[role].cells(sample), plan.mark).to_numpy()
@@ -169,35 +172,3 @@ def _works(plan: Plan, sample: pl.DataFrame) -> bool:
     if plan.recipe in ("se", "p alone"):
         return bool(complete.any())
     return bool(2 * (status_codes(*plan.summaries(values)) == 0).sum() > complete.sum())
-
-
-def _has_negatives(plan: Plan, sample: pl.DataFrame) -> bool:
-    ratios = to_numbers(plan.columns["estimate"].cells(sample), plan.mark)
-    return (ratios < 0).sum() > max(NEGATIVE_SHARE * ratios.count(), 1)
-
-
-def _has_fractions(plan: Plan, sample: pl.DataFrame) -> bool:
-    counts = plan.values(sample, plan.way.roles)[plan.way.roles[0]]
-    return bool(2 * (counts % 1 > 0).sum() > np.isfinite(counts).sum())
-
-
-def _what_is_missing(base: Plan) -> str:
-    among = f"among {listing(base.header)}"
-    last = pl.Series(base.header[-2:]).str.replace(r" \(column \d+\)$", "")
-    if base.columns.keys() <= {"id"} and not to_numbers(last).null_count():
-        return "There is no header. Add a first line that names the columns, as in id,estimate,se."
-    for name in base.header:
-        if plain(name) in {"estimate", "se"} - base.columns.keys():
-            return f"The column {name} holds no numbers. Name the right one (--{plain(name)})."
-    if {"estimate", "ratio"} & base.columns.keys():
-        return f"Found no standard error, or anything that gives one, {among}. Name it (--se)."
-    if "p" in base.columns and "se" not in base.columns:
-        return (
-            f"Found p-values but no estimate {among}. Name the columns (--estimate, --se), "
-            "or use `ebrank discover`, which needs only p-values."
-        )
-    wanted = "estimate or p-value" if base.need == "pvalues" else "estimate"
-    return (
-        f"Found no {wanted} {among}. Name the columns (--estimate, --se); "
-        "or, for counts, call them observed and expected, or successes and trials."
-    )

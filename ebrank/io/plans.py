@@ -1,22 +1,19 @@
 """A plan: how one table's rows become ids, estimates and standard errors."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.cells import NEW_ORDER, CellCheck
-from ebrank.io.columns import Column
+from ebrank.io.cells import CellCheck
 from ebrank.io.formulas import as_typed
-from ebrank.io.names import plain
 from ebrank.io.numbers import as_strings, is_missing, log_of, to_numbers
+from ebrank.io.packed import Column
 from ebrank.io.recipes import NUMERIC, RECIPES, Recipe
 from ebrank.io.summaries import STATUS, status_codes
-from ebrank.io.tally import HEADERS, OTHER_TESTS, TOTALS, UNITS, Tally
+from ebrank.io.tally import UNSPLIT, Tally
 
 # What a batch has after id, estimate, se and status, where the table has it.
 CARRIED = {
@@ -29,10 +26,6 @@ CARRIED = {
     "observed": pl.Float64,
     "expected": pl.Float64,
 }
-# The ids that spreadsheets and reports give to a row that is not a unit.
-SUMMARY_ID = re.compile(r" *((grand )?totals?|sum|overall|all|average|mean|pooled):? *", re.I)
-
-_UNIT = re.compile(r" *(?!inf)[(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))", re.I)
 # The text of a p-value can hold more than a float.
 _FLOATS = (NUMERIC | {"position"}) - {"p"}
 _COUNTS = ("observed", "successes", "trials", "size", "position")
@@ -104,7 +97,9 @@ class Plan:
         limits = dict.fromkeys(labels[role] for role in ("lower", "upper") if role in labels)
         parts = [
             f"id = {labels.get('id', 'row number')}",
-            self.way.words.format(level=f"{self.level:.0%}", limits=" and ".join(limits), **labels),
+            self.way.words.format(
+                level=f"{100 * self.level:g}%", limits=" and ".join(limits), **labels
+            ),
         ]
         if self.df:
             parts.append(f"df = {self.df:g}" + " as the p-values imply" * self.df_is_implied)
@@ -129,10 +124,12 @@ class Plan:
         # A count has no decimals, so its commas can only group thousands.
         return to_numbers(cells, self.mark or ("." if role in _COUNTS else ""))
 
-    @np.errstate(all="ignore")
     def values(self, frame: pl.DataFrame, roles: Iterable[str]) -> dict[str, Array]:
         """These roles as numbers, NaN where unreadable, with ratios and p on the log scale."""
-        values: dict[str, Array] = {"level": np.array(self.level)}
+        return self._rescaled(self._as_written(frame, roles), frame.height)
+
+    def _as_written(self, frame: pl.DataFrame, roles: Iterable[str]) -> dict[str, Array]:
+        values = {}
         for role in NUMERIC.intersection(roles):
             cells = self.columns[role].cells(frame)
             values[role] = self._numbers(role, cells).to_numpy()
@@ -141,12 +138,17 @@ class Plan:
                 values["log_p"] = -np.abs(values["p"]) * np.log(10)
             elif role == "p":
                 values["log_p"] = log_of(cells, values["p"], self.mark)
+        return values
+
+    @np.errstate(all="ignore")
+    def _rescaled(self, written: Mapping[str, Array], rows: int) -> dict[str, Array]:
+        values = {**written, "level": np.array(self.level)}
         if self.se_of_ratio:
             values["se"] = values["se"] / values["estimate"]
         if self.ratio:
             values |= {r: np.log(values[r]) for r in ("estimate", "lower", "upper") if r in values}
         if self.df:
-            values["df"] = np.full(frame.height, self.df)
+            values["df"] = np.full(rows, self.df)
         elif "df" not in values and "mean" in self.way.roles:
             values["df"] = values["size"] - 1
         return values
@@ -156,40 +158,9 @@ class Plan:
         """The estimates and their standard errors."""
         return self.way.estimate(values), self.way.se(values)
 
-    def main_rows(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """Without repeated headers, other tests, a first row of units and a last row of totals."""
-        first = self.columns[self.way.roles[0]]
-        name = first.sources[0]
-        again = f"(?i)^{pl.escape_regex(name)}$"
-        if frame[name].dtype == pl.String and frame[name].str.contains(again).any():
-            header = frame[name].str.contains(again).fill_null(False)
-            for column in frame.filter(header):
-                cells = {plain(cell or "") for cell in as_strings(column).unique()}
-                if cells != {plain(column.name)} and not re.search(r"column \d", column.name):
-                    raise InputError(f"A repeated header differs from the first. {NEW_ORDER}")
-            tally[HEADERS] += int(header.sum())
-            frame = frame.filter(~header)
-        if self.test:
-            main = as_strings(self.columns["test"].cells(frame)).eq_missing(self.test)
-            tally[OTHER_TESTS] += int((~main).sum())
-            frame = frame.filter(main)
-        if frame.height > 1 and not self._ids(frame.head(1), 0).item():
-            cell = as_strings(first.cells(frame.head(1)))
-            if cell.item() == "-" or (
-                _UNIT.match(cell.item() or "") and not is_missing(cell).item()
-            ):
-                tally[UNITS] += 1
-                frame = frame.slice(1)
-        if frame.height > 2 and SUMMARY_ID.fullmatch(self._ids(frame.tail(1), 0).item()):
-            numbers = self._numbers(self.way.roles[0], first.cells(frame)).to_numpy()
-            if np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-4, atol=0):
-                tally[TOTALS] += 1
-                frame = frame.head(-1)
-        return frame
-
     def batch(self, frame: pl.DataFrame, before: int, tally: Tally) -> pl.DataFrame:
         """The standard columns of rows that follow ``before`` others."""
-        values = self.values(frame, self.roles)
+        values = self._as_written(frame, self.roles)
         for role in self.roles:
             if role in (*self.way.roles, "df", "p"):
                 cells = self.columns[role].cells(frame)
@@ -197,12 +168,14 @@ class Plan:
                 if role == "p" and not self.p_is_log10:
                     check.p_values(values[role], give_se=self.recipe == "p")
                 check.gaps(values[role], self.header, counts=role in _COUNTS)
+        tally[UNSPLIT] += self._unsplit(frame, values)
+        values = self._rescaled(values, frame.height)
         estimate, se = self.summaries(values)
         codes = status_codes(estimate, se)
         if self.recipe == "p alone":
             codes = np.where(np.isnan(values["log_p"]), codes, 0)
         batch = {
-            "id": self._ids(frame, before),
+            "id": self.ids(frame, before),
             "estimate": estimate,
             "se": se,
             "status": _STATUS.gather(codes),
@@ -220,7 +193,16 @@ class Plan:
                 batch[f"{name}_input" if taken else name] = as_strings(frame[name])
         return pl.DataFrame(batch)
 
-    def _ids(self, frame: pl.DataFrame, before: int) -> pl.Series:
+    def _unsplit(self, frame: pl.DataFrame, values: Mapping[str, Array]) -> int:
+        """The cells such as "1.00 (reference)", in a column whose others hold several numbers."""
+        role = self.way.roles[-1] if self.recipe == "limits" else self.way.roles[0]
+        column = self.columns[role]
+        if column.unpack is None or column.sources != [column.label]:
+            return 0
+        return int((~is_missing(frame[column.label]).to_numpy() & np.isnan(values[role])).sum())
+
+    def ids(self, frame: pl.DataFrame, before: int = 0) -> pl.Series:
+        """The ids of rows that follow ``before`` others."""
         if "id" not in self.columns:
             return pl.int_range(before + 1, before + frame.height + 1, eager=True).cast(pl.String)
         ids = as_strings(self.columns["id"].cells(frame))

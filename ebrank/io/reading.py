@@ -20,10 +20,12 @@ from ebrank.io.datasets import is_table, to_dataset
 from ebrank.io.options import Options
 from ebrank.io.paths import expand, rereadable
 from ebrank.io.planning import make_plan
-from ebrank.io.plans import SUMMARY_ID, Plan
+from ebrank.io.plans import Plan
+from ebrank.io.rows import main_rows
 from ebrank.io.summaries import LARGEST
 from ebrank.io.tables import Table
 from ebrank.io.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
+from ebrank.io.vocabulary import SUMMARY_ID
 from ebrank.io.writing import PathLike
 
 if TYPE_CHECKING:
@@ -54,13 +56,13 @@ class _Part:
         rows, last = 0, ""
         for frame in self.table.frames(self.plan.sources, self.tally, self.plan.floats):
             with _within(self.table.name):
-                batch = self.plan.batch(self.plan.main_rows(frame, self.tally), rows, self.tally)
+                batch = self.plan.batch(main_rows(self.plan, frame, self.tally), rows, self.tally)
             if self.prefix and "id" not in self.plan.columns:
                 batch = batch.with_columns(id=self.prefix + pl.col("id"))
             if batch.height:
                 rows, last = rows + batch.height, batch["id"][-1]
                 yield batch
-        if SUMMARY_ID.fullmatch(last):
+        if re.match(SUMMARY_ID, last):
             self.tally[SUMMARY_ROW] += 1
 
 

@@ -135,6 +135,12 @@ RECIPES = {
     "sd": Recipe(
         ("estimate", "sd"), _PLAIN + "{sd}, taken to be the estimate's own", lambda v: v["sd"]
     ),
+    "z and se": Recipe(
+        ("statistic", "se"),
+        "estimate = {statistic} × {se}, se = {se}",
+        lambda v: v["se"],
+        lambda v: v["statistic"] * v["se"],
+    ),
     "z": Recipe(
         ("statistic",),
         "estimate = {statistic}, se = 1, so this ranks signal-to-noise and not effect size",

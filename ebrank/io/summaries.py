@@ -211,6 +211,8 @@ def as_numbers(values: Any, name: str) -> Array:
             raise TypeError
         if np.ma.isMaskedArray(values):
             values = np.ma.filled(values.astype(float), np.nan)
+        if hasattr(values, "iloc") and values.ndim == 1 and values.dtype == object:
+            values = values.where(values.notna(), np.nan)
         return np.array(values, dtype=float, order="C", copy=None)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be real numbers, with NaN for missing values.") from None

@@ -6,11 +6,12 @@ from collections import Counter
 Tally = Counter[str]
 
 HEADERS = "Skipped {n} repeated header{s}."
-COMMENTS = "Skipped {n} comment line{s}."
+COMMENTS = "Skipped {n} line{s} of comments or footnotes."
 UNITS = "Skipped {n} row{s} of units under the header."
 TOTALS = "Skipped {n} row{s} holding the total of those above."
 OTHER_TESTS = "Left out {n} row{s} of covariates or other tests."
 WORDS = "Took {n} cell{s} with words in place of a number as missing."
+UNSPLIT = "Took {n} cell{s} as missing that could not be split into an estimate and its error."
 ZERO_P = "Took {n} p-value{s} of 0 as the smallest float, 5e-324, to find the se."
 SUMMARY_ROW = "The last row looks like a summary of the others, but is taken as a unit."
 CUT_SHORT = "A file ends without a line break, in an unusually short cell: it may be truncated."

@@ -9,7 +9,7 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.io.decoding import HEAD_BYTES, MAX_LINE_BYTES, TextFile
-from ebrank.io.layout import VOTERS, Score, find_layout
+from ebrank.io.layout import COMMENT, VOTERS, Score, count_values, find_layout
 from ebrank.io.lines import is_regular, line_ends, records, squeeze
 from ebrank.io.tables import Floats, Table
 from ebrank.io.tally import COMMENTS, CUT_SHORT, HEADERS, Tally
@@ -127,10 +127,12 @@ class TextTable(Table):
             raise InputError(
                 f"Line {number:,} of {self.name} is not UTF-8. Save the file as UTF-8."
             ) from error
-        rows = []
+        rows, last_row = [], 0
         for number, cells in records(lines, self.separator):
             if not "".join(cells).strip():
                 continue
+            # Words under a gap are a note. Right under a row, they may be a row that was cut.
+            is_note = number > last_row + 1 and not count_values(cells)
             # Only cells that are empty, or have no name, may be extra or absent.
             if not "".join(
                 cells[width:] if len(cells) >= width else header[len(cells) - width :]
@@ -138,9 +140,10 @@ class TextTable(Table):
                 rows.append(
                     [cells[place] or None if place < len(cells) else None for place in places]
                 )
+                last_row = number + "".join(cells).count("\n")
             elif " ".join(cells).lstrip("\ufeff#").split() == " ".join(header).split():
                 tally[HEADERS] += 1
-            elif cells[0].startswith(("#", "```")):
+            elif is_note or COMMENT.match(self.separator.join(cells)):
                 tally[COMMENTS] += 1
             else:
                 spaced = self.separator == " " and len(cells) > width

@@ -25,6 +25,7 @@ SAMPLES = {
     "PLINK 2": "#CHROM POS ID REF ALT A1 TEST OBS_CT OR LOG(OR)_SE\n"
     f"7 100 rs1 T C T AGE 90 3 1\n7 100 rs1 T C T ADD 90 {OR} 0.2",
     "PLINK 1.9": f"CHR SNP BP A1 F_A F_U A2 CHISQ OR\n7 rs1 100 T 0.1 0.2 C 6.25 {OR}",
+    "PLINK 1.9 TDT": f"CHR SNP BP A1 A2 T U OR CHISQ\n7 rs1 100 T C 66 40 {OR} 6.25",
     "REGENIE": "CHROM GENPOS ID ALLELE0 ALLELE1 TEST BETA SE\n"
     "7 100 rs1 C T ADD-INT_SNP 9 9\n7 100 rs1 C T ADD-CONDTL 0.5 0.2",
     "SAIGE": "CHR POS MarkerID Allele1 Allele2 AC_Allele2 BETA SE Tstat var BETA_c SE_c\n"
@@ -43,9 +44,15 @@ SAMPLES = {
     "FinnGen": "#chrom pos ref alt rsids FINNGEN_beta FINNGEN_sebeta all_inv_var_meta_beta "
     "all_inv_var_meta_sebeta\n7 100 C T rs1 9 9 0.5 0.2",
     "Neale lab": "variant minor_allele beta se\n7:100:C:T C 0.5 0.2",
-    "GWAMA": "chromosome position rs_number reference_allele other_allele OR OR_95L OR_95U "
-    f"effects\n7 100 rs1 T C {OR} 1.11404 2.44001 +-?",
+    "GWAMA": "chromosome position rs_number reference_allele other_allele OR OR_se OR_95L "
+    f"OR_95U effects\n7 100 rs1 T C {OR} 0.2728 1.11404 2.44001 +-?",
     "EPACTS": "#CHROM BEG END MARKER_ID BETA SEBETA\n7 100 100 7:100_C/T_rs1 0.5 0.2",
+    "GMMAT": "SNP CHR POS REF ALT AF SCORE VAR PVAL\nrs1 7 100 C T 0.1 12.5 25 0.0124",
+    "GENESIS": "variant.id chr pos allele.index ref alt Score Score.SE Est Est.SE\n"
+    "rs1 7 100 1 C T 12.5 5 0.5 0.2",
+    "Hail": 'locus alleles rsid beta standard_error\nchr7:100 ["C","T"] rs1 0.5 0.2',
+    "GTEx": "gene_id variant_id slope slope_se\nENSG1 7_100_C_T_b37 0.5 0.2",
+    "SPSS": "Model B Std.Error Beta t Sig.\nrs1 0.5 0.2 0.09 2.5 .0124",
     "DESeq2": "baseMean log2FoldChange lfcSE stat pvalue padj\nrs1 10 0.5 0.2 2.5 0.0124 NA",
     "limma": "Symbol logFC AveExpr t P.Value adj.P.Val B\nrs1 0.5 3 2.5 0.0124 0.9 -4",
     "lme4": "grpvar term grp condval condsd\nward (Intercept) rs1 0.5 0.2",
@@ -58,7 +65,7 @@ def test_every_format(row, save):
     data = read(save(SAMPLES[row.name].replace(" ", "\t")))
     assert data.description.startswith(f"{row.name}: ")
     assert data.genetic == row.genetic
-    assert data.unit.item() in ("rs1", "7:100:C:T", "7:100_C/T_rs1")
+    assert data.unit.item() in ("rs1", "7:100:C:T", "7:100_C/T_rs1", "7_100_C_T_b37")
     expected = (2.5, 1) if row.name == "LDSC" else (0.5, 0.2)
     assert_allclose([data.estimate.item(), data.se.item()], expected, rtol=1e-4)
     if row.genetic:
@@ -80,6 +87,11 @@ def test_every_format(row, save):
         "Clinic,Readmissions,Readmissions standard error",
         "school,y,sigma",
         "# id,effect size,stderr",
+        "Trust,Mean wait [days],Standard error [days]",
+        "Study,Hedges's g,SE",
+        "Ward,Death or readmission rate,SE",
+        "Firm,Coefficient,Clustered standard error",
+        "Effect,logOR,StdErrLogOR",
     ],
 )
 def test_usual_names(header, save):
@@ -88,6 +100,7 @@ def test_usual_names(header, save):
     assert_allclose([data.estimate, data.se], [[1.5, -2], [0.5, 4]])
 
 
+@pytest.mark.filterwarnings("ignore:.*does not agree with Z")
 def test_precedence_and_the_users_choice(save):
     path = save("rsid,SNP,OR,Z,SE,rep_estimate,rep_se\nrs1,1:5,2,3,0.25,7,8\n")
     for options, expected in [
@@ -128,6 +141,7 @@ def test_lookalikes_are_not_genetic(save):
         ("b,se\n1,1\n2,1\n", ["1", "2"]),
         (",b,se,place\n0,1,1,Ely\n", ["Ely"]),
         (",b,se,symbol\nENSG1,1,1,TP53\n", ["ENSG1"]),
+        ("period,code,b,se\nQ1,R1,1,1\nQ1,R2,1,1\nQ1,R3,1,1\n", ["R1", "R2", "R3"]),
         ("StoreID,town,b,se\n17,Ely,1,1\n", ["17"]),
     ],
 )
@@ -149,7 +163,16 @@ def test_where_ids_come_from(text, ids, save):
         ("id,p\na,0.1\n", "ebrank discover"),
         ("a,1,2\nb,3,4\n", "no header"),
         ("id,beta_a,se_a,beta_b,se_b\na,1,1,2,2\n", "beta_a, beta_b"),
-        ("id,beta,se,beta,se\na,1,1,2,2\n", "Two columns are called beta"),
+        ("id,beta,se,beta,se\na,1,1,2,2\n", "much the same name"),
+        ("id,events,total,events,total\na,1,9,2,9\n", "much the same name"),
+        ("id,mean,sd,n,mean.1,sd.1,n.1\na,1,1,9,2,2,9\n", "much the same name"),
+        ("id,b (men),se (men),b (women),se (women)\na,1,1,2,2\n", "much the same name"),
+        ("id,OR (95% CI),aOR (95% CI)\na,2 (1-4),3 (1-9)\n", "Several columns"),
+        ("id,rate,se\na,21.4%,0.2\n", "rate has percent signs and se does not"),
+        ("id,beta,p\na,1,0.5\nb,2,<0.001\n", "Row 2 has '<0.001' in p. A bound"),
+        ("id,beta,p (adjusted)\na,1,0.5\n", "no standard error"),
+        ("id,beta,Freq1,FreqSE\na,1,0.5,0.1\n", "no standard error"),
+        ("id,beta,Lower 95% control limit,Upper 95% control limit\na,1,0,2\n", "no standard"),
         ("id,OR,se\na,-1,1\nb,-2,1\nc,1,1\n", "often negative"),
     ],
 )
@@ -215,3 +238,38 @@ def test_a_column_is_not_logged_in_only_some_files(save):
     plain = save("id,estimate,lower,upper\nb,2,1,3\n", "b.csv")
     with pytest.raises(InputError, match="looks like a ratio in"):
         read([ratios, plain])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "estimate"),
+    [
+        ("b;se;b;se\n9;9;1;0.5", "b (column 3)"),
+        ("crude;lower;upper;p;adjusted;lower;upper;p\n0;-9;9;1;1;0.02;1.98;0.0455", "adjusted"),
+        ("crude;95% CI;adjusted;95% CI\n0;-9 to 9;1;0.02 to 1.98", "adjusted"),
+        ("crude (95% CI);adjusted (95% CI)\n0 (-9, 9);1 (0.02, 1.98)", "adjusted (95% CI)"),
+        ("beta_a;beta_b;lower_a;lower_b;upper_a;upper_b\n0;1;-9;0.02;9;1.98", "beta_b"),
+        ("beta;se;beta_b;p_b\n9;9;1;0.0455", "beta_b"),
+    ],
+)
+def test_a_chosen_estimate_gets_its_own_error(text, estimate, save):
+    data = read(save(text), estimate=estimate)
+    assert_allclose([data.estimate.item(), data.se.item()], [1, 0.5], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MarkerName A1 b se\nchr7:100:C:T T 1 1",
+        "rsid SNP_hg19 A1 b se\nrs1 7:100 T 1 1",
+        "chromosome(b37) position(b37) A1 b se\n7 100 T 1 1",
+        "chr.exposure pos.exposure effect_allele.exposure b se\n7 100 T 1 1",
+    ],
+)
+def test_where_positions_come_from(text, save):
+    data = read(save(text))
+    assert (data.chromosome.item(), data.position.item()) == ("7", 100)
+
+
+def test_a_time_of_day_is_no_position(save):
+    assert "position" not in read(save("slot,b,se\n7:30,1,1\n"))

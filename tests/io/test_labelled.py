@@ -67,3 +67,7 @@ def test_ranking_again_leaves_nothing_of_the_first_ranking():
 def test_a_kept_column_is_not_lost_to_a_result():
     data = ebrank.read(COLUMNS | {"rank": list("wxyz")}, keep="rank")
     assert list(ebrank.rank(data, prior=PRIOR)["rank_input"]) == list("wxyz")
+
+
+def test_pandas_own_missing_value_among_objects():
+    assert summarise(pd.Series([pd.NA, 1.0, 2.0], dtype=object), 1.0).count == 2

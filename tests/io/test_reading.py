@@ -1,6 +1,7 @@
 """Studies of several files, other containers, and tables in memory."""
 
 import gzip
+import io
 import pickle
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import xarray as xr
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
-from ebrank import InputError, read
+from ebrank import EbrankWarning, InputError, read
 from ebrank.io.frames import frame_to_dataset
 from ebrank.io.reading import open_study
 
@@ -48,6 +49,7 @@ def test_files_that_are_not_one_study_are_refused(save, tmp_path):
         (tmp_path / "none*", "no file"),
         (tmp_path, "folder"),
         ([], "Give the path"),
+        (io.StringIO("id,b,se"), "Give the path"),
     ]:
         with pytest.raises(InputError, match=message):
             read(paths)
@@ -100,6 +102,14 @@ def test_a_workbook_keeps_every_digit(tmp_path):
     assert "sheet 'Results' of 2" in data.description
 
 
+def test_sheets_that_were_not_read_are_named(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "study.xlsx") as book:
+        for year in ("2022", "2023"):
+            pl.DataFrame(COLUMNS).write_excel(book, year)
+    with pytest.warns(EbrankWarning, match="only sheet '2022' was read, and not 2023"):
+        assert_is_the_table(read(tmp_path / "study.xlsx"))
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -121,13 +131,22 @@ def test_tables_in_memory(make):
 
 @pytest.mark.parametrize(
     ("index", "ids"),
-    [([8, 3], ["8", "3"]), (["a", 3], ["a", "3"]), ([["a", "a"], [1, 2]], ["a:1", "a:2"])],
+    [
+        (pd.interval_range(0, 2), ["(0, 1]", "(1, 2]"]),
+        (pd.date_range("2020", periods=2), ["2020-01-01", "2020-01-02"]),
+        ([8, 3], ["8", "3"]),
+        (["a", 3], ["a", "3"]),
+        ([["a", "a"], [1, 2]], ["a:1", "a:2"]),
+    ],
 )
 def test_an_index_gives_the_ids(index, ids):
     assert list(frame_to_dataset(pd.DataFrame({"b": 1, "se": 1}, index=index)).unit) == ids
 
 
-@pytest.mark.parametrize("table", [{"b": [1, 2], "se": [1]}, {}, [1, 2], pd.DataFrame()])
+@pytest.mark.parametrize(
+    "table",
+    [{"b": [1, 2], "se": [1]}, {}, [1, 2], pd.DataFrame({"b": [1j], "se": 1}), pd.DataFrame()],
+)
 def test_what_is_no_table_is_refused(table):
     with pytest.raises(InputError):
         frame_to_dataset(table)

@@ -17,6 +17,7 @@ Z = BETA / SE
 P = 2 * stats.norm.sf(np.abs(Z))
 P_ON_5_DF = 2 * stats.t.sf(np.abs(Z), 5)
 OR = np.exp(BETA)
+Z_998 = stats.norm.isf(0.001)
 LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
 
 
@@ -51,6 +52,20 @@ LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
         {"HR": OR, "95% CI": [f"({a}-{b})" for a, b in np.exp([LOWER, UPPER]).T]},
         {"estimate": OR, "std.error": SE, "conf.low": np.exp(LOWER), "conf.high": np.exp(UPPER)},
         {"OR (95% CI)": [f"{r} ({a} to {b})" for r, a, b in np.exp([BETA, LOWER, UPPER]).T]},
+        {"Adjusted OR (95% CI)": [f"{r} [{a}; {b}]" for r, a, b in np.exp([BETA, LOWER, UPPER]).T]},
+        {
+            "Estimate (SE)": [
+                f"{b} ({se})".replace(".", ",") for b, se in zip(BETA, SE, strict=True)
+            ]
+        },
+        {"Mean ± SD": [f"{b} ± {3 * se}" for b, se in zip(BETA, SE, strict=True)], "n": [9] * 20},
+        {"Mean score": BETA, "SD (points)": 3 * SE, "n": [9] * 20},
+        {"logFC_KO": BETA, "t_KO": Z},
+        {"z": Z, "se": SE},
+        {"beta": BETA, "95% CI": LOWER, "": UPPER},
+        {"Value": BETA, "Lower CI 95.0 limit": LOWER, "Upper CI 95.0 limit": UPPER},
+        {"b": BETA, "Lower 99.8% CI": BETA - Z_998 * SE, "Upper 99.8% CI": BETA + Z_998 * SE},
+        {"b": BETA, "CI": [0.998] * 20, "CI_low": BETA - Z_998 * SE, "CI_high": BETA + Z_998 * SE},
         {"mean": BETA, "sd": 3 * SE, "n": np.full(20, 9)},
         {"beta": BETA, "se": SE, "p": stats.norm.sf(Z)},
     ],
@@ -132,7 +147,9 @@ def test_degrees_of_freedom():
         read(columns | {"p": P_ON_5_DF, "effect_allele": ["A"] * 20})
 
 
-@pytest.mark.parametrize("witness", [{"p": P}, {"L95": np.exp(LOWER), "U95": np.exp(UPPER)}])
+@pytest.mark.parametrize(
+    "witness", [{"p": P}, {"z": Z}, {"L95": np.exp(LOWER), "U95": np.exp(UPPER)}]
+)
 def test_an_se_on_the_ratios_scale_is_named_and_converted(witness):
     with pytest.warns(EbrankWarning, match="on the scale of OR"):
         data = read({"OR": OR, "SE": OR * SE} | witness)
@@ -188,3 +205,26 @@ def test_a_statistic_that_the_p_values_show_to_be_chi_square():
 def test_an_estimate_with_its_limits_in_one_cell():
     data = read({"Estimate (95% CI)": ["-2 (-3.96, -0.04)"]})
     assert_allclose([data.estimate.item(), data.se.item()], [-2, 1], rtol=1e-4)
+
+
+def test_ratios_are_recognised_however_narrow_their_limits():
+    columns = {"Effect": OR**0.01, "LCI_Effect": np.exp(LOWER / 100)}
+    data = read(columns | {"UCI_Effect": np.exp(UPPER / 100)})
+    assert_allclose([data.estimate, data.se], [BETA / 100, SE / 100])
+
+
+def test_an_impossible_ratio_is_an_unusable_row():
+    with pytest.warns(EbrankWarning, match="on the scale of OR"):
+        data = read({"OR": [-9, np.nan, *OR[2:]], "SE": OR * SE, "p": P})
+    assert list(data.status == "ok") == [False] * 2 + [True] * 18
+
+
+def test_a_cell_that_cannot_be_split_is_counted():
+    with pytest.warns(EbrankWarning, match="1 cell as missing"):
+        data = read({"HR (95% CI)": ["1·00 (ref)", "2·0 (1·0–4·0)", "0·5 (0·25–1·0)", ""]})
+    assert_allclose(data.estimate, np.log([np.nan, 2, 0.5, np.nan]))
+
+
+def test_a_description_of_the_patients_is_not_the_result():
+    columns = {"n": PATIENTS, "deaths": DEATHS, "Age, mean (SD)": ["60 (12)"] * 4}
+    assert "arcsin" in read(columns | {"mean_bmi": EXPECTED, "sd_bmi": EXPECTED}).description

@@ -162,3 +162,38 @@ def test_a_row_of_units_is_skipped(save):
 def test_a_repeated_header_may_differ_in_case(save):
     with pytest.warns(EbrankWarning, match="1 repeated header"):
         assert list(read(save("id,beta,se\na,1,1\nID,BETA,SE\nb,1,1\n")).unit) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Source: the registry, 2023\n* fewer than five cases\n",
+        "\nFigures are provisional\nand may be revised\n",
+        ",,\nNotes: provisional,,\nand may be revised,,\n",
+    ],
+)
+def test_footnotes_are_skipped_and_counted(footer, save):
+    with pytest.warns(EbrankWarning, match="2 lines of comments or footnotes"):
+        assert list(read(save("id,b,se\na,1,1\nb,,\n" + footer)).unit) == ["a", "b"]
+
+
+def test_a_row_cut_inside_its_id_is_no_footnote(save):
+    with pytest.raises(InputError, match=r"Line 3 .* truncated"):
+        read(save("id,b,se\na,1,1\nSt Mary of the"))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped 1 row of units")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Area,Index,Estimate,Lower 95% CI,Upper 95% CI\na,7,1,0.02,1.98\n",
+        "id,Change from baseline (95% CI)\na,1 (95% CI 0.02 to 1.98)\n",
+        "id;Mean, kg;SE, kg\na;1,0;0,5\n",
+        "id,Estimate,95% CI,\n,,Lower,Upper\na,1,0.02,1.98\n",
+        "| id | b | se |\n|:---|---:|---:|\n| a | 1† | 0.5 |\n",
+    ],
+)
+def test_headers_as_reports_have_them(content, save):
+    data = read(save(content))
+    assert list(data.unit) == ["a"]
+    assert [data.estimate.item(), data.se.item()] == pytest.approx([1, 0.5], rel=1e-3)
