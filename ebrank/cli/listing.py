@@ -7,6 +7,7 @@ from collections import UserString
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from ebrank.cli.pipeline import Job, reasons
@@ -123,8 +124,8 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
     if listed is not None:
         places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
         cells["\nposition"] = places.to_series()
-    se = rows["se"].median()
-    cells["\nestimate"], cells["\nse"] = _aligned(rows["estimate"], se), _aligned(rows["se"], se)
+    se = rows["se"]
+    cells["\nestimate"], cells["\nse"] = _aligned(rows["estimate"], se), _aligned(se, se)
     cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
     cells["\nsd"] = _aligned(rows["posterior_sd"], se)
     cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
@@ -170,11 +171,11 @@ def _digits(value: float, se: float) -> int:
     return min(3 + int(math.log10(max(abs(value) / se, 1))), 12)
 
 
-def _aligned(values: pl.Series, se: Any) -> list[Number]:
+def _aligned(values: pl.Series, se: pl.Series) -> list[Number]:
     """Numbers with their points in line, rounded to a twentieth of a typical se or finer."""
-    decimals = max(math.ceil(math.log10(20 / se)), 0)
+    decimals = max(math.ceil(math.log10(20 / np.median(se.to_numpy()))), 0)
     if decimals > 6 or values.abs().max() > 1e11:  # type: ignore[operator]
-        return [Number(f"{value:.{_digits(value, se) - 1}e}") for value in values]
+        return [Number(f"{x:.{_digits(x, s) - 1}e}") for x, s in zip(values, se, strict=True)]
     return [Number(f"{value:z.{decimals}f}") for value in values]
 
 

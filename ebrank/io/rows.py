@@ -78,8 +78,12 @@ def _without_footnotes(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_total(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
+    """A last row that is called a summary, and is the others' sum or a more precise average."""
     if frame.height < 3 or not re.match(SUMMARY_ID, plan.ids(frame.tail(1)).item()):
         return frame
     numbers = to_numbers(_first_cells(plan, frame), plan.mark or ".").to_numpy()
     is_sum = np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-4, atol=0)
-    return frame.head(-1) if is_sum else frame
+    estimate, se = plan.summaries(plan.values(frame, plan.roles))
+    is_between = (estimate[:-1] < estimate[-1]).any() and (estimate[:-1] > estimate[-1]).any()
+    is_pooled = is_between and se[-1] > 0 and not (se[:-1] <= se[-1]).any()
+    return frame.head(-1) if is_sum or is_pooled else frame

@@ -84,5 +84,8 @@ RISK_ADJUSTED = "expected|riskadjusted|standardi[sz]ed"
 # What pandas, R and Polars call a first column that has no name.
 ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "indexlevel0", "index")
 # The ids of a table's last rows, if those are its total or its footnotes.
-SUMMARY_ID = r"(?i)^ *((grand )?totals?|sum|overall|all|average|mean|pooled):? *$"
+SUMMARY_ID = (
+    r"(?i)^ *((grand )?totals?|sum|overall|all|(national )?average|national|mean|pooled"
+    r"|(random|fixed|common)[ -]effects?( model)?)( \(.*\))?:? *$"
+)
 FOOTNOTE = r"(?i)^ *((data )?sources?|(foot)?notes?|abbreviations|key|signif\. codes) ?:|^[*†‡©].* "

@@ -109,6 +109,8 @@ def test_unusable_rows_keep_their_places_and_say_why(save):
 def test_a_row_of_totals_is_not_a_unit(save):
     with pytest.warns(EbrankWarning, match="total"):
         assert list(read(save("id,b,se\na,1,1\nb,2,1\nTotal,3,2\n")).unit) == ["a", "b"]
+    with pytest.warns(EbrankWarning, match="average"):
+        assert read(save("id,b,se\na,1,1\nb,2,1\nOverall (I² = 0%),1.5,0.7\n")).sizes["unit"] == 2
     with pytest.warns(EbrankWarning, match="taken as a unit"):
         assert read(save("id,b,se\nBP,1,1\nShell,2,1\nTotal,1.4,2\n")).sizes["unit"] == 3
 
