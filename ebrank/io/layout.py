@@ -22,6 +22,8 @@ MAX_COLUMNS = 10_000
 Score = Callable[[Sequence[str]], int]
 
 COMMENT = re.compile(f"{FOOTNOTE}|#|```")
+# Part of a name, or a name with its separator: "CI)" or "study,".
+_FRAGMENT = re.compile(r"^[^(]*\)|[,;]$")
 _SPACED = re.compile(r"(?<!\S)(Std\. Err(or|\.)|[tz] value)(?!\S)")
 _VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
 # Numbers with whatever goes between them, as in "1.2 (0.9 to 1.6)".
@@ -128,8 +130,8 @@ def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
             )
             numeric = any(_VALUE.fullmatch(c) or _FIGURES.fullmatch(c) for r in rows for c in r)
             merit = (known > 0, 2 * fitting > len(rows) and numeric, known)
-            # Cut at its spaces, a wordy header may seem to have known names, but fits no rows.
-            if fits and not merit[1]:
+            # Cut at its spaces, a wordy header may seem to have more known names than it has.
+            if fits and (not merit[1] or any(map(_FRAGMENT.search, cells))):
                 continue
             fits = merit[1]
             if best is None or merit > best[0]:

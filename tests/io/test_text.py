@@ -190,6 +190,8 @@ def test_a_row_cut_inside_its_id_is_no_footnote(save):
     [
         "Area,Index,Estimate,Lower 95% CI,Upper 95% CI\na,7,1,0.02,1.98\n",
         "id,Change from baseline (95% CI)\na,1 (95% CI 0.02 to 1.98)\n",
+        "id\tMean difference (95% CI)\tP\na\t1 (0.02 to 1.98)\t0.0455\n",
+        "id, Mean difference (95% CI), P\na, 1 (0.02 to 1.98), 0.0455\n",
         "id;Mean, kg;SE, kg\na;1,0;0,5\n",
         "id,Estimate,95% CI,\n,,Lower,Upper\na,1,0.02,1.98\n",
         "| id | b | se |\n|:---|---:|---:|\n| a | 1† | 0.5 |\n",
