@@ -76,30 +76,34 @@ def compare(
     """
     summaries = summarise(data, se, df)
     by = resolve_by(by, genetic=summaries.genetic)
-    count = summaries.count
-    require_units(count, FEWEST_UNITS, "compare priors")
-    top = resolve_top(top, count)
+    top = resolve_top(top, summaries.count)
     folds = None if folds is None else whole_number(folds, "folds", "the number of groups", 2)
     repeats = None if repeats is None else whole_number(repeats, "repeats", "the number of splits")
-    chosen = _labelled(priors, dependence)
-    rng = np.random.default_rng(rng)
-    studies = _fit_each(Compressed(summaries, by == "magnitude", cutoff), chosen, by, _seed(rng))
-    return compare_studies(studies, top, rng, folds, repeats)
+    units = Compressed(summaries, by == "magnitude", cutoff)
+    return compare_on(units, _labelled(priors, dependence), by, top, rng, folds, repeats)
 
 
-def compare_studies(
-    studies: Mapping[str, Study],
+def compare_on(
+    units: Compressed,
+    priors: Priors,
+    by: By,
     top: int,
-    rng: np.random.Generator,
+    rng: Seed,
     folds: int | None = None,
     repeats: int | None = None,
+    known: Study | None = None,
 ) -> Comparison:
-    """``compare``, for priors that are already fitted to the same units."""
-    first = next(iter(studies.values()))
-    count, by, limit = first.count, first.by, first.units.evidence.cutoff
+    """``compare``, with its options checked. The family of a ``known`` fit is not fitted again."""
+    count, rng = units.blocks.count, np.random.default_rng(rng)
     require_units(count, FEWEST_UNITS, "compare priors")
-    units = Units.of(first.blocks)
-    whole = units.sorted(folded=all(study.folded for study in studies.values()))
+    # Every fit gets the same seed, so the order of the priors does not matter.
+    seed = int(rng.integers(1 << 62))
+    studies = {
+        name: known if known and known.family == prior else Study.of(units, prior, by, seed)
+        for name, prior in priors.items()
+    }
+    given, limit = Units.of(units.blocks), units.evidence.cutoff
+    whole = given.sorted(folded=all(study.folded for study in studies.values()))
     refitted = [study for study in studies.values() if study.family is not None]
     sampled = any(study.prior.inference_data is not None for study in refitted)
     usual_folds, usual_repeats = _effort(count, sampled)
@@ -107,16 +111,16 @@ def compare_studies(
 
     # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-        lists = {name: list_maker(study, top)(units) for name, study in studies.items()}
-        densities = _held_out(studies, whole, by, folds, limit, rng)
-        verdicts = _fission(studies, whole, by, top, repeats, rng)
+        lists = {name: list_maker(study, top)(given) for name, study in studies.items()}
+        densities = _held_out(priors, whole, by, rng.permutation(count) % folds, limit, seed)
+        verdicts = _fission(studies, Fission.splits(whole, repeats, rng), by, top)
 
     if len(studies) > 1 and refitted:
         foreseen = scorable(list(densities.values()), whole.se)
         if foreseen.sum() > count / 2:
             densities = {name: density[foreseen] for name, density in densities.items()}
     best = max(studies, key=lambda name: densities[name].sum())
-    lists |= _baseline_lists(units, top, by)
+    lists |= _baseline_lists(given, top, by)
     return Comparison(
         scores={name: _score(name, best, densities, verdicts) for name in lists},
         lists=lists,
@@ -159,15 +163,6 @@ def _label(prior: Any) -> str:
     return "fixed" if isinstance(prior, NormalMixture) else type(prior).__name__
 
 
-def _seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(1 << 62))
-
-
-def _fit_each(units: Compressed, priors: Priors, by: By, seed: int) -> dict[str, Study]:
-    """All get one seed, so that their order does not matter."""
-    return {name: Study.of(units, prior, by, seed) for name, prior in priors.items()}
-
-
 def _effort(count: int, sampled: bool) -> tuple[int, int]:
     """Folds and repeats. With many units, half fit as well as all, and one split says more."""
     folds = 10 if count <= 200 else 5 if count <= 50_000 else 2
@@ -176,33 +171,21 @@ def _effort(count: int, sampled: bool) -> tuple[int, int]:
 
 
 def _held_out(
-    studies: Mapping[str, Study],
-    whole: Units,
-    by: By,
-    folds: int,
-    limit: float,
-    rng: np.random.Generator,
+    priors: Priors, whole: Units, by: By, fold: Array, limit: float, seed: int
 ) -> dict[str, Array]:
     """Each unit's log density under each prior, fitted without its fold."""
-    fold, seed = rng.permutation(whole.count) % folds, _seed(rng)
-    priors = {name: study.family or study.prior for name, study in studies.items()}
-    densities = {name: np.empty(whole.count) for name in studies}
-    for held in (fold == k for k in range(folds)):
+    densities = {name: np.empty(whole.count) for name in priors}
+    for held in (fold == k for k in range(fold.max() + 1)):
         # The cut-off was settled once, on the whole study.
         train = Compressed(whole.take(~held), by == "magnitude", 2 * ndtr(-limit))
         test = whole.take(held)
-        for name, study in _fit_each(train, priors, by, seed).items():
-            densities[name][held] = held_out_density(study, test, limit)
+        for name, prior in priors.items():
+            densities[name][held] = held_out_density(Study.of(train, prior, by, seed), test, limit)
     return densities
 
 
 def _fission(
-    studies: Mapping[str, Study],
-    whole: Summaries,
-    by: By,
-    top: int,
-    repeats: int,
-    rng: np.random.Generator,
+    studies: Mapping[str, Study], splits: Iterable[Fission], by: By, top: int
 ) -> dict[str, list[Verdict]]:
     """Each list's verdict in each split.
 
@@ -210,11 +193,13 @@ def _fission(
     each time, to remove a bias of at most about a quarter of a standard error.
     """
     verdicts: dict[str, list[Verdict]] = {}
-    for split in Fission.splits(whole, repeats, rng):
+    for split in splits:
         if not verdicts:
-            priors = {name: Fission.prior(study.prior) for name, study in studies.items()}
-            fixed = _fit_each(Compressed(split.part, by == "magnitude", 1), priors, by, 0)
-            makers = {name: list_maker(study, top) for name, study in fixed.items()}
+            part = Compressed(split.part, by == "magnitude", None)
+            makers = {
+                name: list_maker(Study.of(part, Fission.prior(study.prior), by, None), top)
+                for name, study in studies.items()
+            }
         lists = {name: make(split.part) for name, make in makers.items()}
         for name, listed in (lists | _baseline_lists(split.part, top, by)).items():
             verdicts.setdefault(name, []).append(split.judge(listed, by))

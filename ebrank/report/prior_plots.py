@@ -88,8 +88,9 @@ def plot_fit(
 ) -> Axes:
     """The observed z-scores, beside what the fitted prior predicts and what noise alone would.
 
-    Z is measured from the data's centre, or from 0 when ranking by magnitude. With many units the
-    counts are on a log scale, so that the tails show. The arguments are those of `plot_prior`.
+    Z is measured from the data's centre, or from 0 for magnitudes and selected rows. With many
+    units the counts are on a log scale, so that the tails show. The arguments are those of
+    `plot_prior`.
     """
     analysis = analyse(data, se, **options)
     ax = style.axes(ax)
@@ -158,7 +159,7 @@ def _precisions(analysis: Analysis) -> tuple[Array, Array]:
 def _resampled(analysis: Analysis) -> NormalMixture:
     """The prior, with a draw of its weights from each Bayesian bootstrap of the units."""
     prior, evidence = analysis.prior, analysis.evidence
-    if prior.family == "fixed" or prior.weights.size == 1:
+    if prior.family == "fixed" or prior.weights.size == 1 or evidence.cutoff:
         return prior
     estimate, se, units = evidence.estimate, evidence.se, evidence.weight
     components = prior.components(se)._replace(log_weight=np.zeros(1))
@@ -170,7 +171,7 @@ def _resampled(analysis: Analysis) -> NormalMixture:
     with one_blas_thread():
         try:
             best = solve_weights(likelihood, units, start)
-            if evidence.cutoff or units @ np.log(likelihood @ best / (likelihood @ start)) > FITTED:
+            if units @ np.log(likelihood @ best / (likelihood @ start)) > FITTED:
                 return prior
             counts = np.random.default_rng(analysis.seed).gamma(units, size=(RESAMPLES, len(se)))
             weights = [solve_weights(likelihood, count, best, gap=0.1) for count in counts]

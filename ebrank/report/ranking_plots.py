@@ -70,7 +70,7 @@ def plot_shrinkage(
         ax.set_yticks([0, 1], ["Adjusted", "Raw"])
         ax.set(ylim=(-0.08, 1.08), ylabel="Estimate")
     else:
-        up = Scale.spanning(mean, analysis.centre)
+        up = across.part(mean)  # On one scale, no shrinkage is a straight line.
         up.apply(ax, "y", "Adjusted estimate")
         if len(se) <= MOST_POINTS:
             drawn = ax.scatter(estimate, mean, 12, se, linewidths=0, rasterized=True, **colours)

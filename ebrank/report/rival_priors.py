@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebrank.priors.fitting import Study, resolve_prior
+from ebrank.priors.fitting import resolve_prior
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.comparison import DEFAULT_PRIORS, compare_studies
+from ebrank.ranking.comparison import DEFAULT_PRIORS, compare_on
 from ebrank.ranking.scoreboard import Comparison, Score
 from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
@@ -106,15 +106,10 @@ class Rivals:
 def compare_rivals(analysis: Analysis) -> Rivals:
     """Fit the usual families to the study, and set their lists beside its own."""
     study, top = analysis.study, analysis.top
-    studies = {}
-    for name in DEFAULT_PRIORS:
-        family = resolve_prior(name)
-        same = family == study.family
-        studies[name] = study if same else Study.of(study.units, family, study.by, analysis.seed)
-    words = study.prior.describe()
-    if study.family is None and all(rival.prior.describe() != words for rival in studies.values()):
-        studies[GIVEN] = study
-    comparison = compare_studies(studies, top, np.random.default_rng(analysis.seed))
+    priors = {name: resolve_prior(name) for name in DEFAULT_PRIORS}
+    if study.family is None:
+        priors[GIVEN] = study.prior
+    comparison = compare_on(study.units, priors, study.by, top, analysis.seed, known=study)
     ours = top_list(-analysis.usable("top_rank"), top)
     families = [
         Rival(
@@ -122,7 +117,7 @@ def compare_rivals(analysis: Analysis) -> Rivals:
             prior,
             comparison.scores[name],
             kept=ours.shared(comparison.lists[name]) / top,
-            used=prior.describe() == words,
+            used=name == GIVEN if GIVEN in priors else prior.describe() == study.prior.describe(),
             plausible=name in comparison.close,
         )
         for name, prior in comparison.priors.items()

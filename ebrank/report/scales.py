@@ -1,6 +1,6 @@
 """Axes that keep both the bulk and the outliers in view, and binning along them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -64,6 +64,12 @@ class Scale:
         widening = max(np.sqrt(2 * low / high), 1.0)
         return cls(low / widening, high * widening, "log")
 
+    def part(self, values: Array) -> Self:
+        """The stretch of this scale that these values take up."""
+        own = self.spanning(values, self.centre)
+        squeezed = self.kind == "compressed" and np.abs(values - self.centre).max() > 2 * self.width
+        return replace(self, low=own.low, high=own.high, kind=self.kind if squeezed else "linear")
+
     def forward(self, values: ArrayLike) -> Array:
         if self.kind == "compressed":
             return np.arcsinh(np.subtract(values, self.centre) / self.width)
@@ -108,7 +114,7 @@ class Scale:
             axis.set_major_locator(LogLocator(subs=steps, numticks=7))
         elif self.kind == "compressed":
             set_scale("function", functions=(self.forward, self.inverse))
-            axis.set_ticks(self._round_ticks())
+            axis.set_ticks(self._round_ticks(7 if side == "x" else 9))
             label += " (ends squeezed)"
         else:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], min_n_ticks=3))
@@ -117,10 +123,10 @@ class Scale:
         axis.set_label_text(label)
         ax.set(**{f"{side}lim": self.edges(1, MARGIN)})
 
-    def _round_ticks(self) -> list[float]:
+    def _round_ticks(self, most: int) -> list[float]:
         """The roundest numbers that keep their distance on the page."""
         low, high = self.edges(1, MARGIN)
-        gap = np.ptp(self.forward([low, high])) / 9
+        gap = np.ptp(self.forward([low, high])) / most
         first, last = np.floor(np.log10([self.width, high - low]))
         origin = 0.0 if abs(self.centre) < self.width else np.round(self.centre, -int(first))
         ticks = [origin]

@@ -80,6 +80,18 @@ def test_fission_is_unbiased_and_knows_its_error(by):
     assert np.std(errors) == pytest.approx(1, abs=0.13)
 
 
+def test_lists_of_pure_noise_are_hardly_flattered_by_priors_fitted_to_it():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(60):
+        se = 10 ** rng.uniform(-0.5, 0.5, 60)
+        result = compare(rng.normal(0, se), se, priors="scale-mixture", folds=2, repeats=5, rng=rng)
+        errors.append(result.scores["scale-mixture"][4:6])
+    effect, error = np.transpose(errors)
+    # The stated bias is a quarter of a standard error, and the simulation's own error 0.13.
+    assert abs(np.mean(effect / error)) < 0.5
+    assert np.std(effect / error) == pytest.approx(1, abs=0.25)
+
+
 def test_order_signs_and_unusable_rows_change_nothing():
     y, se, _ = study(200)
     rng = np.random.default_rng(1)

@@ -86,6 +86,7 @@ def test_a_poor_choice_of_prior_is_named_and_a_better_one_advised():
     analysis = analyse(estimate, se, prior="gaussian", top=60)
     rivals = compare_rivals(analysis)
     assert rivals.used.name == "gaussian" and rivals.used.kept == 1
+    assert str(rivals.comparison) == str(ebrank.compare(estimate, se, top=60))
     best = ebrank.rank(estimate, se, prior=rivals.best.prior, top=60)
     common = ((best.top_rank <= 60) & (analysis.ranks.top_rank <= 60)).sum()
     assert rivals.best.kept == common / 60
