@@ -1,9 +1,10 @@
 """Maximum-likelihood mixture weights: the one solver behind every plug-in family."""
 
-import numpy as np
-from scipy.linalg import lapack
-from scipy.optimize import nnls
+import math
 
+import numpy as np
+
+from ebrank.core.compiled import kernel
 from ebrank.core.errors import FitError
 from ebrank.core.types import Array
 
@@ -25,9 +26,9 @@ def solve_weights(
 ) -> Array:
     """The weights w on the simplex that maximise ``counts @ log(likelihood @ w)``.
 
-    Each Newton step solves a non-negative least-squares problem, on the components in use and those
-    at which the gradient peaks (Wang's constrained Newton method). By concavity, the distance to
-    the maximum is at most n·(max gradient − 1), and the fit ends only when that is under ``gap``.
+    Each Newton step moves the components in use and those at which the gradient peaks, as in Wang's
+    constrained Newton method. By concavity, the distance to the maximum is at most
+    n·(max gradient − 1), and the fit ends only when that is under ``gap``.
 
     Parameters
     ----------
@@ -85,10 +86,9 @@ def _newton_step(
     size = np.sqrt(np.maximum(hessian.diagonal(), 1e-4))
     hessian /= size * size[:, None]
     hessian.flat[:: free.size + 1] += RIDGE
-    root, _ = lapack.dpotrf(hessian)
-    pull, _ = lapack.dtrtrs(root, (gradient[free] - 1) / size, trans=1)
     current = weights[free]
-    target = nnls(root, root @ (current * size) + pull, maxiter=50 * free.size)[0] / size
+    root = np.linalg.cholesky(hessian)
+    target = _descend(root, (gradient[free] - 1) / size, current * size) / size
 
     direction = target - current
     change = columns @ direction / density
@@ -101,3 +101,42 @@ def _newton_step(
     moved = np.zeros_like(weights)
     moved[free] = (1 - step) * current + step * target
     return moved / moved.sum()
+
+
+@kernel
+def _descend(root: Array, pull: Array, point: Array) -> Array:
+    """Move ``point`` by d to lower ½d′Hd − pull′d, for H = root·root′, with no entry below 0.
+
+    It heads for the minimum over the free entries, fixes the first that reaches 0, and goes on.
+    SciPy's ``nnls`` would do, but importing it takes a tenth of a short run.
+    """
+    size = len(point)
+    free, move = np.arange(size), np.empty(size)
+    for i in range(size):  # pull becomes root⁻¹·pull.
+        for k in range(i):
+            pull[i] -= root[i, k] * pull[k]
+        pull[i] /= root[i, i]
+    for count in range(size, 0, -1):
+        step, first = 1.0, count
+        for i in range(count - 1, -1, -1):
+            rest = pull[i]
+            for k in range(i + 1, count):
+                rest -= root[free[k], i] * move[k]
+            move[i] = rest / root[free[i], i]
+            if point[free[i]] + step * move[i] < 0:
+                step, first = -point[free[i]] / move[i], i
+        for i in range(count):
+            point[free[i]] = 0.0 if i == first else max(point[free[i]] + step * move[i], 0.0)
+            pull[i] *= 1 - step
+        if first == count:
+            break
+        # Without that row, Givens rotations make the root triangular again.
+        for i in range(first, count - 1):
+            row = free[i] = free[i + 1]
+            length = math.hypot(root[row, i], root[row, i + 1])
+            c, s = root[row, i] / length, root[row, i + 1] / length
+            for k in range(row, size):
+                a, b = root[k, i], root[k, i + 1]
+                root[k, i], root[k, i + 1] = c * a + s * b, c * b - s * a
+            pull[i], pull[i + 1] = c * pull[i] + s * pull[i + 1], c * pull[i + 1] - s * pull[i]
+    return point

@@ -36,3 +36,11 @@ def test_stopping_early_is_an_error(monkeypatch):
     monkeypatch.setattr(solver, "MAX_ITERATIONS", 2)
     with pytest.raises(FitError, match="did not converge"):
         solve_weights(*problem(0))
+
+
+@given(st.integers(0, 10**6))
+def test_the_order_of_the_components_and_copies_of_them_do_not_matter(seed):
+    likelihood, counts = problem(seed, 120)
+    shuffled = likelihood[:, np.random.default_rng(seed).permutation(240) % 120]
+    reached = [counts @ np.log(m @ solve_weights(m, counts)) for m in (likelihood, shuffled)]
+    assert reached[0] == pytest.approx(reached[1], abs=1e-3)
