@@ -229,7 +229,7 @@ def optimise(fit: Fit, terms: tuple[Term, ...] | None = None, gain: float = GAIN
             step *= max(promised / (2 * (promised - gained)), 0.1)  # The top of the parabola.
         fit, previous, gradient = trial, gradient, trial.slopes(terms)[0]
         change, expected = previous - gradient, information @ step
-        if change @ step > 0:
+        if change @ step > 1e-10 * (expected @ step):  # Less would be lost in rounding.
             information = information + np.outer(change, change) / (change @ step)
             information -= np.outer(expected, expected) / (step @ expected)
         else:

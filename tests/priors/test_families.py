@@ -38,6 +38,17 @@ def test_gaussian_with_equal_se_in_closed_form():
     assert ebrank.fit(y, 5.0, prior="gaussian").sds[0] == 0
 
 
+@pytest.mark.parametrize("seed", [293, 427, 465, 470])
+def test_gaussian_fits_standard_errors_over_twelve_orders(seed):
+    rng = np.random.default_rng(seed)
+    se = np.exp(6 * rng.normal(size=60))
+    estimate = 500 + 12 * se * rng.standard_t(3, 60)
+    prior = ebrank.fit(estimate, se, prior="gaussian")
+    sd = np.hypot(np.geomspace(1e-6, 1e12, 400)[:, None], se)
+    mean = np.average(estimate + 0 * sd, weights=sd**-2, axis=1, keepdims=True)
+    assert prior.log_likelihood(estimate, se) > norm.logpdf(estimate, mean, sd).sum(1).max() - 1e-3
+
+
 def test_gaussian_of_a_cut_study_recovers_the_whole():
     y, se = simulate(100_000, NormalMixture(1, 0.3, 1))
     kept = np.abs(y / se) > norm.isf(0.025)
