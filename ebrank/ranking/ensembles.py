@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import in_threads
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import mass_above, upper_quantile
+from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.summaries import resolve_by, summarise
 from ebrank.priors.fitting import PriorLike, Study, prepare
@@ -154,6 +154,11 @@ def ensembles_by_draw(study: Study) -> list[Ensemble]:
 def oriented(theta: Array, by: By) -> Array:
     """θ, −θ or |θ|: whichever is larger for a better unit."""
     return np.abs(theta) if by == "magnitude" else -theta if by == "lowest" else theta
+
+
+def oriented_posterior(posterior: Mixture, by: By) -> Mixture:
+    """That of −θ, if lowest is best. Magnitudes are left to the functions that take ``folded``."""
+    return posterior._replace(mean=-posterior.mean) if by == "lowest" else posterior
 
 
 def oriented_ensembles(study: Study) -> list[Ensemble]:

@@ -14,7 +14,7 @@ from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import working_prior
-from ebrank.ranking.scores import in_batches, table_axes
+from ebrank.ranking.scores import Shrinkage, in_batches, table_axes
 
 # The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that
 # is less. At a corner it can be five times this.
@@ -27,9 +27,9 @@ NEGLIGIBLE = 1e-10
 
 def effect_intervals(study: Study, level: float) -> Array:
     """The lower and upper ends, for each usable unit."""
-    axes, spread = table_axes(study)
+    axes, guess = table_axes(study)
     prior = working_prior(study)
-    ends = _Ends(prior, (1 - level) / 2, axes.centre, spread)
+    ends = _Ends(prior, (1 - level) / 2, guess)
     table = tabulate_twice(partial(in_batches, prior, ends), study.nodes, axes, ends.tolerance)
     return collect(study.blocks, partial(_intervals, ends, table, study.folded))
 
@@ -41,24 +41,19 @@ def posterior_quantiles(posterior: Mixture, tails: Array, folded: bool) -> Array
 
 @dataclass(frozen=True, eq=False)
 class _Ends:
-    """The exact ends, less a first guess that leaves something small, whatever the se."""
+    """The exact ends, less a first guess."""
 
     prior: NormalMixture
     tail: float
-    centre: float
-    spread: float
+    guess: Shrinkage
 
     def __call__(self, estimate: Array, se: Array) -> Array:
         posterior = self.prior.posterior(estimate, se).pooled()
         ends, _ = posterior_quantiles(posterior, np.array([1 - self.tail, self.tail]), False)
         return ends - self.guess(estimate, se)
 
-    def guess(self, estimate: Array, se: Array) -> Array:
-        gain = self.spread**2 / (self.spread**2 + se * se)
-        return self.centre + gain * (estimate - self.centre)
-
     def tolerance(self, values: Array, se: Array) -> Array:
-        return np.broadcast_to(END_ERROR * np.minimum(se, self.spread), values.shape)
+        return np.broadcast_to(END_ERROR * np.minimum(se, self.guess.spread), values.shape)
 
 
 def _intervals(exact: _Ends, table: Table, folded: bool, estimate: Array, se: Array) -> Array:

@@ -20,12 +20,12 @@ from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, working_prior
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, oriented_posterior, working_prior
 from ebrank.ranking.first_place import chance_of_first
 from ebrank.ranking.intervals import posterior_quantiles
 from ebrank.ranking.rank_simulation import simulated_intervals
 from ebrank.ranking.scores import in_batches, table_axes
-from ebrank.ranking.tails import for_units, oriented_posterior
+from ebrank.ranking.tails import for_units
 
 # Up to this many units the ranks are simulated. Such units are their own nodes.
 FEW_UNITS = 1000
@@ -111,8 +111,7 @@ class _Ends:
 
     def __call__(self, estimate: Array, se: Array) -> Array:
         own = np.array([[self.tail], [0.5], [1 - self.tail]])
-        log_weight, mean, sd = self.prior.posterior(estimate, se)
-        mean = -mean if self.by == "lowest" else mean
+        log_weight, mean, sd = oriented_posterior(self.prior.posterior(estimate, se), self.by)
         counts, variances = np.empty((2, self.prior.draws, len(own), len(se)))
         for draw, rivals in enumerate(self.rivals):
             posterior = Mixture(log_weight[draw], mean[draw], sd[draw])
@@ -150,7 +149,8 @@ def _count_variance(study: Study, z: float) -> tuple[Array, Array]:
     folded = study.by == "magnitude"
 
     def posterior(batch: slice) -> Mixture:
-        return oriented_posterior(prior, study.by, nodes.estimate[batch], nodes.se[batch])
+        given_draw = prior.posterior(nodes.estimate[batch], nodes.se[batch])
+        return oriented_posterior(given_draw.pooled(), study.by)
 
     batches = prior.batches(len(nodes.se))
     mean, sd = np.concatenate([posterior(batch).moments() for batch in batches], axis=1)

@@ -1,6 +1,7 @@
 """What each unit's posterior says of it, measured against the ensemble."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -12,7 +13,7 @@ from ebrank.core.table import Axes, Function, Table, tabulate
 from ebrank.core.types import Array, By
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, working_prior
+from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, oriented_posterior, working_prior
 
 # The error allowed in interpolating a probit, as a share of its size past 1. Twice this is allowed
 # in the log-odds of the expected rank, and in means and sds as a share of the se (or of twice the
@@ -33,8 +34,19 @@ def in_batches(prior: NormalMixture, function: Function, estimate: Array, se: Ar
     return np.concatenate([function(estimate[b], se[b]) for b in prior.batches(len(se))], axis=1)
 
 
-def table_axes(study: Study) -> tuple[Axes, float]:
-    """Axes along which the study's posteriors are smooth, and its prior's typical spread."""
+class Shrinkage(NamedTuple):
+    """A first guess at the posterior mean. What remains is small, whatever the se."""
+
+    centre: float
+    spread: float
+
+    def __call__(self, estimate: Array, se: Array) -> Array:
+        gain = self.spread**2 / (self.spread**2 + se * se)
+        return self.centre + gain * (estimate - self.centre)
+
+
+def table_axes(study: Study) -> tuple[Axes, Shrinkage]:
+    """Axes along which the study's posteriors are smooth, and its prior's typical shrinkage."""
     nodes, prior = study.nodes, working_prior(study)
     components = prior.components(weighted_quantile(nodes.se, nodes.weight, [0.05, 0.5, 0.95]))
     centre = 0.0 if prior.symmetric else weighted_quantile(nodes.estimate, nodes.weight, 0.5)
@@ -42,7 +54,7 @@ def table_axes(study: Study) -> tuple[Axes, float]:
     # Where a dependence levels off, it bends faster than anything else does in log se.
     height = 0.05 if prior.dependence and prior.dependence.limits else 0.1
     spread = components.pooled().moments()[1][1]
-    return Axes(float(centre), float(blur), height), float(spread)
+    return Axes(float(centre), float(blur), height), Shrinkage(float(centre), float(spread))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,32 +67,23 @@ class _Posteriors:
     rivals: list[Array]
     threshold: float
     share: float
-    centre: float
-    spread: float
+    guess: Shrinkage
 
     def __call__(self, estimate: Array, se: Array) -> Array:
         return in_batches(self.prior, self._scores, estimate, se)
 
-    def linear_mean(self, estimate: Array, se: Array) -> Array:
-        """A first guess at the posterior mean. What remains is small, whatever the se."""
-        return self.centre + (estimate - self.centre) * (
-            self.spread**2 / (self.spread**2 + se * se)
-        )
-
     def tolerance(self, values: Array, se: Array) -> Array:
         size = np.abs(values)
         allowed = np.maximum(size, 1.0) * np.interp(size, DEEP_TAIL, [1, 10])
-        allowed[[MEAN, SD]] = 2 * np.minimum(se, 2 * self.spread)
+        allowed[[MEAN, SD]] = 2 * np.minimum(se, 2 * self.guess.spread)
         allowed[RANK_SCORE] = 2.0
         return TOLERANCE * allowed
 
     def _scores(self, estimate: Array, se: Array) -> Array:
         folded = self.by == "magnitude"
         given_draw = self.prior.posterior(estimate, se)
-        posterior = oriented = given_draw.pooled()
-        if self.by == "lowest":
-            given_draw = given_draw._replace(mean=-given_draw.mean)
-            oriented = posterior._replace(mean=-posterior.mean)
+        posterior = given_draw.pooled()
+        given_draw, oriented = (oriented_posterior(p, self.by) for p in (given_draw, posterior))
         mean, sd = posterior.moments()
         # Units are independent only given the hyperparameters, so each draw has its own rivals.
         chances = sum(
@@ -91,7 +94,7 @@ class _Posteriors:
         positive = posterior.probit_above(0.0)
         return np.array(
             [
-                mean - self.linear_mean(estimate, se),
+                mean - self.guess(estimate, se),
                 sd,
                 np.log(from_bottom / from_top),
                 oriented.probit_above(self.threshold, share=self.share, folded=folded),
@@ -124,7 +127,7 @@ class Scorer:
     def __call__(self, estimate: Array, se: Array) -> Array:
         seen = np.abs(estimate) if self.folded else estimate
         scores = self.table(seen, se)
-        scores[MEAN] += self.exact.linear_mean(seen, se)
+        scores[MEAN] += self.exact.guess(seen, se)
         if self.folded:
             scores[MEAN] *= np.sign(estimate)
         np.maximum(scores[SD], 0, out=scores[SD])
@@ -137,9 +140,9 @@ def make_scorer(study: Study, top: int) -> Scorer:
     ensembles = oriented_ensembles(study)
     rivals = [rival_tree(h.weight, h.mean, h.sd, study.count, h.folded) for h in ensembles]
     threshold, share = Ensemble.average(ensembles).threshold(top / study.count)
-    axes, spread = table_axes(study)
+    axes, guess = table_axes(study)
     exact = _Posteriors(
-        working_prior(study), study.by, study.count, rivals, threshold, share, axes.centre, spread
+        working_prior(study), study.by, study.count, rivals, threshold, share, guess
     )
     table = tabulate(exact, study.nodes, axes, exact.tolerance)
     for score in (RANK_SCORE, TOP_SCORE):

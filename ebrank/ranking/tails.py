@@ -5,21 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.core.table import Function, Table, tabulate
 from ebrank.core.types import Array, By
 from ebrank.io.blocks import collect
 from ebrank.priors.fitting import Study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, working_prior
+from ebrank.ranking.ensembles import Ensemble, oriented_posterior, working_prior
 from ebrank.ranking.scores import TOLERANCE, in_batches, table_axes
-
-
-def oriented_posterior(prior: NormalMixture, by: By, estimate: Array, se: Array) -> Mixture:
-    """Each unit's posterior, averaged over the prior's draws; that of −θ if lowest is best."""
-    posterior = prior.posterior(estimate, se).pooled()
-    return posterior._replace(mean=-posterior.mean) if by == "lowest" else posterior
 
 
 def for_units(study: Study, function: Function) -> Array:
@@ -60,7 +53,7 @@ class _Tails:
     thresholds: list[tuple[float, float]]
 
     def __call__(self, estimate: Array, se: Array) -> Array:
-        posterior = oriented_posterior(self.prior, self.by, estimate, se)
+        posterior = oriented_posterior(self.prior.posterior(estimate, se).pooled(), self.by)
         folded = self.by == "magnitude"
         return np.array(
             [posterior.probit_above(t, share=share, folded=folded) for t, share in self.thresholds]
