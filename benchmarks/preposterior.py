@@ -60,6 +60,9 @@ def measure(quick):
     )
     fitted = [Scenario(truth, 0.3, w, w, se, by="magnitude") for w in (truth, working)]
     yield law_times(f"fitted NPMLE of {truth.weights.size} components, and a study's se", fitted)
+    mixture = ebrank.fit(estimate, se, prior="scale-mixture", by="magnitude")
+    mistaken = Scenario(truth, 0.3, mixture, mixture, se, by="magnitude")
+    yield law_times("the same, analysed with a fitted scale mixture", [mistaken])
     few = se[:100]
     uncertain = ebrank.fit(rng.normal(0, np.hypot(0.05, few)), few)
     what = f"auto prior of 100 units, with {uncertain.draws} draws"

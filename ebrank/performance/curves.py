@@ -71,13 +71,16 @@ def trace(competitors: ScoreLaw, spike: ScoreLaw) -> Curve:
     levels = np.union1d(_landmarks(competitors), _landmarks(spike))
     found = [points_at(np.append(np.nextafter(levels[0], -np.inf), levels))]
     start, stop = found[0][:, :-1], found[0][:, 1:]
+    off = np.zeros(len(levels))
     for _ in range(HALVINGS):
         middle = points_at((start[2] + stop[2]) / 2)
         found.append(middle)
         (dx, dy), (mx, my) = stop[:2] - start[:2], middle[:2] - start[:2]
         length = np.hypot(dx, dy)
         allowed = BEND + NOISE / ndtr(-np.abs(middle[:2]).max(axis=0))
-        bent = np.repeat(np.abs(dx * my - dy * mx) > allowed * length, 2)
+        # Halving leaves about a quarter of a bend. Far less may be the middle of an S.
+        off = np.maximum(np.abs(dx * my - dy * mx) / (length + NOISE), off / 10)
+        bent = np.repeat(off > allowed, 2)
         start = np.stack([start, middle], axis=-1).reshape(3, -1)
         stop = np.stack([middle, stop], axis=-1).reshape(3, -1)
         halves = np.hypot(*(stop[:2] - start[:2]))
@@ -85,7 +88,7 @@ def trace(competitors: ScoreLaw, spike: ScoreLaw) -> Curve:
         unseen = halves > np.maximum(0.8 * length, 10 * allowed).repeat(2)
         rough = bent | unseen | ((halves > LONGEST) & _resolved(start, stop))
         rough &= np.nextafter(start[2], np.inf) < stop[2]
-        start, stop = start[:, rough], stop[:, rough]
+        start, stop, off = start[:, rough], stop[:, rough], off.repeat(2)[rough]
         if not rough.any() or sum(part.shape[1] for part in found) > MOST_POINTS:
             break
     points = np.hstack(found)

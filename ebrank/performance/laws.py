@@ -1,8 +1,5 @@
 """``preposterior``: the five laws of Louis & Ruczinski, section 3."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -15,7 +12,13 @@ from ebrank.performance.curves import trace
 from ebrank.performance.percentiles import Law
 from ebrank.performance.populations import Population, key
 from ebrank.performance.scenario import Scenario
-from ebrank.performance.score_laws import STANDARD_NORMAL, ScoreLaw, mixture_law, posterior_law
+from ebrank.performance.score_laws import (
+    STANDARD_NORMAL,
+    Score,
+    ScoreLaw,
+    mixture_law,
+    posterior_law,
+)
 from ebrank.ranking.ensembles import Ensemble
 
 METHODS = ("z", "general", "threshold", "expected", "draw")
@@ -26,8 +29,6 @@ SMALLEST_CHANCE = 1e-17
 # By magnitude, the units with one se pile up at their lowest score. Unless both laws have the same
 # piles, a law of se is cut into this many more parts, which takes an error of 0.08 to under 0.01.
 PARTS = 8
-
-Score: TypeAlias = Callable[[Mixture], Array]
 
 
 def preposterior(
@@ -115,29 +116,32 @@ def require_method(
 
 def _score_laws(
     competitors: Population, spike: Population, method: str, gamma: float | None
-) -> tuple[ScoreLaw, ScoreLaw]:
+) -> list[ScoreLaw]:
     """The laws of the competitors' and the spiked unit's scores."""
-    if method == "z" or (method in ("general", "threshold") and _follows_z(competitors, spike)):
-        return mixture_law(competitors.z_scores()), mixture_law(spike.z_scores())
+    kinds = competitors, spike
+    if method == "z" or (method in ("general", "threshold") and _follows_z(*kinds)):
+        return [mixture_law(units.z_scores()) for units in kinds]
     if method == "draw":
-        scale = min(competitors.assumed[0], spike.assumed[0])
-        first, second = (Ensemble.average(units.ensembles) for units in (competitors, spike))
-        return mixture_law(first, scale), mixture_law(second, scale)
-    shared = one_prior(competitors, spike)
-    alike = shared and competitors.se.key == spike.se.key and competitors.ratio == spike.ratio
+        scale = min(units.assumed[0] for units in kinds)
+        return [mixture_law(Ensemble.average(units.ensembles), scale) for units in kinds]
+    shared = one_prior(*kinds)
+    alike = shared and np.array_equal(competitors.assumed, spike.assumed)
     parts = PARTS if spike.folded and (method == "expected" or not alike) else 0
     if method == "threshold" and gamma:
-        threshold = Ensemble.average(competitors.ensembles).threshold(1 - gamma)
-        rivals = _threshold_law(competitors, *threshold, parts)
-        return rivals, _threshold_law(spike, *threshold, parts)
+        t, share = Ensemble.average(competitors.ensembles).threshold(1 - gamma)
+
+        def beyond(posterior: Mixture) -> Array:  # Equation 14, as a probit.
+            return posterior.pooled().probit_above(t, share=share, folded=spike.folded)
+
+        return [posterior_law(u.resolving(t, posterior=True, parts=parts), beyond) for u in kinds]
     score = _general_score(competitors.ensembles)
     # Hyperparameter draws pair off only when both kinds of unit are analysed with one prior.
-    paired = competitors.working.draws == spike.working.draws == 1 or shared
+    paired = shared or competitors.working.draws == 1
     own = score if paired else _general_score([Ensemble.average(competitors.ensembles)])
     spiked = posterior_law(spike.refined(1, parts), own)
     if method == "expected":  # Equation 8 is not ranked: its probit is read against a normal.
-        return STANDARD_NORMAL, spiked
-    return posterior_law(competitors.refined(1, parts), score), spiked
+        return [STANDARD_NORMAL, spiked]
+    return [posterior_law(competitors.refined(1, parts), score), spiked]
 
 
 def one_prior(competitors: Population, spike: Population) -> bool:
@@ -151,15 +155,6 @@ def _follows_z(competitors: Population, spike: Population) -> bool:
     return (
         same_se and one_prior(competitors, spike) and (spike.working.symmetric or not spike.folded)
     )
-
-
-def _threshold_law(units: Population, threshold: float, share: float, parts: int) -> ScoreLaw:
-    """The law of the probit of pr(θ > threshold | Y) (equation 14)."""
-
-    def score(posterior: Mixture) -> Array:
-        return posterior.pooled().probit_above(threshold, share=share, folded=units.folded)
-
-    return posterior_law(units.resolving(threshold, posterior=True, parts=parts), score)
 
 
 def _general_score(ensembles: list[Ensemble]) -> Score:

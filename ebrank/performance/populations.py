@@ -1,16 +1,16 @@
 """Units of one kind: the law of their estimates, and the average of their working posteriors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture, log_joint, log_sum
+from ebrank.core.mixtures import REACH, Mixture
 from ebrank.core.types import Array
 from ebrank.performance.precision import StandardErrors
 from ebrank.priors.mixture import NormalMixture
@@ -30,8 +30,6 @@ FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
 # Rows resolve components with more than SIZEABLE mass out to this many sds from a score's origin.
 # Further out they are multiplied, up to a limit on rows × components.
 SIZEABLE, RESOLVED_Z, MOST_TERMS = 1e-6, 6.0, 2000
-# Gauss–Legendre nodes for the part of a component beyond a threshold.
-TAIL_NODES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +37,7 @@ class Population:
     """Rows of units, each with one standard error, a ``weight`` and a true law of ``effects``.
 
     They are analysed with the ``working`` prior, and ``ratio`` times their standard errors.
+    ``truth`` is the prior that gave the effects, if one did.
     """
 
     truth: NormalMixture | None
@@ -119,70 +118,63 @@ class Population:
         sd = np.sqrt(gain * self.assumed[:, None] ** 2 + (gain * self.estimates.sd) ** 2)
         return [self.pool(m, s, working.draws) for m, s in zip(mean, sd, strict=True)]
 
-    def knots(self, step: float, *, positive: bool, most: float = 0) -> tuple[Array, Array]:
+    @cached_property
+    def unsigned(self) -> bool:
+        """Whether only the size of an estimate matters, and so stands for it."""
+        return self.folded and self.working.symmetric
+
+    @cached_property
+    def seen(self) -> tuple[Array, Array, Array]:
+        """The masses, means and sds of ``estimates``. Mirror images are one, if ``unsigned``."""
+        law = self.estimates
+        mean = np.abs(law.mean) if self.unsigned else law.mean
+        columns = np.array([column.tobytes() for column in np.vstack([mean, law.sd]).T], object)
+        _, first, which = np.unique(columns, return_index=True, return_inverse=True)
+        mass = self.weight[:, None] * law.weight @ (first[which, None] == first)
+        return mass, mean.take(first, axis=1), law.sd.take(first, axis=1)
+
+    def density(self, row: Array, estimate: Array) -> Array:
+        """The joint density of a row and an estimate."""
+        return _density(row, estimate, *self.seen, self.unsigned)
+
+    def knots(self, step: float, most: float = 0) -> tuple[Array, Array]:
         """Rows and estimates that cover each row's law, ``step`` sds of the nearest feature apart.
 
-        With ``positive`` they cover the sizes of the estimates. They are within one standard error
-        of each other too, where that takes under ``most`` of them.
+        They are within one standard error of each other too, where that takes under ``most`` a row.
         """
-        _, mean, sd = self.estimates
+        mass, mean, sd = self.seen
         _, centre, spread = self.working.components(self.assumed).pooled()
-        mass = np.maximum(self.weight[:, None] * self.effects.weight, 2 * NEGLIGIBLE)
-        reach = sd * np.maximum(-ndtri(NEGLIGIBLE / mass), 1)
-        if positive:
-            mean, centre = np.abs(mean), np.abs(centre)
+        reach = sd * np.maximum(-ndtri(NEGLIGIBLE / np.maximum(mass, 2 * NEGLIGIBLE)), 1)
         low, high = (mean - reach).min(axis=1), (mean + reach).max(axis=1)
-        low = np.maximum(low, 0) if positive else low
+        low = np.maximum(low, 0) if self.unsigned else low
         widest = np.maximum(self.assumed, (high - low) / most) if most else high - low
         places = np.hstack([mean, centre])
         scales = np.hstack([sd, np.hypot(spread, self.assumed[:, None])])
         row, estimate = _march(low, high, widest, places, scales, step)
         return np.array(row), np.array(estimate)
 
-    def beyond(self, threshold: float, share: float) -> Self:
-        """The units whose true effect is above a threshold, with a share of those exactly on it."""
-        weight, (_, mean, sd) = self.effects.weight, self.effects
-        nodes, widths = np.polynomial.legendre.leggauss(TAIL_NODES)
-        # Squaring the tail's quantiles tames their singularity at 0.
-        nodes, widths = ((nodes + 1) / 2) ** 2, widths * (nodes + 1) / 2
-        masses, places = [], []
-        for sign in (1, -1) if self.folded else (1,):
-            with np.errstate(divide="ignore", invalid="ignore"):
-                tail = ndtr((sign * mean - threshold) / sd)
-            tail[np.isnan(tail)] = share / 2 if self.folded and threshold == 0 else share
-            depth = ndtri(np.maximum(tail, NEGLIGIBLE)[..., None] * nodes)
-            masses.append((weight * tail)[..., None] * widths)
-            places.append(mean[..., None] - sign * sd[..., None] * depth)
-        mass, place = (np.hstack(parts).reshape(len(mean), -1) for parts in (masses, places))
-        mass = self.weight[:, None] * mass
-        mass = np.maximum(mass / mass.sum(), NEGLIGIBLE**2)
-        used = mass.sum(axis=0) > 1e-9
-        mass, place = mass[:, used], place[:, used]
-        rows = mass.sum(axis=1)
-        effects = Mixture(np.log(mass / rows[:, None]), place, np.zeros(place.shape))
-        return replace(self, truth=None, weight=rows / rows.sum(), effects=effects)
-
     def _integrated(self) -> list[Ensemble]:
         """``ensembles``, by the trapezoid rule over the estimates."""
         most = max(TERMS / (len(self.weight) * self.working.weights.size), FEWEST_KNOTS)
-        positive = self.folded and self.working.symmetric
-        row, estimate = self.knots(STEP, positive=positive, most=most)
-        gaps = np.pad(np.where(np.diff(row), 0, np.diff(estimate)), 1)
-        width, se = (gaps[:-1] + gaps[1:]) / 2, self.assumed[row]
-        effects = Mixture(*(part[row] for part in self.effects))
-        mass = width * sum(
-            np.exp(log_sum(log_joint(effects, sign * estimate, self.se.values[row])))
-            for sign in ((1, -1) if positive else (1,))
-        )
+        row, estimate = self.knots(STEP, most)
+        width, se = widths(row, estimate), self.assumed[row]
+        mass = width * self.density(row, estimate)
         mass *= (self.weight / np.bincount(row, mass))[row]
-        posterior = self.working.posterior(estimate, se)
         # Posteriors further apart than their own width are widened until they join smoothly.
-        blur = np.maximum((width / se) ** 2 - 1, 0)[:, None] / 3
-        sd = posterior.sd * np.sqrt(1 + blur * (posterior.sd / se[:, None]) ** 2)
-        return [
-            _ensemble(mass[:, None] * weight, mean, spread, self.folded, self.working.draws)
-            for weight, mean, spread in zip(posterior.weight, posterior.mean, sd, strict=True)
-        ]
+        blur = np.maximum((width / se) ** 2 - 1, 0) / 3
+        ensembles = []
+        for log_weight, mean, sd in zip(*self.working.posterior(estimate, se), strict=True):
+            kept = knot, _ = np.nonzero(log_weight > math.log(NEGLIGIBLE))
+            weight = mass[knot] * np.exp(log_weight[kept])
+            spread = sd[kept] * np.sqrt(1 + blur[knot] * (sd[kept] / se[knot]) ** 2)
+            ensembles.append(_ensemble(weight, mean[kept], spread, self.folded, self.working.draws))
+        return ensembles
+
+
+def widths(row: Array, estimate: Array) -> Array:
+    """The trapezoid rule's weights, along each row of knots."""
+    gaps = np.concatenate([[0], np.where(np.diff(row), 0, np.diff(estimate)), [0]])
+    return (gaps[:-1] + gaps[1:]) / 2
 
 
 def key(prior: NormalMixture | None) -> tuple[object, ...]:
@@ -229,3 +221,16 @@ def _march(
             # The floor keeps a step from being lost in the rounding of y.
             y += max(min(step * math.sqrt(nearest), widest[row]), 1e-14 * abs(y))
     return rows, knots
+
+
+@kernel
+def _density(row: Array, y: Array, mass: Array, mean: Array, sd: Array, folded: bool) -> Array:
+    density = np.zeros(len(y))
+    for i in range(len(y)):
+        r = row[i]
+        for k in range(mass.shape[1]):
+            for side in range(1 + folded):
+                x = ((1 - 2 * side) * y[i] - mean[r, k]) / sd[r, k]
+                if abs(x) < REACH:
+                    density[i] += mass[r, k] / sd[r, k] * math.exp(-0.5 * x * x)
+    return density / math.sqrt(2 * math.pi)

@@ -3,17 +3,24 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
 
 from ebrank.core.errors import InputError
+from ebrank.core.mixtures import Mixture
 from ebrank.core.types import By, Seed
 from ebrank.io.summaries import resolve_by, summarise
 from ebrank.performance.checks import one_of
 from ebrank.performance.laws import law_of
+from ebrank.performance.populations import NEGLIGIBLE, Population
 from ebrank.performance.scenario import Scenario
 from ebrank.priors.fitting import PriorLike, fit, resolve_prior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ranks import resolve_top
+
+# Gauss–Legendre nodes for the part of a component beyond a threshold.
+TAIL_NODES = 16
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ def list_loss(
     correct = Scenario(null, null, se=summaries, by=by)
     everyone = correct.competitors
     threshold = everyone.pool(everyone.effects.mean, everyone.effects.sd).threshold(top / units)
-    best = everyone.beyond(*threshold)
+    best = _beyond(everyone, *threshold)
 
     def found(scenario: Scenario, method: str) -> float:
         rivals = scenario.competitors
@@ -103,3 +110,27 @@ def list_loss(
 
     mistaken = replace(correct, null_working=assumed)
     return ListLoss(top, units, found(mistaken, method), found(correct, "threshold"))
+
+
+def _beyond(units: Population, threshold: float, share: float) -> Population:
+    """The units whose true effect is above a threshold, with a share of those exactly on it."""
+    weight, (_, mean, sd) = units.effects.weight, units.effects
+    nodes, widths = np.polynomial.legendre.leggauss(TAIL_NODES)
+    # Squaring the tail's quantiles tames their singularity at 0.
+    nodes, widths = ((nodes + 1) / 2) ** 2, widths * (nodes + 1) / 2
+    masses, places = [], []
+    for sign in (1, -1) if units.folded else (1,):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            tail = ndtr((sign * mean - threshold) / sd)
+        tail[np.isnan(tail)] = share / 2 if units.folded and threshold == 0 else share
+        depth = ndtri(np.maximum(tail, NEGLIGIBLE)[..., None] * nodes)
+        masses.append((weight * tail)[..., None] * widths)
+        places.append(mean[..., None] - sign * sd[..., None] * depth)
+    mass, place = (np.hstack(parts).reshape(len(mean), -1) for parts in (masses, places))
+    mass = units.weight[:, None] * mass
+    mass = np.maximum(mass / mass.sum(), NEGLIGIBLE**2)
+    used = mass.sum(axis=0) > 1e-9
+    mass, place = mass[:, used], place[:, used]
+    rows = mass.sum(axis=1)
+    effects = Mixture(np.log(mass / rows[:, None]), place, np.zeros(place.shape))
+    return replace(units, truth=None, weight=rows / rows.sum(), effects=effects)

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr
 
 from ebrank.core.compiled import THREADS, in_threads, kernel
-from ebrank.core.mixtures import Mixture, quick_normal_above
+from ebrank.core.mixtures import REACH, Mixture, quick_normal_above
 from ebrank.core.types import Array
-from ebrank.performance.populations import Population
+from ebrank.performance.populations import Population, widths
 from ebrank.ranking.ensembles import Ensemble
 
-# The first panels are this many sds of the nearest feature wide. Each is halved at least once.
-PANEL = 3.0
-HALVINGS = 12
-# The mass that one panel may misplace, as a share of the nearer tail or of its floor.
-TOLERANCE = 1e-4
+# The first knots are this many sds of the nearest feature apart.
+SPACING = 1.5
+HALVINGS = 14
+# The score is interpolated through this many knots.
+STENCIL = 8
+# The mass that one gap may misplace, as a share of the nearer tail or of its floor. The
+# gauge is cautious: a tail errs by about a tenth of this.
+TOLERANCE = 1e-3
 UPPER_FLOOR, LOWER_FLOOR = 1e-8, 1e-2
 # A step of 1 in Z is worth 1e-11 of a score.
 TIE_BREAK, LARGEST_SCORE = 1e-9, 1e9
@@ -28,6 +29,8 @@ JITTER = 1e-10
 # Fewer estimates × components than this are scored before threads could start.
 THREADED_TERMS = 10_000
 SKETCH = np.linspace(-9, 9, 13)
+
+Score: TypeAlias = Callable[[Mixture], Array]
 
 
 class ScoreLaw(NamedTuple):
@@ -53,85 +56,54 @@ def mixture_law(mixture: Ensemble, scale: float = 1.0) -> ScoreLaw:
 STANDARD_NORMAL = ScoreLaw(lambda levels: ndtr(-levels), SKETCH, np.exp(-0.5 * SKETCH**2))
 
 
-def posterior_law(units: Population, score: Callable[[Mixture], Array]) -> ScoreLaw:
+def posterior_law(units: Population, score: Score) -> ScoreLaw:
     """The law of a function of the working posterior.
 
-    In each row the score is a function of the estimate. It is laid out as parabolas over panels,
-    which are halved until none misplaces much mass. A level's crossings then bound the estimates
-    that score above it, and their mass is exact.
+    In each row the score is a function of the estimate. It is interpolated between knots, and a
+    gap is halved while it may misplace much mass. A level's crossings then bound the estimates that
+    score above it, and their mass is exact.
     """
-    rows = _Rows(units, score, units.folded and units.working.symmetric)
-    row, knot = rows.units.knots(PANEL, positive=rows.positive)
-    at_knot = rows.evaluate(row, knot)
-    opening = at_knot[0, np.flatnonzero(np.diff(row, prepend=-1))]
-    start = np.flatnonzero(np.diff(row) == 0)
-    row, left, width = row[start], knot[start], knot[start + 1] - knot[start]
-    # The score and the mass above, at each panel's left, middle and right.
-    points = np.stack(
-        [at_knot[:, start], rows.evaluate(row, left + width / 2), at_knot[:, start + 1]], axis=1
-    )
-    nearer_tail = _nearer_tail(points[0, 1], points[1, 0] - points[1, 2])
-    done = []
-    for halving in range(HALVINGS):
-        a, b, c = points[0]
-        foreseen = np.concatenate([3 * a + 6 * b - c, 3 * c + 6 * b - a]) / 8
-        row, width = np.tile(row, 2), np.tile(width / 2, 2)
-        left = np.concatenate([left, left]) + width * np.repeat([0, 1], len(left))
-        ends = np.concatenate([points[:, :2], points[:, 1:]], axis=2)
-        points = np.stack([ends[:, 0], rows.evaluate(row, left + width / 2), ends[:, 1]], axis=1)
-        a, b, c = points[0]
-        # A half errs an eighth as much as its parent did, unless it turns back on itself.
-        error = np.maximum(np.abs(b - foreseen) / 8, np.abs(b - (a + c) / 2) - np.abs(c - a) / 4)
-        misplaced = (points[1, 0] - points[1, 2]) * error / (np.abs(c - a) + error + 1e-300)
-        rough = misplaced > TOLERANCE * nearer_tail(np.maximum(a, c)) / math.sqrt(len(opening))
-        rough &= halving < HALVINGS - 1
-        done.append([part[..., ~rough] for part in (row, left, width, points)])
-        row, left, width, points = (part[..., rough] for part in (row, left, width, points))
-        if not row.size:
+
+    def evaluate(row: Array, y: Array) -> Array:
+        return np.array([y, _scores(units, score, row, y), units.density(row, y)])
+
+    row, estimate = units.knots(SPACING)
+    knots = evaluate(row, estimate)
+    allowed = TOLERANCE / math.sqrt(len(units.weight))
+    for halving in range(HALVINGS + 1):
+        estimate, scores, density = knots
+        bends, slip = _interpolate(row, estimate, scores)
+        mass = widths(row, estimate) * density
+        exposed = density / _nearer_tail(scores, mass)
+        rough = np.flatnonzero(slip * np.maximum(exposed[:-1], exposed[1:]) > allowed)
+        if not rough.size or halving == HALVINGS:
             break
-    row, left, width, points = (np.concatenate(parts, axis=-1) for parts in zip(*done, strict=True))
-    scores, laws = np.ascontiguousarray(points[0]), rows.laws
+        middles = evaluate(row[rough], (estimate[rough] + estimate[rough + 1]) / 2)
+        order = np.argsort(np.append(np.arange(len(row)), rough), kind="stable")
+        row, knots = np.append(row, row[rough])[order], np.hstack([knots, middles]).take(order, 1)
+    opening = scores[np.searchsorted(row, range(len(units.weight)))]
 
     def above(levels: Array) -> Array:
-        crossed = _crossings(levels, row, left, width, scores, *laws, rows.positive)
+        crossed = _crossings(levels, row, estimate, scores, bends, *units.seen, units.unsigned)
         return crossed + (opening > levels[:, None]) @ units.weight
 
-    return ScoreLaw(above, scores.ravel(), np.tile(np.abs(points[1, 0] - points[1, 2]), 3))
+    return ScoreLaw(above, scores, mass)
 
 
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """Scores and masses along each row's estimates; along their sizes if ``positive``."""
+def _scores(units: Population, score: Score, row: Array, estimate: Array) -> Array:
+    working, se = units.working, units.assumed[row]
 
-    units: Population
-    score: Callable[[Mixture], Array]
-    positive: bool
+    def scored(batch: slice) -> Array:
+        return score(working.posterior(estimate[batch], se[batch]))
 
-    @cached_property
-    def laws(self) -> tuple[Array, Array, Array]:
-        """The rows' masses, means and sds. For sizes, components that mirror each other are one."""
-        law = self.units.estimates
-        mean = np.abs(law.mean) if self.positive else law.mean
-        columns = np.array([column.tobytes() for column in np.vstack([mean, law.sd]).T], object)
-        _, first, which = np.unique(columns, return_index=True, return_inverse=True)
-        mass = self.units.weight[:, None] * law.weight @ (first[which, None] == first)
-        return mass, mean.take(first, axis=1), law.sd.take(first, axis=1)
-
-    def evaluate(self, row: Array, estimate: Array) -> Array:
-        working, se = self.units.working, self.units.assumed[row]
-
-        def scored(batch: Array) -> Array:
-            return self.score(working.posterior(estimate[batch], se[batch]))
-
-        units = np.arange(len(se))
-        if len(se) * working.weights.size < THREADED_TERMS:
-            scores = scored(units)
-        else:
-            batches = min(THREADS * len(working.batches(len(se))), len(se))
-            scores = np.concatenate(list(in_threads(scored, np.array_split(units, batches))))
-        z = np.abs(estimate) / se if self.units.folded else estimate / se
-        above = _rows_above(row, estimate, *self.laws, self.positive)
-        return np.array([tie_broken(scores, z), above])
+    if len(se) * working.weights.size < THREADED_TERMS:
+        scores = scored(slice(None))
+    else:
+        scores, count = np.empty(len(se)), min(THREADS * len(working.batches(len(se))), len(se))
+        batches = [slice(start, None, count) for start in range(count)]
+        for batch, part in zip(batches, in_threads(scored, batches), strict=True):
+            scores[batch] = part
+    return tie_broken(scores, (np.abs(estimate) if units.folded else estimate) / se)
 
 
 def tie_broken(score: Array, z: Array) -> Array:
@@ -140,22 +112,28 @@ def tie_broken(score: Array, z: Array) -> Array:
     return score + TIE_BREAK * np.maximum(np.abs(score), 1) * np.arcsinh(z / 100)
 
 
-def _nearer_tail(scores: Array, mass: Array) -> Callable[[Array], Array]:
-    """Roughly, the mass above a level or the mass below it, whichever is less."""
+def _nearer_tail(scores: Array, mass: Array) -> Array:
+    """Roughly, the mass above each knot's score or the mass below it, whichever is less."""
     order = np.argsort(scores)
-    scores, mass = scores[order], mass[order]
-    above = np.append(np.cumsum(mass[::-1])[::-1], 0)
-    tail = np.minimum(above + UPPER_FLOOR, 1 - above + LOWER_FLOOR)
-    return lambda level: tail[np.searchsorted(scores, level)]
+    ranked, tail = mass[order], np.empty(len(mass))
+    # A knot's own mass is left out: in a steep tail it is many times what lies beyond.
+    above, below = ranked[::-1].cumsum()[::-1] - ranked, ranked.cumsum() - ranked
+    tail[order] = np.minimum(above + UPPER_FLOOR, below + LOWER_FLOOR)
+    return tail
 
 
 @kernel
 def _above(weight: Array, mean: Array, sd: Array, level: float, folded: bool) -> float:
-    """The mass above a level, of a mixture with no atom."""
+    """The mass above a level, of a mixture with no atom, nor a mean below 0 if folded."""
     level, total = max(level, 0.0) if folded else level, 0.0
     for k in range(len(weight)):
-        mirror = quick_normal_above((level + mean[k]) / sd[k]) if folded else 0.0
-        total += weight[k] * (quick_normal_above((level - mean[k]) / sd[k]) + mirror)
+        m, s = mean[k], sd[k]
+        if level <= m - REACH * s:
+            total += weight[k]
+        elif level < m + REACH * s:
+            total += weight[k] * quick_normal_above((level - m) / s)
+            if folded and level + m < REACH * s:
+                total += weight[k] * quick_normal_above((level + m) / s)
     return total
 
 
@@ -168,22 +146,55 @@ def _mixture_above(levels: Array, weight: Array, mean: Array, sd: Array, folded:
 
 
 @kernel
-def _rows_above(
-    row: Array, estimate: Array, weight: Array, mean: Array, sd: Array, folded: bool
-) -> Array:
-    above = np.empty(len(row))
-    for i in range(len(row)):
-        above[i] = _above(weight[row[i]], mean[row[i]], sd[row[i]], estimate[i], folded)
-    return above
+def _interpolate(row: Array, y: Array, score: Array) -> tuple[Array, Array]:
+    """For each gap, its bends at t = ¼ and ¾, and how far in y a crossing may be misplaced.
+
+    Across a gap the score goes a share t + bend·t(1 − t) of its way. The bends are those of the
+    polynomial through the nearest knots, and its last two terms gauge the error.
+    """
+    bends, slip = np.zeros((len(y) - 1, 2)), np.zeros(len(y) - 1)
+    t, newton = np.empty(STENCIL), np.empty(STENCIL)  # The knots, and divided differences.
+    for gap in range(len(y) - 1):
+        if row[gap] != row[gap + 1]:
+            continue
+        width, rise = y[gap + 1] - y[gap], score[gap + 1] - score[gap]
+        t[0], t[1], newton[0], newton[1] = 0.0, 1.0, 0.0, rise
+        left, right, size = gap - 1, gap + 2, 2
+        while size < STENCIL:
+            behind = y[gap] - y[left] if left >= 0 and row[left] == row[gap] else math.inf
+            ahead = y[right] - y[gap + 1] if right < len(y) and row[right] == row[gap] else math.inf
+            if min(behind, ahead) == math.inf:
+                break
+            knot = left if behind < ahead else right
+            left, right = min(left, knot - 1), max(right, knot + 1)
+            t[size], newton[size] = (y[knot] - y[gap]) / width, score[knot] - score[gap]
+            for j in range(size):
+                newton[size] = (newton[size] - newton[j]) / (t[size] - t[j])
+            size += 1
+        early = late = error = 0.0
+        at_early = at_late = -1.0
+        for j in range(2, size):
+            early, late = early + newton[j] * at_early, late + newton[j] * at_late
+            if j >= size - 2:
+                error += abs(newton[j]) * max(abs(at_early), abs(at_late)) / 4
+            at_early, at_late = at_early * (0.25 - t[j]), at_late * (0.75 - t[j])
+        # A bend past 1 turns back on itself, which ``_crossings`` does not follow.
+        slope = abs(rise) - max(abs(early), abs(late))
+        error += max(-slope, 0.0) / 4
+        if error:
+            slip[gap] = width * error / (max(slope, abs(rise) / 4) + error)
+        if rise:
+            bends[gap, 0], bends[gap, 1] = early / rise, late / rise
+    return bends, slip
 
 
 @kernel
 def _crossings(
     levels: Array,
     row: Array,
-    left: Array,
-    width: Array,
-    scores: Array,
+    y: Array,
+    score: Array,
+    bends: Array,
     weight: Array,
     mean: Array,
     sd: Array,
@@ -191,17 +202,21 @@ def _crossings(
 ) -> Array:
     """For each level, the mass past every crossing upwards, less that past every one downwards."""
     total = np.zeros(len(levels))
-    for panel in range(len(row)):
-        a, b, c, r = scores[0, panel], scores[1, panel], scores[2, panel], row[panel]
-        i, stop = 0, len(levels)
-        while i < stop:
-            middle = (i + stop) // 2
-            i, stop = (middle + 1, stop) if levels[middle] < min(a, c) else (i, middle)
-        while i < len(levels) and levels[i] < max(a, c):
-            # Solve rise = t + bend·t(1 − t), which is monotone while |bend| < 1.
-            rise, bend = (levels[i] - a) / (c - a), min(max(4 * (b - a) / (c - a) - 2, -0.99), 0.99)
-            t = 2 * rise / (1 + bend + math.sqrt((1 + bend) ** 2 - 4 * bend * rise))
-            past = _above(weight[r], mean[r], sd[r], left[panel] + t * width[panel], folded)
-            total[i] += past if c > a else -past
+    i = 0
+    for gap in range(len(y) - 1):
+        a, b, r = score[gap], score[gap + 1], row[gap]
+        if row[gap + 1] != r:
+            continue
+        while i and levels[i - 1] >= min(a, b):
+            i -= 1
+        while i < len(levels) and levels[i] < max(a, b):
+            if levels[i] >= min(a, b):
+                t = share = (levels[i] - a) / (b - a)
+                for _ in range(3):  # The bend changes slowly with t.
+                    bend = bends[gap, 0] + (2 * t - 0.5) * (bends[gap, 1] - bends[gap, 0])
+                    bend = min(max(bend, -0.9999), 0.9999)
+                    t = 2 * share / (1 + bend + math.sqrt((1 + bend) ** 2 - 4 * bend * share))
+                past = _above(weight[r], mean[r], sd[r], y[gap] + t * (y[gap + 1] - y[gap]), folded)
+                total[i] += past if b > a else -past
             i += 1
     return total

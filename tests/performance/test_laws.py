@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, owens_t
 
@@ -212,6 +213,27 @@ def test_expected_ranks_against_brute_force_far_into_the_tail():
     assert preposterior(scenario, "general").tail(s) == pytest.approx(general, rel=2e-3)
     expected = [spike.mass[own < share].sum() for share in 1 - s]
     assert preposterior(scenario, "expected").tail(s) == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize("effect", [0.6, 0.8, 1.5])
+def test_null_competitors_whose_tail_is_far_steeper_than_the_working_prior(effect):
+    se, s = [0.15, 0.5], 1 - np.geomspace(1e-2, 1e-7, 11)
+    scenario = Scenario(0, effect, SPARSE, SPARSE, se)
+    # H̄ comes from a coarse grid of estimates, and each score from its exact sum over that.
+    rivals = BruteForce(normal(0, 0), SPARSE, se, 0.04)
+    mass = rivals.mass[..., None] * rivals.weight
+    mass, mean, sd = (a[mass > 1e-14] for a in np.broadcast_arrays(mass, rivals.mean, rivals.sd))
+    z, rows = np.linspace(1, 18, 256), []
+    for error in se:
+        own = SPARSE.posterior(z * error, error).pooled()
+        spread = np.maximum(np.hypot(own.sd[..., None], sd), 1e-300)
+        losing = (own.weight * (ndtr((mean - own.mean[..., None]) / spread) @ mass)).sum(axis=1)
+        rows.append(CubicSpline(-np.log(losing), z))
+    levels = np.linspace(max(row.x[0] for row in rows), min(row.x[-1] for row in rows), 4000)
+    bars = np.array([row(levels) for row in rows])
+    share, chance = (ndtr(m / np.c_[se] - bars).mean(axis=0) for m in (0, effect))
+    exact = np.interp(-np.log(1 - s), -np.log(share), chance)
+    assert preposterior(scenario).tail(s) == pytest.approx(exact, abs=5e-4)
 
 
 @pytest.mark.parametrize("method", ["general", "threshold"])
