@@ -72,7 +72,9 @@ def _compare(request: ScenarioFile, ax: Axes) -> pl.DataFrame:
     say(request.title)
     whose = f"The best of {request.spikes:,} spiked units" if several else "The spiked unit"
     among = "infinitely many" if request.units is None else f"{request.units:,}"
-    say(f"{whose}, among {among} competitors: its mean percentile, then its chances.\n")
+    say(f"{whose}, among {among} competitors: its mean percentile, then its chances.")
+    aimed = any(method == "threshold" for _, method in laws)
+    say(f"In every column, threshold has gamma = {request.gamma:.10g}.\n" if aimed else "")
     headers = ["case", "method", "mean", *(f"> {s:.12g}" for s in request.percentiles)]
     headers += [f"top {n:,}" for n in top] + [f"number in top {n:,}" for n in top if several]
     rows = []

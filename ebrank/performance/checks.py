@@ -18,6 +18,7 @@ MOST_UNITS = 10**12
 
 def number(value: Any, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
     """A real number strictly between two limits."""
+    value = scalar(value)
     if not (_is_number(value) and low < value < high):
         # The widest limits are named only to a value that breaks them.
         widest = math.inf if _is_number(value) and LARGEST <= abs(value) < math.inf else LARGEST
@@ -30,11 +31,17 @@ def number(value: Any, name: str, low: float = -LARGEST, high: float = LARGEST) 
 
 def whole(value: Any, name: str, low: int = 1, high: int = MOST_UNITS) -> int:
     """A whole number within two limits. 1e6 counts as one."""
+    value = scalar(value)
     if not (_is_number(value) and low <= value <= high and value % 1 == 0):
         raise InputError(
             f"{name} is {_shown(value)}: give a whole number from {low:,} to {high:,}."
         )
     return int(value)
+
+
+def list_sizes(n: ArrayLike) -> Array:
+    """Sizes of top lists, in any shape."""
+    return np.vectorize(whole, otypes=[int])(np.asarray(n, object), "n")
 
 
 def one_of(value: Any, name: str, known: Iterable[str]) -> str:
@@ -59,6 +66,11 @@ def fractions(values: ArrayLike, name: str) -> Array:
 def plain(values: Array) -> Any:
     """A float for a single value; otherwise the array."""
     return values if np.ndim(values) else float(values)
+
+
+def scalar(value: Any) -> Any:
+    """A single NumPy or xarray value as Python's own; anything else as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _is_number(value: Any) -> bool:

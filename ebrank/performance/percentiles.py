@@ -10,7 +10,7 @@ from scipy.special import betainc, ndtri
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.performance.checks import fractions, plain, whole
+from ebrank.performance.checks import fractions, list_sizes, plain, whole
 from ebrank.performance.curves import Curve
 
 MOST_SPIKES = 100_000
@@ -69,7 +69,7 @@ class Law:
     def top(self, n: ArrayLike) -> Any:
         """The chance of being among the top n, a whole number or an array of them."""
         self._competitors()
-        return self._top(np.vectorize(whole, otypes=[int])(np.asarray(n, object), "n"))
+        return self._top(list_sizes(n))
 
     def best_of(self, spikes: int) -> Self:
         """The law of the best of this many spiked units, drawn independently."""
@@ -103,7 +103,9 @@ class Law:
         return self.units
 
     def _top(self, n: Array) -> Any:
-        return plain(np.vectorize(self._reach, otypes=[float])(1, n, self.units))
+        sizes, which = np.unique(n, return_inverse=True)
+        chances = np.vectorize(self._reach, otypes=[float])(1, sizes, self.units)
+        return plain(chances[which].reshape(np.shape(n)))
 
     def _at_least(self, count: int, chance: Array) -> Array:
         """The chance that this many spiked units pass a bar that each passes with ``chance``."""

@@ -10,7 +10,7 @@ import numpy as np
 from ebrank.core.errors import InputError
 from ebrank.core.types import By
 from ebrank.io.summaries import resolve_by
-from ebrank.performance.checks import number
+from ebrank.performance.checks import number, scalar
 from ebrank.performance.populations import Population
 from ebrank.performance.precision import StandardErrors
 from ebrank.priors.mixture import NormalMixture
@@ -138,11 +138,11 @@ def true_prior(prior: Any, name: str) -> NormalMixture:
     """A prior, or the point that a number stands for."""
     if isinstance(prior, NormalMixture):
         return prior
-    if isinstance(prior, Real):
+    if isinstance(scalar(prior), Real):
         return normal(number(prior, name), 0.0)
     raise InputError(
-        f"{name} is {prior!r:.40}: give a NormalMixture, a fitted prior or a number. "
-        'Only a working prior may be "flat".'
+        f"{name} is {prior!r:.40}: give a number, normal(mean, sd), a NormalMixture or a fitted "
+        'prior. Only a working prior may be "flat".'
     )
 
 

@@ -90,7 +90,10 @@ def read_scenarios(path: str | PathLike[str]) -> ScenarioFile:
         except UnicodeDecodeError:
             raise InputError("it is not UTF-8 text. Save it as UTF-8.") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"it is not valid TOML. {error}.") from None
+            raise InputError(
+                f"it is not valid TOML. {error}. Numbers look like 0.5 or 1_000, and text and "
+                "paths go in 'single quotes'."
+            ) from None
         return _checked(record, path)
 
 
@@ -98,6 +101,7 @@ def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
     if whole(record.get("version", VERSION), "version") > VERSION:
         raise InputError(f"version {record['version']} is for a later ebrank; upgrade to read it.")
     table(record, (*SETTINGS, *SCENARIO_KEYS, "case", "sweep"))
+    _require_placed(record)
     units = whole(record["units"], "units") if "units" in record else None
     if "top" in record and units is None:
         raise InputError("top needs units, the number of competitors. Add it.")
@@ -141,6 +145,19 @@ def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
     )
 
 
+def _require_placed(record: dict[str, Any]) -> None:
+    """Refuse a key of the whole file that a heading above it has taken in."""
+    for heading, value in record.items():
+        own = ("methods", *SCENARIO_KEYS) if heading in ("case", "sweep") else ()
+        for entry in value if isinstance(value, list) else [value]:
+            for name in entry if isinstance(entry, dict) else ():
+                if name in (*SETTINGS, *SCENARIO_KEYS) and name not in own:
+                    raise InputError(
+                        f"{heading}: {name} is for the whole file. Move it above the first heading "
+                        "in square brackets."
+                    )
+
+
 def _cases(
     record: dict[str, Any], shared: dict[str, Any], values: Values, gamma: float | None
 ) -> Iterator[Case]:
@@ -158,9 +175,6 @@ def _cases(
             if name in names:
                 raise InputError("another case has this name. Give each its own.")
             names.add(name)
-            for setting in SETTINGS if isinstance(entry, dict) else ():
-                if setting in entry and setting != "methods":
-                    raise InputError(f"{setting} is for the whole file. Move it above [[case]].")
             keys = shared | table(entry, ("name", "methods", *SCENARIO_KEYS))
             case = _case(name, keys, values, gamma)
         yield case
@@ -179,6 +193,9 @@ def _case(name: str, keys: dict[str, Any], values: Values, gamma: float | None) 
 def _scenario(keys: dict[str, Any], values: Values) -> Scenario:
     given = {name: keys[name] for name in SCENARIO_KEYS if name in keys}
     table(given, SCENARIO_KEYS, ("null", "actual"))
+    # A prior fitted to a study is on that study's scale, where an se of 1 means nothing.
+    if isinstance(given["null"], dict) and "data" in given["null"]:
+        given.setdefault("se", {"data": given["null"]["data"]})
     # As in ``rank``, a genetic study is ranked by magnitude unless the file says otherwise.
     genetic = False
     for name, value in given.items():

@@ -133,6 +133,10 @@ class Values:
         return fit(self.study(value["data"]), prior=family, by=by, rng=0)
 
     def _se(self, value: Any, name: str) -> StandardErrors:
+        if isinstance(value, str):
+            raise InputError(
+                f"{name} is {value!r:.40}: give numbers, or a study as {{ data = 'study.tsv' }}."
+            )
         if not isinstance(value, dict):
             return StandardErrors(_numbers(value, name, 0), name)
         if "law" in value:

@@ -97,7 +97,7 @@ def simulate(
     True
     """
     require_scenario(scenario)
-    methods = (methods,) if isinstance(methods, str) else tuple(methods)
+    methods = (methods,) if isinstance(methods, str) else tuple(methods or ())
     if not methods:
         raise InputError(f"Give one or more methods, from {', '.join(METHODS)}.")
     for method in methods:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.performance.checks import one_of
+from ebrank.performance.checks import one_of, scalar
 from ebrank.performance.laws import list_law, one_prior, preposterior, require_scenario
 from ebrank.performance.populations import key
 from ebrank.performance.scenario import Scenario
@@ -112,7 +112,7 @@ def sweep(
 def _axes(axes: Mapping[str, Iterable[Any]]) -> tuple[dict[str, list[Any]], list[list[Any]]]:
     """Each axis's labels, and its values."""
     try:
-        labels = {name: list(axis) for name, axis in axes.items()}
+        labels = {name: list(map(scalar, axis)) for name, axis in axes.items()}
         values = [
             list(a.values()) if isinstance(a, Mapping) else labels[n] for n, a in axes.items()
         ]
@@ -121,6 +121,14 @@ def _axes(axes: Mapping[str, Iterable[Any]]) -> tuple[dict[str, list[Any]], list
     cells = prod(map(len, values)) if values else 0
     if not 0 < cells <= MOST_CELLS:
         raise InputError(f"The sweep has {cells:,} cells: give it from 1 to {MOST_CELLS:,}.")
+    for name, axis in axes.items():
+        if isinstance(axis, str) or any(
+            np.iterable(x) and not isinstance(x, str) for x in labels[name]
+        ):
+            raise InputError(
+                f"Give the axis {name} as a list of numbers or text, or as a dict from labels to "
+                "other values."
+            )
     if taken := set(labels) & set(RESULTS):
         raise InputError(f"An axis may not be called {taken.pop()}, which names a result.")
     return labels, values

@@ -11,7 +11,7 @@ from scipy.special import betainc
 
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
-from ebrank.performance.checks import fractions, one_of, plain, whole
+from ebrank.performance.checks import fractions, list_sizes, one_of, plain
 from ebrank.performance.percentiles import list_size
 from ebrank.performance.scenario import Prior, true_prior, usable
 from ebrank.priors.mixture import NormalMixture
@@ -59,9 +59,9 @@ class Simulation:
         """The chance that the percentile exceeds s, a number or an array."""
         return self._top(method, list_size(fractions(s, "s"), self.units + 1))
 
-    def top(self, method: str, n: int) -> Estimate:
-        """The chance of being among the top n."""
-        return self._top(method, np.asarray(whole(n, "n")))
+    def top(self, method: str, n: ArrayLike) -> Estimate:
+        """The chance of being among the top n, a whole number or an array of them."""
+        return self._top(method, list_sizes(n))
 
     def reweighted(self, actual: Prior) -> Self:
         """The same runs, weighted to stand for another actual prior (section 3.2.2).

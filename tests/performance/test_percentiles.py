@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from ebrank import InputError, Scenario, preposterior
@@ -57,6 +58,14 @@ def test_shapes_ends_and_printing():
     assert list(law.tail([0, 1])) == [1, 0]
     assert list(law.quantile([0, 1])) == [0, 1]
     assert "K = ∞" in repr(law)
+
+
+def test_numpy_and_xarray_scalars_are_numbers():
+    exact = preposterior(Scenario(0, 2), "z", units=100)
+    for wrap in (np.float32, np.array, xr.DataArray):
+        law = preposterior(Scenario(0, wrap(2)), "z", gamma=wrap(0.5), units=wrap(100))
+        assert law.top(wrap(3)) == exact.top(3)
+    assert exact.top([[3, 1], [1, 3]]).ravel().tolist() == [exact.top(n) for n in (3, 1, 1, 3)]
 
 
 def test_bad_arguments():

@@ -59,6 +59,8 @@ def test_studies_and_saved_priors_are_found_beside_the_file(read, tmp_path):
         preposterior(scenario).mean()
     )
     assert {path.name for path in request.paths} == {"s.toml", "study.csv", "prior.json"}
+    (case,) = read('null = { data = "study.csv", fit = "gaussian" }\nactual = 1').cases
+    assert case.scenario.se.values == pytest.approx(scenario.se.values)
 
 
 def test_windows_line_ends_and_byte_order_mark(read):
@@ -98,7 +100,11 @@ def test_windows_line_ends_and_byte_order_mark(read):
         (BASE + "plot = { view = 'bars' }", "plot: view is 'bars'"),
         (BASE + "version = 2\nnew = 1", "later ebrank"),
         (BASE + "[[case]]\nname = 'a'\nse = 0", "case a: se is 0"),
-        (BASE + "[[case]]\nunits = 10", "case 1: units is for the whole file"),
+        (BASE + "[[case]]\nunits = 10", "case: units is for the whole file"),
+        (BASE + "[sweep]\nse = [1]\ntop = 10", "sweep: top is for the whole file"),
+        ("[null]\nmean = 0\nsd = 1\nactual = 1", "null: actual is for the whole file"),
+        (BASE + "se = 'study.csv'", "or a study as"),
+        (BASE + "se = .5", "line 3.*look like 0.5"),
         (BASE + "[[case]]\nname = 'a'\n[[case]]\nname = 'a'", "another case"),
         (BASE + "[sweep]\nnull.sdd = [1]", "null: the key 'sdd'"),
         (BASE + "[sweep]\nactual.mean = [1]", "give actual as a table"),

@@ -43,6 +43,8 @@ def test_one_prior_for_all_is_held_against_the_null():
     [
         ({}, {}, "0 cells"),
         ({"w": 1, "a": [1]}, {}, "dict of lists"),
+        ({"w": [[1, 2], [3]], "a": [1]}, {}, "axis w .* dict from labels"),
+        ({"w": "flat", "a": [1]}, {}, "axis w as a list"),
         ({"w": range(300), "a": range(300)}, {}, "90,000 cells"),
         ({"w": [1], "a": [1]}, {"top": 5}, "units"),
         ({"w": [1], "a": [1]}, {"correct": "best"}, "correct"),
