@@ -69,7 +69,12 @@ def log_normal(deviation: Array, variance: Array) -> Array:
 def log_sum(terms: Array) -> Array:
     """log Σ exp, over the last axis."""
     peak = terms.max(axis=-1)
-    return peak + np.log(np.exp(terms - peak[..., None]).sum(axis=-1))
+    return peak + np.log(_total(terms - peak[..., None]))
+
+
+def _total(logs: Array) -> Array:
+    """Σ exp of logs that peak at 0. An exp that underflows takes ten times as long."""
+    return np.exp(np.maximum(logs, -100.0)).sum(axis=-1)
 
 
 def log_joint(prior: Mixture, estimate: Array, se: Array) -> Array:
@@ -85,7 +90,7 @@ def update(prior: Mixture, estimate: Array, se: Array) -> Mixture:
     joint -= joint.max(axis=-1, keepdims=True)
     gain = prior.sd**2 / (prior.sd**2 + se[:, None] ** 2)
     return Mixture(
-        joint - np.log(np.exp(joint).sum(axis=-1, keepdims=True)),
+        joint - np.log(_total(joint))[..., None],
         prior.mean + gain * (estimate[:, None] - prior.mean),
         np.sqrt(gain) * se[:, None],
     )

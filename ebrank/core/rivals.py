@@ -30,16 +30,17 @@ MANY, CELL = 1500, (0.4, 0.15)
 # A posterior component this light cannot move a rank among 10⁹ by 0.001.
 NEGLIGIBLE = 1e-12
 
-# A tree is its rows in preorder. NEXT is the row after a subtree; EVEN marks a uniform leaf.
-LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, EVEN = range(7)
+# A tree is its rows in preorder. NEXT is the row after a subtree; a LEAF is UNIFORM or NORMAL.
+LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, LEAF = range(7)
+UNIFORM, NORMAL = 1.0, 2.0
 
 
 def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) -> Array:
     """Lay out the ensemble of ``units`` units; that of |θ| if ``folded``."""
     # A component whose sd is lost in the rounding of its mean acts as an atom.
     leaves = sd <= 1e-15 * np.abs(mean)
-    if len(weight) <= FEW and not folded:
-        leaves[:] = True
+    if len(weight) <= FEW:  # Folding leaves a component normal if it is clear of 0.
+        leaves |= np.abs(mean) >= REACH * sd if folded else True
     tree = np.empty((0, 7))
     if not leaves.all():
         w, m, s = weight[~leaves], mean[~leaves], sd[~leaves]
@@ -51,13 +52,13 @@ def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) 
         tree = _grow(w, m, s, low, high, weight[~leaves].sum(), RANK_ERROR / units)
     w, m, s = weight[leaves], np.abs(mean[leaves]) if folded else mean[leaves], sd[leaves]
     following = len(tree) + 1.0 + np.arange(len(w))
-    rows = np.array([m - REACH * s, m + REACH * s, w, m, s**2, following, 0 * w])
+    rows = np.array([m - REACH * s, m + REACH * s, w, m, s**2, following, 0 * w + NORMAL])
     return np.concatenate([tree, rows.T])
 
 
 def contest(tree: Array, posterior: Mixture, folded: bool) -> Array:
     """For each unit, pr(a rival is above it) and pr(a rival is below it), with ties split."""
-    return _contest(tree, posterior.weight, posterior.mean, posterior.sd, folded)
+    return _contest(tree, *posterior, folded)
 
 
 @kernel
@@ -82,7 +83,7 @@ def _grow(
         leaf = active < 0 or not a < mid < b
         tree[size, LOW], tree[size, HIGH], tree[size, MASS] = a, b, mass
         tree[size, MEAN], tree[size, VARIANCE] = mid, width * width / 12
-        tree[size, EVEN] = 1.0 if leaf else 0.0
+        tree[size, LEAF] = UNIFORM if leaf else 0.0
         size += 1
         if leaf:
             continue
@@ -117,7 +118,7 @@ def _grow(
 
     for row in range(size - 1, -1, -1):
         tree[row, NEXT] = row + 1
-        if not tree[row, EVEN]:
+        if not tree[row, LEAF]:
             left, right = row + 1, int(tree[row + 1, NEXT])
             tree[row, NEXT] = tree[right, NEXT]
             p = tree[right, MASS] / tree[row, MASS] if tree[row, MASS] > 0 else 0.5
@@ -143,34 +144,34 @@ def _meet(tree: Array, m: float, s: float) -> tuple[float, float]:
     reach = 7 * s  # Leaves out 1e-12 of a rival.
     row = 0
     while row < len(tree):
-        a, b, mass = tree[row, LOW], tree[row, HIGH], tree[row, MASS]
-        following = int(tree[row, NEXT])
+        a, b, mass, leaf = tree[row, LOW], tree[row, HIGH], tree[row, MASS], tree[row, LEAF]
         if a > m + reach:
             share = 1.0
         elif b < m - reach:
             share = 0.0
-        elif b - a <= UNRESOLVED * s or (following == row + 1 and not tree[row, EVEN]):
+        elif b - a <= UNRESOLVED * s or leaf == NORMAL:
             spread = math.sqrt(s * s + tree[row, VARIANCE])
             share = quick_normal_above((m - tree[row, MEAN]) / spread) if spread else 0.5
-        elif following == row + 1:
+        elif leaf:
             share = (_excess(b - m, s) - _excess(a - m, s)) / (b - a)
         else:
             row += 1
             continue
         above += mass * share
         below += mass * (1 - share)
-        row = following
+        # Waiting for NEXT stalls the processor, so a leaf does without it.
+        row = row + 1 if leaf else int(tree[row, NEXT])
     return above, below
 
 
 @kernel
-def _contest(tree: Array, weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
-    chances = np.zeros((2, len(weight)))
-    for unit in range(len(weight)):
-        for k in range(weight.shape[1]):
-            w, m, s = weight[unit, k], mean[unit, k], sd[unit, k]
-            if w < NEGLIGIBLE:
+def _contest(tree: Array, log_weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
+    chances = np.zeros((2, len(mean)))
+    for unit in range(len(mean)):
+        for k in range(mean.shape[1]):
+            if log_weight[unit, k] < math.log(NEGLIGIBLE):
                 continue
+            w, m, s = math.exp(log_weight[unit, k]), mean[unit, k], sd[unit, k]
             above, below = _meet(tree, abs(m) if folded else m, s)
             if folded and abs(m) < 7 * s:
                 mirror = _meet(tree, -abs(m), s)[1]
