@@ -83,7 +83,7 @@ def command(
     for paragraph in (result.headline, *result.paragraphs):
         say_wrapped(paragraph)
         say()
-    best = tests.order[:SHOWN]
+    best = tests.strongest(SHOWN)
     top = table.isel(unit=best)
     rates = [name for name in ("z", "q_value", "local_fdr", "finding") if name in top]
     columns = [top["unit"].values, map(format_p, tests.log_p[best])]

@@ -4,11 +4,10 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import BLUR, LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
-from ebrank.discovery.scales import LOG_TWO, PValues
+from ebrank.discovery.scales import PValues, two_sided_log_p
 
 # This share of rows may lie past a cut-off, having been selected on another test.
 STRAGGLERS = 0.05
@@ -30,7 +29,7 @@ def with_cutoff(given: PValues, cutoff: float | None) -> PValues:
 
 def _evident_cutoff(given: PValues) -> float:
     if given.given_z is None:
-        near_zero = np.count_nonzero(given.log_p > special.log_ndtr(-LOWEST_CUTOFF) + LOG_TWO)
+        near_zero = np.count_nonzero(given.log_p > two_sided_log_p(np.array(LOWEST_CUTOFF)))
     else:
         near_zero = np.count_nonzero(np.abs(given.z) < LOWEST_CUTOFF)
     if not could_be_cut(int(near_zero), given.count):

@@ -1,137 +1,120 @@
-"""A null whose mean and sd are fitted, under three accounts of the signals around it.
+"""The mean and sd of an empirical null, averaged over the shapes that the signals may have.
 
-Weak signals look like a wider null, so the answer rests on what is assumed of them. They may be
-*apart* from the null, and as wide as it; apart and *narrower*, with the stated noise; or *spread*
-smoothly through it. The accounts are weighed by their likelihoods.
+Weak signals look like a wider null, so the centre of the z-scores alone overstates its sd. What
+the signals add to the centre must be judged from their shape in the tails. Each shape here is a
+near and a far normal group on each side of the null, under a bell-shaped prior. All are fitted, and
+weighed by Laplace's approximation to their marginal likelihoods.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import special
-from scipy.optimize import minimize
 
 from ebrank.core.errors import FitError
-from ebrank.core.mixtures import log_sum
 from ebrank.core.types import Array
 from ebrank.discovery.histogram import histogram
-from ebrank.discovery.null_mixture import (
-    NULL_UNITS,
-    SPACING,
-    Components,
-    Fit,
-    fit_mixture,
-    leaning_weights,
-)
 
-# Signals that are apart lie at least this many null sds away. Closer ones pass for a wider null.
-GAP = 2.25
-# Values beyond this many robust sds say nothing of the null, so only their number is used.
-WINDOW = 5.0
-# Narrower signals are at least this share of the null's sd, so that they cannot follow noise.
-NARROWEST = 0.6
-# Spread signals are centred on the null, with these sds. Those past FAR may lie anywhere.
-SPREADS = 2 * 1.2 ** np.arange(7)
-FAR = 7.0
-# Added, times log n, to each account's log-likelihood: the more free weights it has, the more it
-# gains by following noise.
-HANDICAPS = np.array([0.0, -0.3, 0.65])
-# Wrongly taken as spread, signals would claim much of the null. So that account may only raise
-# the odds of the others, and by at most this factor.
-MOST_LIFT = 1.8
-# While the null's sd is fitted it has this many times √n imaginary units. Signal weights cannot
-# be negative, so noise in the tails would otherwise narrow the null by about one standard error.
-LEAN = 1.25
+# Values beyond the grid's 7 robust sds say nothing of the null. Its step adds 0.1% to the sd.
+STEP = 0.125
+GRID = STEP * np.arange(-56, 57)
+# No shape is exactly right, so a larger study counts as this many tests. Otherwise the groups
+# would move to the centre, to mend the least departure from a normal null.
+MOST_TESTS = 100_000
+# Scoring stops when no shape that matters can gain this much log-likelihood. One that is
+# HOPELESS behind the best after the first few steps does not matter.
+SETTLED, HOPELESS, FIRST_STEPS, MOST_STEPS = 1e-3, 20.0, 10, 50
 
-
-class EmpiricalNull(NamedTuple):
-    """The fits under each account, and the logs of their shares of belief."""
-
-    fits: list[Fit]
-    log_shares: Array
-
-    @property
-    def mean(self) -> float:
-        return self._average([fit.mean for fit in self.fits])
-
-    @property
-    def sd(self) -> float:
-        return self._average([fit.sd for fit in self.fits])
-
-    def null_share(self, alternative: str) -> float:
-        return self._average([fit.null_share(alternative) for fit in self.fits])
-
-    def log_odds(self, z: Array, alternative: str) -> Array:
-        """The log odds that each z-score is real, averaged over the accounts."""
-        odds = np.column_stack([fit.log_odds(z, alternative) for fit in self.fits])
-        apart = _blend(odds[:, :-1], self.log_shares[:-1])
-        odds[:, -1] = np.clip(odds[:, -1], apart, apart + np.log(MOST_LIFT))
-        return _blend(odds, self.log_shares)
-
-    def _average(self, values: list[float]) -> float:
-        return float(np.exp(self.log_shares) @ values)
+# A group's log size relative to the null's, and its distance and sd in null sds.
+COMMON, RARE, ABSENT = -3.25, -4.25, (-12.0, 5.0, 1.5)
+SHAPES = [
+    *([(COMMON, far, sd), ABSENT] for far in (2.5, 3.25, 4, 5) for sd in (0.75, 1, 1.4)),
+    *([(COMMON, far, sd), ABSENT] for far, sd in [(0, 2.8), (0, 3.6), (0, 5), (2.5, 2)]),
+    [(COMMON, 2.1, 1), ABSENT],
+    [(COMMON, 4, 2.2), ABSENT],
+    [(COMMON, 2.8, 1), (RARE, 4, 1.4)],
+    [(COMMON, 2.8, 1), (RARE, 6, 1.2)],
+    [(COMMON, 3, 1.2), (RARE, 5, 1.4)],
+    [(COMMON, 3.25, 1), (RARE, 5, 1.4)],
+    [(COMMON, 0, 2.2), (RARE, 0, 5)],
+    *2 * [[(-8, 4, 1.5), ABSENT]],  # Hardly any signal, at twice the prior odds.
+]
+# The priors' centres: shapes × (log size, mean, log sd) × (the null, then the four groups).
+CENTRES = np.array(
+    [
+        [(0, 0, 0), *((size, side * far, np.log(sd)) for size, far, sd in s for side in (-1, 1))]
+        for s in SHAPES
+    ]
+).transpose(0, 2, 1)
+PRIOR_SDS = np.array([[1, *4 * [2]], [1, *4 * [0.25]], [0.5, *4 * [0.15]]])
 
 
-def _blend(log_odds: Array, log_shares: Array) -> Array:
-    real, null = (log_sum(log_shares + special.log_expit(x)) for x in (log_odds, -log_odds))
-    return real - null
-
-
-def fit_empirical_null(z: Array, *, symmetric: bool) -> EmpiricalNull:
-    """Fit a null to z-scores, of which most are null."""
+def fit_empirical_null(z: Array, *, symmetric: bool) -> tuple[float, float]:
+    """The mean and sd of the null among z-scores, of which most are null."""
     if symmetric:
-        centre, scale = 0.0, np.median(np.abs(z)) / special.ndtri(0.75)
+        centre, scale = 0.0, float(np.median(np.abs(z), overwrite_input=True)) / special.ndtri(0.75)
     else:
         low, centre, high = np.quantile(z, [0.25, 0.5, 0.75])
         scale = (high - low) / 2 / special.ndtri(0.75)
     if not scale > 0:
         raise FitError("Half the z-scores are equal, so no empirical null fits them.")
-    points, counts = histogram((z - centre) / scale, symmetric=symmetric)
+    points, counts = histogram(z, centre, scale, symmetric=symmetric)
+    # Sharing each point between its two neighbours makes rounded z-scores harmless.
+    counts = np.maximum(1 - np.abs(GRID[:, None] - points) / STEP, 0) @ counts
+    counts *= min(MOST_TESTS / z.size, 1)
 
-    wide, near = Components.beyond(GAP), np.arange(GAP, WINDOW, SPACING)
-    narrower = wide.including(np.r_[-near, near], np.clip(1 / scale, NARROWEST, 1))
-    spread = Components.beyond(FAR).including(np.zeros_like(SPREADS), SPREADS)
-    fits, beliefs = [], HANDICAPS * np.log(z.size)
-    for place, components in enumerate((wide, narrower, spread)):
-        mean, sd, log_likelihood = _fit_null(points, counts, components, symmetric)
-        null = centre + scale * mean, scale * sd
-        fits.append(fit_mixture(centre + scale * points, counts, components, *null))
-        beliefs[place] += log_likelihood
-    return EmpiricalNull(fits, special.log_softmax(beliefs))
+    modes, log_evidence = _laplace(partial(_log_posterior, counts))
+    _, mean, log_sd = special.softmax(log_evidence) @ modes[..., 0]
+    return 0.0 if symmetric else float(centre + scale * mean), float(scale * np.exp(log_sd))
 
 
-def _fit_null(
-    points: Array, counts: Array, components: Components, symmetric: bool
-) -> tuple[float, float, float]:
-    """The null's mean and sd by penalised maximum likelihood, and the log-likelihood there."""
-    inside = np.abs(points) < WINDOW
-    outside = [counts[points <= -WINDOW].sum(), counts[points >= WINDOW].sum()]
-    points, counts = np.r_[points[inside], -WINDOW, WINDOW], np.r_[counts[inside], outside]
-    total, within, weights = counts.sum(), counts[:-2].sum(), None
-    sides = np.array([[-1], [1]])
+def _log_posterior(counts: Array, parameters: Array) -> tuple[Array, Array, Array]:
+    """Each shape's log posterior for Poisson counts, with its gradient and its information."""
+    a, mu, log_tau = np.moveaxis(parameters, 1, 0)[..., None].copy()
+    a0, mean, log_sd = a[:, 0].copy(), mu[:, 0].copy(), log_tau[:, 0].copy()
+    a[:, 0] = mu[:, 0] = log_tau[:, 0] = 0  # The groups are measured against the null.
+    u = (GRID - mean) / np.exp(log_sd)
+    r = (u[:, None] - mu) / np.exp(log_tau)
+    parts = np.exp(a - log_tau - r**2 / 2 + (a0 - log_sd)[:, None])
+    parts *= counts.sum() * STEP / np.sqrt(2 * np.pi)
+    # The derivatives of the expected counts.
+    slopes = np.stack([parts, parts * r / np.exp(log_tau), parts * (r**2 - 1)], axis=1)
+    expected, shift = slopes[:, :2].sum(axis=2).swapaxes(0, 1)
+    slopes[:, :, 0] = np.stack([expected, shift / np.exp(log_sd), shift * u - expected], axis=1)
+    slopes = slopes.reshape(len(SHAPES), -1, GRID.size)
+    expected = expected + 1e-3  # A lone stray value must not decide the shape.
 
-    def profile(parameters: Array, null_units: float) -> tuple[float, Array]:
-        """The log-likelihood at the best weights, and its gradient."""
-        nonlocal weights
-        mean, log_sd = parameters
-        u = (points - mean) / np.exp(log_sd)
-        scores = (u[:, None] - components.means) / components.sds
-        likelihood = np.exp(components.log_density(u))
-        falls = likelihood * scores / components.sds  # −d/du of each likelihood.
-        falls[-2:] = sides * likelihood[-2:]
-        likelihood[-2:] = special.ndtr(-sides * scores[-2:]) * np.sqrt(2 * np.pi)
-        used = counts > 0
-        weights = leaning_weights(likelihood[used], counts[used], null_units, weights)
-        density = likelihood @ weights + 1e-300
-        value = counts @ np.log(density) + null_units * np.log(weights[0]) - within * log_sd
-        # The weights are at their optimum, so their own change adds nothing to the gradient.
-        fall = counts * (falls @ weights) / density
-        return value, np.array([fall.sum() / np.exp(log_sd), fall @ u - within])
+    # Most units are null. This pull grows with the study, as a slightly wrong shape's gains do.
+    pull = counts.sum() ** (1 / 3) / 2 * np.exp(parameters)
+    pull[:, 1:] = pull[:, 0, 0] = 0
+    # The prior is normal near its centre, but steeper beyond, so that each shape keeps its own.
+    away = 2 * (parameters - CENTRES) / PRIOR_SDS
+    value = np.log(expected) @ counts - expected.sum(axis=1)
+    value -= (np.cosh(away) / 4 + pull).sum(axis=(1, 2))
+    gradient = np.einsum("spg,sg->sp", slopes, counts / expected - 1)
+    gradient -= (np.sinh(away) / 2 / PRIOR_SDS + pull).reshape(gradient.shape)
+    information = slopes / expected[:, None] @ slopes.swapaxes(1, 2)
+    curvature = np.cosh(away) / PRIOR_SDS**2 + pull
+    information += curvature.reshape(*gradient.shape, 1) * np.eye(PRIOR_SDS.size)
+    return value, gradient, information
 
-    def loss(parameters: Array) -> tuple[float, Array]:
-        value, slope = profile(parameters, LEAN * total**0.5)
-        return -value / total, -slope / total
 
-    bounds = [(0, 0) if symmetric else (-1, 1), (-0.7, 0.3)]
-    best = minimize(loss, [0, 0], jac=True, bounds=bounds, options={"gtol": 1e-5}).x
-    return best[0], np.exp(best[1]), profile(best, NULL_UNITS)[0]
+def _laplace(log_posterior: Callable[[Array], tuple[Array, Array, Array]]) -> tuple[Array, Array]:
+    """Each shape's posterior mode, by Fisher scoring, and its log marginal likelihood."""
+    modes, damping = CENTRES.copy(), np.ones(len(SHAPES))
+    value, gradient, information = state = log_posterior(modes)
+    for taken in range(MOST_STEPS):
+        step = np.linalg.solve(information, gradient[..., None])[..., 0]
+        gains = (step * gradient).sum(axis=1)[value > value.max() - HOPELESS]
+        if taken >= FIRST_STEPS and gains.max() < SETTLED:
+            break
+        # No step is longer than a prior sd.
+        step *= (damping / np.abs(step / PRIOR_SDS.ravel()).max(axis=1, initial=1))[:, None]
+        tried = modes + step.reshape(modes.shape)
+        found = log_posterior(tried)
+        better = found[0] > value
+        for kept, new in zip((modes, *state), (tried, *found), strict=True):
+            kept[better] = new[better]
+        damping = np.where(better, np.minimum(2 * damping, 1), damping / 3)
+    return modes, value - np.linalg.slogdet(information)[1] / 2

@@ -10,7 +10,7 @@ from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_pvalues
 from ebrank.discovery.inputs import check_rate
 from ebrank.discovery.rails import pointwise_rails, simultaneous_level, spread_ranks
-from ebrank.discovery.tail_rates import step_up
+from ebrank.discovery.tail_rates import count_listed
 
 Shape = Literal["line", "outliers", "curve", "slope"]
 
@@ -135,7 +135,7 @@ def _read(ordered: Array, level: float) -> tuple[Shape, float]:
         return "line", slope
     if _outside(ordered, level, start=0.1) and not _outside(ordered, level, slope):
         return "slope", slope
-    clear = np.count_nonzero(step_up(ordered) <= CLEAR)
+    clear = count_listed(ordered, CLEAR)
     if clear and (count - clear < 3 or not _outside(ordered[clear:], level, start=0.3)):
         return ("outliers" if clear < count / 2 else "curve"), slope
     return "curve", slope

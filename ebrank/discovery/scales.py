@@ -12,6 +12,8 @@ from scipy import special
 from ebrank.core.errors import InputError
 from ebrank.core.selection import z_cutoff
 from ebrank.core.types import Array
+from ebrank.discovery.arrays import in_blocks, tidy
+from ebrank.io.recipes import statistic_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,6 +25,15 @@ LOG_LARGEST = -1e-16
 LOG_TWO = float(np.log(2))
 # With this many z-scores, and a tenth of all, just above 0, one would be below it (p > 0.999).
 FOLDED, NEAR_ZERO = 20, 0.5
+
+
+def two_sided_log_p(z: Array) -> Array:
+    """The log of the two-sided p-value of each z-score."""
+    return np.minimum(special.log_ndtr(-np.abs(z)) + LOG_TWO, 0)
+
+
+def _lower_z(log_p: Array) -> Array:
+    return special.ndtri_exp(np.minimum(log_p, LOG_LARGEST))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,23 +57,23 @@ class PValues:
         if self.given_log_p is not None:
             return self.given_log_p
         if self.alternative == "two-sided":
-            return np.minimum(special.log_ndtr(-np.abs(self.z)) + LOG_TWO, 0)
-        return special.log_ndtr(-self.z if self.alternative == "greater" else self.z)
+            return in_blocks(two_sided_log_p, self.z)
+        return in_blocks(special.log_ndtr, -self.z if self.alternative == "greater" else self.z)
 
     @property
     def p(self) -> Array:
         """The p-values, which underflow to 0 below 1e-308."""
-        return np.exp(self.log_p)
+        return in_blocks(lambda log_p: tidy(np.exp(log_p)), self.log_p)
 
     @cached_property
     def exponential(self) -> Array:
         """Cox's Z = −log p, a unit exponential under the null."""
-        return np.maximum(np.log(self.cutoff) - self.log_p, 0)
+        return in_blocks(lambda log_p: np.maximum(np.log(self.cutoff) - log_p, 0), self.log_p)
 
     @cached_property
     def probit(self) -> Array:
         """Cox's T = Φ⁻¹(1 − p), a standard normal under the null."""
-        return -special.ndtri_exp(np.minimum(-self.exponential, LOG_LARGEST))
+        return in_blocks(lambda tail: -_lower_z(-tail), self.exponential)
 
     @cached_property
     def z(self) -> Array:
@@ -70,8 +81,8 @@ class PValues:
         if self.given_z is not None:
             return self.given_z
         if self.alternative == "two-sided":
-            return np.abs(special.ndtri_exp(self.log_p - LOG_TWO))
-        low = special.ndtri_exp(np.minimum(self.log_p, LOG_LARGEST))
+            return in_blocks(statistic_of, self.log_p)
+        low = in_blocks(_lower_z, self.log_p)
         return low if self.alternative == "less" else -low
 
     @property
@@ -109,10 +120,10 @@ class PValues:
         """The number of tests that are not missing."""
         return int(np.count_nonzero(self.usable))
 
-    @cached_property
-    def order(self) -> Array:
-        """The places of the usable tests, strongest first."""
-        return np.argsort(np.where(self.usable, self.log_p, np.inf))[: self.count]
+    def strongest(self, count: int) -> Array:
+        """The places of this many of the strongest tests, strongest first."""
+        places = np.flatnonzero(self.exponential >= self.descending[:count][-1])
+        return places[np.argsort(self.log_p[places], kind="stable")[:count]]
 
     @cached_property
     def descending(self) -> Array:

@@ -9,8 +9,10 @@ from scipy.optimize import brentq
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.discovery.arrays import by_rank, tidy
 from ebrank.discovery.conversion import as_pvalues
 from ebrank.discovery.scales import PValues
+from ebrank.io.blocks import BLOCK
 
 # Storey and Tibshirani's thresholds, and the degrees of freedom of their smoother.
 THRESHOLDS = np.arange(1, 20) / 20
@@ -20,22 +22,31 @@ FEWEST_FOR_SHARE = 100
 PLOTTED = 1000
 
 
-def step_up(descending: Array, pfdr: bool = False) -> Array:
-    """Benjamini and Hochberg's adjusted p-values, from −log p with the strongest first."""
-    count = descending.size
-    p = np.exp(-descending)
-    false_ones = count * p
-    if pfdr:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            false_ones = np.where(p > 0, false_ones / -np.expm1(count * np.log1p(-p)), 1)
-    rates = false_ones / np.arange(1, count + 1)
-    return np.minimum.accumulate(rates[::-1])[::-1]
+def _step_up(strongest: Array, count: int, pfdr: bool = False) -> Array:
+    """Benjamini and Hochberg's adjusted p-values, from the largest −log p of so many, in order."""
+    adjusted, least = np.empty(strongest.size), 1.0
+    for start in reversed(range(0, strongest.size, BLOCK)):
+        p = np.exp(-strongest[start : start + BLOCK])
+        false_ones = count * p
+        if pfdr:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                false_ones = np.where(p > 0, false_ones / -np.expm1(count * np.log1p(-p)), 1)
+        rates = np.minimum(tidy(false_ones / np.arange(start + 1, start + p.size + 1)), least)
+        adjusted[start : start + BLOCK] = np.minimum.accumulate(rates[::-1])[::-1]
+        least = adjusted[start]
+    return adjusted
+
+
+def count_listed(descending: Array, level: float, slope: float = 1.0) -> int:
+    """How many pass Benjamini and Hochberg's test, if the null's Rényi plot has this slope."""
+    # No p-value above the level can pass. The margin is for rounding error.
+    weak = np.searchsorted(descending[::-1], -slope * np.log(1.001 * level))
+    strongest = descending[: descending.size - weak] / slope
+    return int(np.count_nonzero(_step_up(strongest, descending.size) <= level))
 
 
 def _adjusted(given: PValues, pfdr: bool = False) -> Array:
-    adjusted = np.full(given.log_p.size, np.nan)
-    adjusted[given.order] = step_up(given.descending, pfdr)
-    return adjusted
+    return by_rank(_step_up(given.descending, given.count, pfdr), given.exponential)
 
 
 def benjamini_hochberg(p: Any) -> Array:
@@ -65,7 +76,9 @@ def qvalues(p: Any, *, pi0: float | None = None, pfdr: bool = False) -> Array:
     given = as_pvalues(p)
     if pi0 is not None and not 0 < pi0 <= 1:
         raise InputError(f"pi0 is a share: it must be above 0 and at most 1, not {pi0}.")
-    return (pi0 or null_share(given)) * _adjusted(given, pfdr)
+    adjusted = _adjusted(given, pfdr)
+    adjusted *= pi0 or null_share(given)
+    return adjusted
 
 
 def null_share(p: Any) -> float:

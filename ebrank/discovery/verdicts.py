@@ -17,7 +17,7 @@ from ebrank.discovery.inputs import check_rate
 from ebrank.discovery.local_rates import FEWEST, cumulative_fdr, fit_local_fdr
 from ebrank.discovery.renyi_plot import Renyi, renyi
 from ebrank.discovery.scales import PValues
-from ebrank.discovery.tail_rates import benjamini_hochberg, null_share, step_up
+from ebrank.discovery.tail_rates import benjamini_hochberg, count_listed, null_share
 from ebrank.discovery.wording import headline, paragraphs
 
 if TYPE_CHECKING:
@@ -132,6 +132,6 @@ def verdict(p: Any, fdr: float = 0.05) -> Verdict:
 
 
 def _listed(tests: PValues, level: float, slope: float = 1.0) -> Array:
-    """Which units pass Benjamini and Hochberg's test, if the null's Rényi plot has this slope."""
-    count = np.count_nonzero(step_up(tests.descending / slope) <= level)
+    """The units that ``count_listed`` counts."""
+    count = count_listed(tests.descending, level, slope)
     return tests.exponential >= (tests.descending[count - 1] if count else np.inf)

@@ -68,6 +68,8 @@ def test_allele_coding_changes_nothing():
 
 
 def test_cumulative_rates_share_ties():
+    rates = np.random.default_rng(0).random(200).round(1)
+    assert_allclose(cumulative_fdr(rates), [rates[rates <= rate].mean() for rate in rates])
     assert_allclose(cumulative_fdr([0.4, 0.1, np.nan, 0.4]), [0.3, 0.1, np.nan, 0.3])
 
 
@@ -79,7 +81,8 @@ def test_the_empirical_null_is_close_to_locfdrs(reference_data, name, mean, sd, 
     fitted = local_fdr(read(reference_data / "real" / f"{name}.csv.gz"), "empirical")
     assert fitted.null_mean == pytest.approx(mean, abs=0.02)
     assert fitted.null_sd == pytest.approx(sd, abs=0.05)
-    assert fitted.null_share == pytest.approx(share, abs=0.04)
+    # locfdr counts the whole centre as null. On draws from the HIV fit, that adds 0.06.
+    assert share - 0.06 < fitted.null_share < share
 
 
 def test_signals_narrower_than_a_widened_null():
@@ -98,6 +101,25 @@ def test_effects_spread_through_the_null_and_far_beyond_it(signals, sd):
     z = np.random.default_rng(6).normal(size=(12, 20_000))
     rate = realised_rate(z[:, signals:], np.hypot(sd, 1) * z[:, :signals])
     assert rate == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(0, 1), (0.3, 1.3)])
+def test_many_weak_effects_do_not_widen_the_null(mean, sd):
+    rng = np.random.default_rng(9)
+    z = rng.normal(size=(12, 20_000))
+    z[:, :4000] += rng.normal(3, 1, (12, 4000)) * rng.choice([-1, 1], 4000)
+    z = mean + sd * z
+    assert realised_rate(z[:, 4000:], z[:, :4000]) == pytest.approx(0.1, abs=0.02)
+    rates = np.array([local_fdr(row, "empirical").local_fdr for row in z])
+    null = np.broadcast_to(np.arange(20_000) >= 4000, z.shape)
+    for low in (0, 0.2, 0.4, 0.6, 0.8):
+        band = (low < rates) & (rates <= low + 0.2)
+        assert null[band].mean() == pytest.approx(rates[band].mean(), abs=0.05)
+
+
+def test_noise_seldom_gives_a_list():
+    z = 0.2 + 1.2 * np.random.default_rng(10).normal(size=(60, 1000))
+    assert np.mean([local_fdr(row, "empirical").local_fdr.min() <= 0.1 for row in z]) <= 0.1
 
 
 def test_a_crowd_of_huge_scores_does_not_narrow_the_null():

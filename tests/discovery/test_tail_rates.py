@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from ebrank.discovery import benjamini_hochberg, pvalues, qvalues, schweder_spjotvoll
+from ebrank.discovery import benjamini_hochberg, pvalues, qvalues, schweder_spjotvoll, verdict
 
 
 @given(st.lists(st.sampled_from([0.01, 1.0]) | st.floats(1e-12, 1), min_size=1, max_size=15))
@@ -17,6 +17,23 @@ def test_benjamini_hochberg_agrees_with_scipy_and_keeps_ties_and_gaps(p):
     assert np.isnan(adjusted[0])
     assert_allclose(adjusted[1:], stats.false_discovery_control(p))
     assert len(set(zip(p, adjusted[1:], strict=True))) == len(set(p))
+
+
+def test_a_study_of_several_blocks():
+    p = np.random.default_rng(0).random(200_000) ** 2
+    p[::3] = p[::3].round(3) + 1e-9
+    p = np.minimum(p, 1)
+    adjusted = stats.false_discovery_control(p)
+    assert_allclose(benjamini_hochberg(p), adjusted, rtol=1e-10)
+    result = verdict(p)
+    assert np.array_equal(result.discovered, result.null_share * adjusted <= 0.05)
+
+
+@pytest.mark.parametrize("level", [0.01, 0.05, 0.1, 0.2])
+def test_a_p_value_exactly_at_its_limit_passes(level):
+    p = (level * np.arange(1, 6) / 5).round(3)
+    assert np.all(benjamini_hochberg(p) <= level) and verdict(p, level).discovered.all()
+    assert list(pvalues(p).p) == list(p)
 
 
 def study():
