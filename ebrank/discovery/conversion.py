@@ -14,7 +14,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.discovery.counts import count_test
 from ebrank.discovery.cutoffs import with_cutoff
-from ebrank.discovery.inputs import numbers, table_inputs
+from ebrank.discovery.inputs import number, numbers, refuse, table_inputs
 from ebrank.discovery.scales import Alternative, PValues
 from ebrank.discovery.zeros import without_zeros
 from ebrank.io.summaries import LARGEST, summarise
@@ -110,8 +110,10 @@ def _log_p_and_z(
     inputs: dict[str, Any], against: float | None, alternative: Alternative
 ) -> tuple[Array | None, Array | None]:
     kind = set(inputs)
-    if against is not None and not (kind & {"estimate", "observed"} and np.isfinite(against)):
-        raise InputError("against needs estimates or counts to test, and must be a finite number.")
+    if against is not None:
+        against = number(against, "against")
+        if not kind & {"estimate", "observed"}:
+            raise InputError("against needs estimates or counts to test.")
     if kind == {"observed", "expected"}:
         return count_test(inputs["observed"], inputs["expected"], against, alternative)
     if kind - {"df"} == {"estimate", "se"}:
@@ -126,12 +128,12 @@ def _log_p_and_z(
         return None, np.where(np.isinf(z), np.nan, np.clip(z, -LARGEST, LARGEST))
     if kind == {"p"}:
         p = numbers(inputs["p"], "p")
-        _refuse(p, (p < 0) | (p > 1), "A p-value must be in [0, 1]")
+        refuse(p, (p < 0) | (p > 1), "A p-value must be in [0, 1]")
         with np.errstate(divide="ignore"):
             return np.log(p), None
     if kind == {"log_p"}:
         log_p = numbers(inputs["log_p"], "log_p")
-        _refuse(log_p, log_p > 0, "log_p is the natural log of a p-value, so at most 0")
+        refuse(log_p, log_p > 0, "log_p is the natural log of a p-value, so at most 0")
         return log_p, None
     if kind - {"df"} == {"log_p", "estimate", "se"} and alternative == "two-sided":
         # A study's own p-values stand. Its estimates fill in for 0 and gaps.
@@ -141,9 +143,3 @@ def _log_p_and_z(
         log_p[gaps] = PValues(given_z=_log_p_and_z(rest, None, alternative)[1]).log_p
         return log_p, None
     raise InputError("Give one of: p; log_p; z; estimate and se; or observed and expected.")
-
-
-def _refuse(values: Array, wrong: Array, rule: str) -> None:
-    if wrong.any():
-        place = wrong.argmax()
-        raise InputError(f"{rule}, but value {place + 1} of {values.size} is {values[place]:.10g}.")

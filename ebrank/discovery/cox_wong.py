@@ -12,6 +12,7 @@ from ebrank.core.mixtures import log_selected
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_scores
 from ebrank.discovery.histogram import histogram
+from ebrank.discovery.inputs import number
 
 FEWEST = 20
 # Closer to 0 than this, many weak signals cannot be told from none.
@@ -60,10 +61,9 @@ def two_groups(z: Any, *, omega: float | None = None, mu: float | None = None) -
     given, bare = as_scores(z)
     both = not bare and given.alternative == "two-sided"
     cutoff, count = given.z_cutoff, given.count
-    if omega is not None and not 0 < omega < count:
+    if omega is not None and not 0 < number(omega, "omega") < count:
         raise InputError(f"omega counts signals: it must be between 0 and {count}, not {omega}.")
-    if mu is not None and not np.isfinite(mu):
-        raise InputError(f"mu must be a finite z-score, not {mu}.")
+    mu = None if mu is None else number(mu, "mu")
     if omega is None or mu is None:
         given.require(FEWEST, "estimating ω and μ", "State both instead.")
         points, counts = histogram(given.z[given.usable])

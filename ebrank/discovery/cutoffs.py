@@ -7,6 +7,7 @@ import numpy as np
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import BLUR, LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
+from ebrank.discovery.inputs import number
 from ebrank.discovery.scales import PValues, two_sided_log_p
 
 # This share of rows may lie past a cut-off, having been selected on another test.
@@ -15,8 +16,7 @@ STRAGGLERS = 0.05
 
 def with_cutoff(given: PValues, cutoff: float | None) -> PValues:
     """The tests, marked with this cut-off or else with one that they plainly show."""
-    if cutoff is None:
-        cutoff = _evident_cutoff(given)
+    cutoff = _evident_cutoff(given) if cutoff is None else number(cutoff, "The cut-off")
     if not z_cutoff(cutoff):
         return given
     if given.alternative != "two-sided":

@@ -40,13 +40,21 @@ SHAPES = [
     [(COMMON, 0, 2.2), (RARE, 0, 5)],
     *2 * [[(-8, 4, 1.5), ABSENT]],  # Hardly any signal, at twice the prior odds.
 ]
-# The priors' centres: shapes × (log size, mean, log sd) × (the null, then the four groups).
-CENTRES = np.array(
-    [
-        [(0, 0, 0), *((size, side * far, np.log(sd)) for size, far, sd in s for side in (-1, 1))]
-        for s in SHAPES
+
+
+def _placements(shape: list) -> list[list[tuple]]:
+    """The null and the groups: on both sides, and unless they are centred, on either alone."""
+    other = 2 * [ABSENT] if shape[0][1] else shape
+    return [
+        [(0, 0, 0)]
+        + [(size, -far, np.log(sd)) for size, far, sd in left]
+        + [(size, far, np.log(sd)) for size, far, sd in right]
+        for left, right in [(shape, shape), (other, shape), (shape, other)]
     ]
-).transpose(0, 2, 1)
+
+
+# The priors' centres: shapes × (log size, mean, log sd) × (the null, then the four groups).
+CENTRES = np.concatenate([_placements(shape) for shape in SHAPES]).transpose(0, 2, 1)
 PRIOR_SDS = np.array([[1, *4 * [2]], [1, *4 * [0.25]], [0.5, *4 * [0.15]]])
 
 
@@ -82,7 +90,7 @@ def _log_posterior(counts: Array, parameters: Array) -> tuple[Array, Array, Arra
     slopes = np.stack([parts, parts * r / np.exp(log_tau), parts * (r**2 - 1)], axis=1)
     expected, shift = slopes[:, :2].sum(axis=2).swapaxes(0, 1)
     slopes[:, :, 0] = np.stack([expected, shift / np.exp(log_sd), shift * u - expected], axis=1)
-    slopes = slopes.reshape(len(SHAPES), -1, GRID.size)
+    slopes = slopes.reshape(len(CENTRES), -1, GRID.size)
     expected = expected + 1e-3  # A lone stray value must not decide the shape.
 
     # Most units are null. This pull grows with the study, as a slightly wrong shape's gains do.
@@ -102,7 +110,7 @@ def _log_posterior(counts: Array, parameters: Array) -> tuple[Array, Array, Arra
 
 def _laplace(log_posterior: Callable[[Array], tuple[Array, Array, Array]]) -> tuple[Array, Array]:
     """Each shape's posterior mode, by Fisher scoring, and its log marginal likelihood."""
-    modes, damping = CENTRES.copy(), np.ones(len(SHAPES))
+    modes, damping = CENTRES.copy(), np.ones(len(CENTRES))
     value, gradient, information = state = log_posterior(modes)
     for taken in range(MOST_STEPS):
         step = np.linalg.solve(information, gradient[..., None])[..., 0]

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.discovery.conversion import as_pvalues
+from ebrank.discovery.inputs import number
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def spacing_test(p: Any, m: int = 10, omit: int = 0) -> SpacingTest:
     SpacingTest
         One of Rényi's variables over the mean of the m before it, which is F(2, 2m).
     """
-    if not all(isinstance(x, Real) and x % 1 == 0 for x in (m, omit)) or m < 1 or omit < 0:
+    if number(m, "m") % 1 or number(omit, "omit") % 1 or m < 1 or omit < 0:
         raise InputError(f"m must be a whole number from 1, and omit from 0, not {m} and {omit}.")
     m, omit = int(m), int(omit)
     given = as_pvalues(p)

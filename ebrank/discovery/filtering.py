@@ -12,6 +12,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_pvalues
 from ebrank.discovery.extremes import Significance, log_selection_allowance
+from ebrank.discovery.inputs import number
 
 # The quadrature grows as 1/√(1 − a²). This is a memory of a thousand tests.
 LARGEST_A = 0.999
@@ -52,7 +53,7 @@ def filter_test(p: Any, a: float) -> FilterTest:
         For T′ⱼ = (Tⱼ + aTⱼ₋₁ + a²Tⱼ₋₂ + …)√(1 − a²), where T is the probit of p. The p-value
         allows exactly for taking the maximum. The filter looks back, so it peaks at a run's end.
     """
-    if not 0 <= a <= LARGEST_A:
+    if not 0 <= number(a, "a") <= LARGEST_A:
         raise InputError(f"The filter's a must be from 0 to {LARGEST_A}, not {a}.")
     given = as_pvalues(p)
     given.require(2, "the filter")

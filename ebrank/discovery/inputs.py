@@ -25,9 +25,24 @@ def numbers(values: Any, name: str) -> Array:
     return array
 
 
+def number(value: Any, name: str) -> float:
+    """An option that must be one finite number."""
+    given = np.asarray(value)
+    if given.ndim or given.dtype.kind not in "iuf" or not np.isfinite(given):
+        raise InputError(f"{name} must be a finite number, not {value!r:.40}.")
+    return float(given)
+
+
+def refuse(values: Array, wrong: Array, rule: str) -> None:
+    """Name the first value that breaks a rule."""
+    if wrong.any():
+        place = wrong.argmax()
+        raise InputError(f"{rule}, but value {place + 1} of {values.size} is {values[place]:.10g}.")
+
+
 def check_rate(rate: float, name: str) -> None:
     """Refuse an error rate that is not a probability."""
-    if not 0 < rate < 1:
+    if not 0 < number(rate, name) < 1:
         raise InputError(f"{name} must be between 0 and 1, such as 0.05; it is {rate}.")
 
 

@@ -15,7 +15,7 @@ from ebrank.discovery.arrays import by_rank, in_blocks
 from ebrank.discovery.conversion import as_scores
 from ebrank.discovery.empirical_null import fit_empirical_null
 from ebrank.discovery.histogram import histogram
-from ebrank.discovery.inputs import numbers
+from ebrank.discovery.inputs import numbers, refuse
 from ebrank.discovery.null_mixture import fit_log_odds
 from ebrank.discovery.scales import PValues
 
@@ -55,6 +55,7 @@ def local_fdr(z: Any, null: Literal["theoretical", "empirical"] = "theoretical")
 def cumulative_fdr(local: ArrayLike) -> Array:
     """For each unit, the expected share of nulls among the units with a local rate as low."""
     rates = numbers(local, "local_fdr")
+    refuse(rates, (rates < 0) | (rates > 1), "A local rate must be in [0, 1]")
     ordered = np.sort(rates)
     means = np.cumsum(ordered) / np.arange(1, rates.size + 1)
     # Tied units are listed together, so each takes the mean at the last of them.
@@ -64,7 +65,7 @@ def cumulative_fdr(local: ArrayLike) -> Array:
 
 def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str, float]]:
     """The columns and the attributes of :func:`local_fdr`."""
-    if null not in FEWEST:
+    if null not in list(FEWEST):
         raise InputError(f"null must be theoretical or empirical, not {null!r}.")
     given.require(FEWEST[null], f"local rates with the {null} null", "Use q-values.")
     z = given.z if given.count == given.z.size else given.z[given.usable]

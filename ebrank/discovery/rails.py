@@ -12,6 +12,8 @@ EVERY_RANK = 50
 RANK_RATIO = 1.25
 # Counts further than this many sds from their mean are dropped, which loses under 1e-9 a step.
 REACH = 6.5
+# Below this, that loss would matter.
+SMALLEST_ALPHA = 1e-6
 # The simultaneous level is met to this relative error.
 LEVEL_ERROR = 1e-3
 # Above this many products, a convolution is quicker by FFT.

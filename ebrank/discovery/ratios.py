@@ -67,7 +67,7 @@ def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
     variables: dict[str, Any] = {name: ("unit", values) for name, values in columns.items()}
     variables |= {"lower": (("level", "score"), lower), "upper": (("level", "score"), upper)}
     coords = {"level": list(LEVELS), "score": _normal_scores(ranks, count)}
-    coords["unit"] = range(1, counts.size + 1) if labels is None else np.asarray(labels)
+    coords["unit"] = range(counts.size) if labels is None else np.asarray(labels)
     return xr.Dataset(variables, coords, {"centre": centre, "spread": spread})
 
 
@@ -100,7 +100,7 @@ def two_way_ratios(
     means = as_numbers(aligned(expected, observed, "observed and expected"), "expected")
     if means.shape != counts.shape:
         raise InputError(f"observed has shape {counts.shape} but expected has {means.shape}.")
-    labels = getattr(observed, "axes", [pd.RangeIndex(1, size + 1) for size in counts.shape])
+    labels = getattr(observed, "axes", [pd.RangeIndex(size) for size in counts.shape])
     if not all(axis.is_unique for axis in labels):
         raise InputError("Some rows or columns share a label. Give each its own.")
 

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import digamma
 
+from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_pvalues
 from ebrank.discovery.inputs import check_rate
-from ebrank.discovery.rails import pointwise_rails, simultaneous_level, spread_ranks
+from ebrank.discovery.rails import SMALLEST_ALPHA, pointwise_rails, simultaneous_level, spread_ranks
 from ebrank.discovery.tail_rates import count_listed
 
 Shape = Literal["line", "outliers", "curve", "slope"]
@@ -83,6 +84,8 @@ def renyi(p: Any, alpha: float = 0.05) -> Renyi:
         The chance that independent null tests cross the rails.
     """
     check_rate(alpha, "alpha")
+    if alpha < SMALLEST_ALPHA:
+        raise InputError(f"The rails need an alpha of at least {SMALLEST_ALPHA:g}, not {alpha}.")
     given = as_pvalues(p)
     given.require(3, "the Rényi plot")
     ordered, count = given.descending, given.count

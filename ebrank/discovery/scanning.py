@@ -11,7 +11,7 @@ from scipy.signal import find_peaks
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, Seed
 from ebrank.discovery.extremes import Significance
-from ebrank.discovery.inputs import check_rate, numbers
+from ebrank.discovery.inputs import check_rate, number, numbers
 
 FEWEST = 20
 # Events are counted in bins of width/3, which costs a peak under 1% of its height.
@@ -94,7 +94,7 @@ def scan(
     positions
         Where each event fell: an energy, a time, a place on a chromosome.
     width
-        The sd of the peaks sought.
+        The sd of the peaks sought. If positions are rounded, at least their rounding step.
     background_width
         The sd of the background's kernel: ten times ``width`` by default. The background should
         be close to a parabola over this distance.
@@ -106,27 +106,22 @@ def scan(
         The maximum is calibrated by repeating the whole scan on events drawn from the background.
     """
     check_rate(alpha, "alpha")
-    events, (start, end) = _events(positions, window)
+    width, simulations = number(width, "width"), int(number(simulations, "simulations"))
+    counts, start, step = _spectrum(numbers(positions, "positions"), width, window)
     background_width = 10 * width if background_width is None else background_width
-    if not (end - start) / MOST_WIDTHS <= width <= (end - start) / 5:
-        raise InputError(
-            f"width must be from 1/{MOST_WIDTHS} to 1/5 of the window's length, {end - start:g}; "
-            f"it is {width:g}."
-        )
-    if not 3 * width <= background_width < np.inf:
+    if not number(background_width, "background_width") >= 3 * width:
         raise InputError("background_width must be at least 3 times width, or it hides the peaks.")
     if simulations < 5 * TAIL - 1:
         raise InputError(f"simulations must be at least {5 * TAIL - 1}, not {simulations}.")
 
-    bins = int(np.ceil((end - start) / width * BINS_PER_WIDTH))
-    step = (end - start) / bins
+    bins = counts.size
     position = start + step * (np.arange(bins) + 0.5)
     # A kernel wider than this is flat over the window, and only costs precision.
     smooth = _Smoother(bins, width / step, min(background_width / step, 5 * bins))
-    signal, background, score = smooth(np.histogram(events, bins, (start, end))[0])
+    signal, background, score = smooth(counts)
     maxima = _null_maxima(smooth, background, simulations, np.random.default_rng(rng))
 
-    tops = find_peaks(np.r_[-np.inf, score, -np.inf], distance=2 * BINS_PER_WIDTH)[0] - 1
+    tops = find_peaks(np.r_[-np.inf, score, -np.inf], distance=round(2 * width / step))[0] - 1
     tops = tops[np.argsort(-score[tops])]
     pvalue = _calibrate(score[tops], maxima)
     places = position[tops] + step * _vertex(score, tops)
@@ -144,21 +139,51 @@ def scan(
     )
 
 
-def _events(
-    positions: ArrayLike, window: tuple[float, float] | None
-) -> tuple[Array, tuple[float, float]]:
-    events = numbers(positions, "positions")
+def _spectrum(
+    events: Array, width: float, window: tuple[float, float] | None
+) -> tuple[Array, float, float]:
+    """The events counted in bins, where the first bin starts, and the bins' length."""
     if not np.isfinite(events).all():
         raise InputError("Some positions are missing or infinite. Remove them.")
     if events.size < FEWEST:
         raise InputError(f"Too few events for a scan: it needs {FEWEST}, and has {events.size}.")
-    if window is None:
-        # The two events that fix the window are no evidence of a cluster at its ends.
-        first, last = events.argmin(), events.argmax()
-        return np.delete(events, [first, last]), (events[first], events[last])
-    if not window[0] <= events.min() <= events.max() <= window[1]:
+    events = np.sort(events)
+    if window is not None and np.shape(window) != (2,):
+        raise InputError(f"window must be a start and an end, not {window!r:.40}.")
+    start, end = events[[0, -1]] if window is None else (number(x, "window") for x in window)
+    if not start <= events[0] <= events[-1] <= end:
         raise InputError(f"Some positions are outside the window {window}. Widen it, or drop them.")
-    return events, window
+    if not 0 < (end - start) / MOST_WIDTHS <= width <= (end - start) / 5:
+        raise InputError(
+            f"width must be from 1/{MOST_WIDTHS} to 1/5 of the window's length, {end - start:g}; "
+            f"it is {width:g}."
+        )
+    gaps = np.diff(events)
+    if gaps.any() and not gaps.all():
+        start, step, bins = _rounded_bins(events, gaps[gaps > 0].min(), width, start, end)
+    else:
+        bins = int(np.ceil((end - start) / width * BINS_PER_WIDTH))
+        step = (end - start) / bins
+    # Events that fix the window are no evidence of a cluster at its ends.
+    counted = events[1:-1] if window is None else events
+    return np.diff(np.searchsorted(counted, start + step * np.arange(bins + 1))), start, step
+
+
+def _rounded_bins(
+    events: Array, gap: float, width: float, start: float, end: float
+) -> tuple[float, float, int]:
+    """The start, length and number of bins that each hold equally many possible positions.
+
+    Otherwise whole days, say, would beat against the bins and make peaks. The positions at the
+    window's very ends are left out, since they may have been observed only in part.
+    """
+    span = events[-1] - events[0]
+    gap = span / np.rint(span / gap)
+    if width < 0.99 * gap:
+        raise InputError(f"The positions are rounded to {gap:g}. Use a width of at least that.")
+    start = events[0] - gap * (np.floor((events[0] - start) / gap - 0.25) + 0.5)
+    step = gap * max(np.rint(width / BINS_PER_WIDTH / gap), 1)
+    return start, step, int((end - start) / step)
 
 
 def _null_maxima(smooth: _Smoother, mean: Array, count: int, rng: np.random.Generator) -> Array:

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
-from ebrank.discovery.inputs import check_rate
+from ebrank.discovery.inputs import check_rate, number
 from ebrank.io.labelled import aligned
 from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.priors.fitting import PriorLike, fit
@@ -57,11 +57,11 @@ def plan_follow_up(
         and ``posterior_sd``. ``expected_replications`` is an attribute.
     """
     check_rate(alpha, "alpha")
-    first = summarise(data, se)
+    first, against = summarise(data, se), number(against, "against")
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
-    if carry is not None and not (1 <= carry <= first.count and carry % 1 == 0):
+    if carry is not None and not (1 <= number(carry, "carry") <= first.count and carry % 1 == 0):
         raise InputError(f"carry must be a whole number from 1 to {first.count}, not {carry}.")
     by = resolve_by(by, genetic=first.genetic)
     direction = np.where(first.units[0] < against if by == "magnitude" else by == "lowest", -1, 1)
@@ -118,7 +118,7 @@ def combine_stages(
         ``posterior_mean``, ``posterior_sd`` and ``lfsr`` given both stages; the two-sided
         ``follow_up_p``; and ``pooled_estimate``, the usual weighted mean, which is biased.
     """
-    first = summarise(data, se)
+    first, against = summarise(data, se), number(against, "against")
     later = _for_usable(follow_up_estimate, "follow_up_estimate", first, data)
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     followed = ~np.isnan(later)

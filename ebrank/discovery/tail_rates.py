@@ -11,6 +11,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.arrays import by_rank, tidy
 from ebrank.discovery.conversion import as_pvalues
+from ebrank.discovery.inputs import number
 from ebrank.discovery.scales import PValues
 from ebrank.io.blocks import BLOCK
 
@@ -74,7 +75,7 @@ def qvalues(p: Any, *, pi0: float | None = None, pfdr: bool = False) -> Array:
         This is cautious for very short lists, and changes nothing for long ones.
     """
     given = as_pvalues(p)
-    if pi0 is not None and not 0 < pi0 <= 1:
+    if pi0 is not None and not 0 < number(pi0, "pi0") <= 1:
         raise InputError(f"pi0 is a share: it must be above 0 and at most 1, not {pi0}.")
     adjusted = _adjusted(given, pfdr)
     adjusted *= pi0 or null_share(given)
@@ -133,7 +134,7 @@ def schweder_spjotvoll(p: Any, above: float = 0.5) -> SchwederSpjotvoll:
     above
         The line is fitted to p-values from here to 1, where signals are rare.
     """
-    if not 0 <= above < 1:
+    if not 0 <= number(above, "above") < 1:
         raise InputError(f"above is a p-value: it must be from 0 to below 1, not {above}.")
     given = as_pvalues(p)
     given.require(3, "the Schweder–Spjøtvoll plot")

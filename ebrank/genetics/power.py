@@ -6,7 +6,9 @@ from scipy.special import ndtr, ndtri
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.discovery.inputs import check_rate
 from ebrank.genetics.trend import Model, genotype_scores
+from ebrank.io.summaries import as_numbers
 
 
 def trend_se(
@@ -32,7 +34,7 @@ def trend_se(
     model
         As for :func:`trend_test`.
     """
-    q, n, share, r2 = (np.asarray(x, dtype=float) for x in (frequency, n, case_share, quality))
+    q, n, share, r2 = _arrays(frequency=frequency, n=n, case_share=case_share, quality=quality)
     _require((q > 0) & (q < 1), "frequency must be between 0 and 1")
     _require(n > 0, "n must be positive")
     _require((share > 0) & (share < 1), "case_share must be between 0 and 1")
@@ -64,10 +66,20 @@ def trend_power(
     alpha
         The level of the test: genome-wide significance by default.
     """
-    _require(np.array(0 < alpha < 1), "alpha must be between 0 and 1")
+    check_rate(alpha, "alpha")
     se = trend_se(frequency=frequency, n=n, case_share=case_share, quality=quality, model=model)
-    mean, critical = np.asarray(effect) / se, ndtri(alpha / 2)
+    mean, critical = np.divide(*_arrays(effect=effect, study=se)), ndtri(alpha / 2)
     return ndtr(critical + mean) + ndtr(critical - mean)
+
+
+def _arrays(**given: ArrayLike) -> list[Array]:
+    arrays = {name: as_numbers(values, name) for name, values in given.items()}
+    try:
+        np.broadcast(*arrays.values())
+    except ValueError:
+        shapes = ", ".join(f"{name} {x.shape}" for name, x in arrays.items() if x.ndim)
+        raise InputError(f"These shapes do not broadcast: {shapes}. Make them match.") from None
+    return list(arrays.values())
 
 
 def _require(holds: Array, rule: str) -> None:

@@ -58,12 +58,14 @@ def trend_test(dosages: Any, status: ArrayLike, *, model: Model = "additive") ->
     if hasattr(dosages, "iloc"):  # NumPy cannot convert the missing values of pandas' integers.
         dosages = dosages.astype(float, errors="ignore")
     columns = dosage_columns(dosages, status, genotype_scores(model))
-    names = getattr(dosages, "columns", range(1, columns["z"].size + 1))
+    names = getattr(dosages, "columns", None)
     if isinstance(dosages, xr.DataArray) and dosages.ndim > 1:
-        names = dosages.indexes.get(dosages.dims[1], names)
+        names = dosages.indexes.get(dosages.dims[1])
+    # As in `rank`, units without names are numbered by their positions.
+    units = range(columns["z"].size) if names is None else np.array([*map(str, names)], object)
     return xr.Dataset(
         {name: ("unit", values) for name, values in columns.items()},
-        coords={"unit": np.array([str(name) for name in names], dtype=object)},
+        coords={"unit": units},
         attrs={"genetic": 1},
     )
 
@@ -89,7 +91,10 @@ def case_groups(status: ArrayLike) -> Array:
     other = status[~groups.any(axis=0) & ~np.isnan(status)]
     if status.ndim != 1 or other.size:
         found = f"it holds {other[0]:g}" if other.size else f"its shape is {status.shape}"
-        raise InputError(f"status must be a vector of 1 (case), 0 (control) or NaN, but {found}.")
+        plink = " For PLINK's 2 and 1, subtract 1." if 2 in other else ""
+        raise InputError(
+            f"status must be a vector of 1 (case), 0 (control) or NaN, but {found}.{plink}"
+        )
     controls, cases = groups.sum(axis=1)
     if not (controls and cases):
         raise InputError(f"The test needs both groups, but has {cases} cases, {controls} controls.")

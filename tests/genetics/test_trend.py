@@ -55,6 +55,19 @@ def test_snps_with_no_result_are_kept_and_marked():
     assert ranks["rank"].idxmin() == abs(result.z).idxmax()
 
 
+def test_snps_without_names_are_numbered_by_position():
+    assert list(trend_test(*study()).unit) == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("effect", "n", "cause"),
+    [("big", 100, "real numbers"), (0.1, [1, 2, 3], "broadcast"), ([1, 2, 3], 100, "broadcast")],
+)
+def test_a_bad_design(effect, n, cause):
+    with pytest.raises(InputError, match=cause):
+        trend_power(effect, frequency=[0.1, 0.2], n=n)
+
+
 def test_size():
     calls, status = study(400, 5000)
     assert np.mean(trend_test(calls, status).p < 0.05) == pytest.approx(0.05, abs=0.01)
