@@ -2,7 +2,7 @@
 
 Such an se shares its estimate's noise, and a prior that depended on it would fit that noise. The
 likelihood cannot always tell, but each usual formula can be solved for the count, which comes out
-whole.
+whole, apart from any constant such as ½ that was added to it.
 """
 
 import numpy as np
@@ -13,23 +13,22 @@ from ebrank.io.blocks import Blocks
 
 # Larger counts are blurred by rounding, and their noise hardly moves the se.
 LARGEST_COUNT = 50.5
-# The mean of cos(2π·count) is 1 for whole numbers, and otherwise 0 ± 0.7/√units.
+# The mean of exp(2πi·count) has size 1 for whole numbers, and otherwise about 1/√units.
 WHOLE, CHANCE_ERRORS = 0.5, 4.5
 
 
 def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
     """Whether these are proportions, ratios or log ratios, with se from the observed counts."""
-    units, whole, parity = np.sum([*blocks.map(_wholeness)], axis=0) / 100
+    units, whole, parity = np.abs(np.sum([*blocks.map(_wholeness)], axis=0)) / 100
     # A square-root or arcsine scale, whose se is sound, implies numbers that are all odd or even.
-    turns = whole - np.abs(parity)
-    proportion, ratio, log_ratio = turns > np.maximum(
+    proportion, ratio, log_ratio = whole - parity > np.maximum(
         WHOLE * units, CHANCE_ERRORS * np.sqrt(units / 2)
     )
     return bool(proportion or ratio or (log_ratio and _se_falls_by_half(nodes)))
 
 
 def _wholeness(estimate: Array, se: Array) -> Array:
-    """For each formula: 100 times Σ 1, Σ cos(2π·count) and Σ cos(π·count) of its small counts."""
+    """For each formula: 100 times Σ 1, Σ exp(2πi·count) and Σ exp(πi·count) of its small counts."""
     # Solved from se = √(p(1 − p)/n), se = √observed/expected and se = 1/√observed.
     squared = (estimate / se) ** 2
     share = (estimate > 0) & (estimate < 1)
@@ -39,9 +38,10 @@ def _wholeness(estimate: Array, se: Array) -> Array:
     for counts in (rarer, squared[estimate > 0], 1 / se**2):
         counts = counts[(counts > 0.5) & (counts < LARGEST_COUNT)]
         # Single precision is ample here, and its cosine is ten times as quick.
-        half = np.cos((np.pi * counts).astype(np.float32))
-        terms = np.rint(100 * np.array([2 * half**2 - 1, half]))  # Whole numbers add exactly.
-        sums.append((100 * len(counts), *terms.sum(axis=1, dtype=float)))
+        angles = np.array([2 * np.pi * counts, np.pi * counts], np.float32)
+        # Rounded terms add exactly.
+        cos, sin = (np.rint(100 * f(angles)).sum(axis=1, dtype=float) for f in (np.cos, np.sin))
+        sums.append((100 * len(counts), *(cos + 1j * sin)))
     return np.array(sums).T
 
 

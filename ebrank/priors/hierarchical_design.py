@@ -19,7 +19,7 @@ from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.hierarchical_shapes import best_shape
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.precision import may_depend, resolution, unexplained_drift
+from ebrank.priors.precision import allowed_terms, resolution, unexplained_drift
 from ebrank.priors.profile import CENTRE, SCALE, Fit, Term, move
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def lay_out(evidence: Evidence, family: Hierarchical) -> Design:
     study = _standardised(evidence, origin, unit)
     shapes = family.shapes if family.shape == "auto" else (family.shape,)
     # Some signs that a dependence is unsafe show only in the data's own units.
-    name, fit = best_shape(study, shapes, family.dependence and may_depend(evidence))
+    name, fit = best_shape(study, shapes, family.dependence and bool(allowed_terms(evidence)))
     slopes = tuple(term for term in fit.terms if term[1])
     start = np.array([getattr(fit.curves, curve)[power] for curve, power in fit.terms])
     held = move(fit.curves, fit.terms, -start)

@@ -31,6 +31,12 @@ LEAST_SE_RATIO = 3.0
 MOST_EXPLAINED, MOST_EXPLAINED_OF_MANY, MANY = 0.7, 0.9, 5000
 # ... and the residuals are no smaller than the noise, within this many of their standard errors.
 RESIDUAL_ERRORS = 2.5
+# A narrower range, down to this one, may give only a scale that rises as a modest power of se, and
+# only if the estimates do not drift with se.
+POWER_SE_RATIO, MOST_POWER = 1.25, 1.5
+# Without their signs, such estimates show as a V-shaped log scale, which bends this much and is
+# lowest within this distance of the median log se. A variance of a + b·se² bends half as much.
+MOST_BEND, SIDE = 0.5, 0.5
 # Estimates drift with se if the slope is this many standard errors from 0; fewer, if se is known
 # to follow the estimate.
 DRIFT_ERRORS, EXPECTED_DRIFT_ERRORS = 4.5, 2.5
@@ -62,21 +68,23 @@ def term_cost(evidence: Evidence) -> float:
     return float(np.log(evidence.count)) / 2 + 30 / evidence.count
 
 
-def may_depend(evidence: Evidence) -> bool:
-    """Whether the standard errors vary enough, and freely enough, to learn a dependence from."""
-    ratio = evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
-    if ratio < LEAST_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM:
-        return False
-    return not evidence.se_follows_estimate
+def allowed_terms(evidence: Evidence) -> list[tuple[Term, ...]]:
+    """The terms that the standard errors vary enough, and freely enough, to learn."""
+    ratio = _se_ratio(evidence)
+    if ratio < POWER_SE_RATIO or evidence.count < 2 * UNITS_PER_TERM:
+        return []
+    if evidence.se_follows_estimate:
+        return []
+    if ratio < LEAST_SE_RATIO:
+        return [(POWER,)]
+    return [c for c in CANDIDATES if not (evidence.symmetric and c[0][0] == "centre")]
 
 
 def add_dependence(fit: Fit) -> Fit:
     """The fit with each term of dependence that earns its cost; unchanged if that is unsafe."""
     evidence = fit.evidence
-    if not may_depend(evidence):
-        return fit
     cost, best = term_cost(evidence), fit
-    candidates = [c for c in CANDIDATES if not (evidence.symmetric and c[0][0] == "centre")]
+    candidates = allowed_terms(evidence)
     while True:
         promises = {
             new: _promise(best, new) - cost * len(new)
@@ -109,7 +117,7 @@ def heavy_tailed_fit(evidence: Evidence, floor: float = 0.0) -> Fit:
 
 def dependent_fit(evidence: Evidence) -> Fit | None:
     """A heavy-tailed fit with the dependence that is supported and safe, if there is one."""
-    if not may_depend(evidence):
+    if not allowed_terms(evidence):
         return None
     fit = add_dependence(heavy_tailed_fit(evidence, resolution(evidence)))
     return fit if fit.varies else None
@@ -127,7 +135,11 @@ def resolution(evidence: Evidence) -> float:
 
 def is_safe(fit: Fit) -> bool:
     """Whether the fitted curves are free of the signs that se was computed from the estimate."""
-    evidence = fit.evidence
+    evidence, (_, power, bend) = fit.evidence, fit.curves.log_scale
+    if fit.varies and _se_ratio(evidence) < LEAST_SE_RATIO:
+        return 0 < power < MOST_POWER and not _drifts(fit, EXPECTED_DRIFT_ERRORS)
+    if evidence.symmetric:
+        return bend < MOST_BEND or abs(power) > 2 * bend * SIDE
     if not fit.curves.centre[1:].any():
         return True
     residual = evidence.estimate - fit.curves(evidence.se)[0][0]
@@ -143,13 +155,22 @@ def unexplained_drift(fit: Fit) -> float:
     The fit leans towards the precise units, and so leaves the noise with a mean other than 0.
     """
     evidence = fit.evidence
-    if evidence.symmetric or fit.curves.centre[1:].any() or not np.ptp(evidence.se):
+    if fit.curves.centre[1:].any() or not np.ptp(evidence.se):
         return 0.0
     errors = EXPECTED_DRIFT_ERRORS if evidence.se_follows_estimate else DRIFT_ERRORS
-    if _promise(fit, (("centre", 1),)) < errors**2 / 2:
+    if not _drifts(fit, errors):
         return 0.0
     noise = fit.noise * np.minimum(1, evidence.se_quantile(0.9) / evidence.se)
     return abs(float(np.average(noise, weights=evidence.weight)))
+
+
+def _se_ratio(evidence: Evidence) -> float:
+    return evidence.se_quantile(0.95) / evidence.se_quantile(0.05)
+
+
+def _drifts(fit: Fit, errors: float) -> bool:
+    """Whether a slope in the centre would be this many of its standard errors from 0."""
+    return not fit.evidence.symmetric and _promise(fit, (("centre", 1),)) >= errors**2 / 2
 
 
 def _explained(fit: Fit) -> float:

@@ -28,6 +28,9 @@ DEGREE = 2
 # The fit stops when the next step promises less log-likelihood than this.
 GAIN = 5e-3
 MAX_STEPS = 200
+# Where the variance is near 0, the likelihood hardly limits how fast it may rise with se. So the
+# log scale's coefficients are free up to these sizes, and have a normal prior of this sd beyond.
+FREE_SCALE, EXCESS_SD = np.array([np.inf, 1.0, 0.25]), 0.5
 
 
 class Shape(NamedTuple):
@@ -95,7 +98,10 @@ class Fit:
         free -= root * shares @ np.linalg.lstsq(root * shares, free, rcond=1e-8)[0]
         # A floor of about one unit's worth keeps steps finite along flat directions.
         scale = [self.evidence.spread**-2 if curve == "centre" else 1.0 for curve, _ in terms]
-        return self.evidence.weight @ scores, free.T @ free + 0.1 * np.diag(scale)
+        excess = _excess(self.curves)
+        pull = np.array([excess[power] * (curve == "log_scale") for curve, power in terms])
+        floor = 0.1 * np.array(scale) + (pull != 0) / EXCESS_SD**2
+        return self.evidence.weight @ scores - pull / EXCESS_SD, free.T @ free + np.diag(floor)
 
     def prior(self, family: str, **details: Any) -> NormalMixture:
         """The fit as a prior, without its unused components. Curves and sds may hold draws."""
@@ -194,7 +200,8 @@ def weigh(
     else:
         weights = solve_weights(likelihood, evidence.weight, start)
         total = float(evidence.weight @ np.log(likelihood @ weights))
-    return Fit(evidence, shape, curves, terms, weights, float(total + evidence.weight @ peak))
+    total += evidence.weight @ peak - (_excess(curves) ** 2).sum() / 2
+    return Fit(evidence, shape, curves, terms, weights, float(total))
 
 
 def optimise(fit: Fit, terms: tuple[Term, ...] | None = None, gain: float = GAIN) -> Fit:
@@ -242,6 +249,11 @@ def without(fit: Fit, term: Term) -> Fit:
     curves = move(fit.curves, (term,), -getattr(fit.curves, term[0])[[term[1]]])
     terms = tuple(other for other in fit.terms if other != term)
     return optimise(weigh(fit.evidence, fit.shape, curves, terms, fit.weights))
+
+
+def _excess(curves: Dependence) -> Array:
+    """How many sds each coefficient of the log scale is beyond what is free."""
+    return (curves.log_scale - curves.log_scale.clip(-FREE_SCALE, FREE_SCALE)) / EXCESS_SD
 
 
 def _selected_weights(

@@ -61,6 +61,31 @@ def test_rounded_se_from_other_counts_gives_no_dependence(formula):
     assert prior.dependence is None and accuracy.coverage(prior, y, se, theta) >= 0.85
 
 
+@pytest.mark.parametrize("by", ["effect", "magnitude"])
+@pytest.mark.parametrize(("added", "blur"), [(0.5, 0), (0, 0.02)])
+def test_corrected_or_inexact_counts_give_no_false_certainty(by, added, blur):
+    rng = np.random.default_rng(0)
+    expected, theta = rng.uniform(25, 40, 8000), rng.normal(0, 0.7, 8000)
+    observed = (rng.poisson(expected * np.exp(theta)) + added).clip(0.5)
+    y, se = np.log(observed / expected), observed**-0.5 * rng.lognormal(0, blur, 8000)
+    assert accuracy.coverage(ebrank.fit(y, se, by=by), y, se, theta) >= 0.85
+
+
+@pytest.mark.parametrize("by", ["effect", "magnitude"])
+def test_a_power_of_se_is_learnt_from_a_narrow_range(by):
+    rng = np.random.default_rng(0)
+    se = log_uniform(20_000, rng, ratio=2.5)
+    prior = ebrank.fit(rng.normal(0, 1.3 * se), se, by=by)
+    assert prior.dependence.log_scale[..., 1] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", [123, 159])
+def test_noise_gives_no_steep_scale(seed):
+    rng = np.random.default_rng(seed)
+    se = rng.uniform(0.5, 2, 500)
+    assert ebrank.rank(se * rng.normal(size=500), se).top_probability.max() < 0.3
+
+
 def test_counts_on_a_square_root_scale_keep_their_dependence():
     rng = np.random.default_rng(0)
     expected = np.exp(rng.uniform(0, 4, 3000))
