@@ -119,6 +119,8 @@ class Source:
         """The whole study in memory, as `read` returns it."""
         batches = chain([pl.DataFrame(schema=self.schema)], self.batches())
         dataset = to_dataset(batches, genetic=int(self.genetic), description=self.description)
+        if self.back:
+            dataset.attrs["back"] = self.back
         estimate, se = dataset["estimate"].values, dataset["se"].values
         estimate[~(np.abs(estimate) <= LARGEST)] = np.nan
         se[~((se >= 1 / LARGEST) & (se <= LARGEST))] = np.nan

@@ -82,7 +82,7 @@ def write_report(
             source = open_study(data)
             inputs = list(dict.fromkeys([*source.paths, *inputs]))
             check_output(path, inputs, SUFFIXES)
-            data = source.to_dataset().assign_attrs(back=source.back)
+            data = source.to_dataset()
         else:
             check_output(path, inputs, SUFFIXES)
         analysis = analyse(data, se, **settings)

@@ -11,7 +11,7 @@ from matplotlib.colors import CenteredNorm
 
 from ebrank.core.errors import InputError
 from ebrank.performance.checks import number, one_of
-from ebrank.performance.percentiles import VIEWS, Law, percentile_grid
+from ebrank.performance.percentiles import VIEWS, Law, list_size, percentile_grid
 from ebrank.report import style
 from ebrank.report.scales import Scale
 
@@ -49,6 +49,8 @@ def plot_tails(
         s = percentile_grid(law, start)
         chance = law.tail(s) - (1 - s if view == "difference" else 0)
         colour, dash = style.COLOURS[i % 7], style.DASHES[(i + i // 7) % 7]
+        if view == "log" and law.units is not None:
+            s = 1 - list_size(s, law.units + law.spikes) / (law.units + law.spikes)
         shown = s < 1 if view == "log" else s <= 1
         x, reach = 1 - s if view == "log" else s, max(reach, s[shown].max())
         lines += ax.plot(x[shown], chance[shown], color=colour, linestyle=dash)

@@ -211,10 +211,11 @@ def test_an_estimate_rounded_to_zero_does_not_fail_the_predictive_check():
         ("OR,SE\na,0.5,0.1\nb,1.2,0.1\nc,3,0.1", "ratio", [3, 1.2, 0.5]),
     ],
 )
-def test_the_table_gives_rates_and_ratios_as_such(tmp_path, monkeypatch, table, noun, raw):
+@pytest.mark.parametrize("given", [str, ebrank.read])
+def test_the_table_gives_rates_and_ratios_as_such(tmp_path, monkeypatch, given, table, noun, raw):
     monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
     (tmp_path / "study.csv").write_text(f"id,{table}\n")
-    page = write_report(tmp_path / "study.csv", tmp_path / "page.html", by="effect")
+    page = write_report(given(tmp_path / "study.csv"), tmp_path / "page.html", by="effect")
     rows = [row.split("</td><td>") for row in re.findall("--p:.*", page.read_text("utf-8"))]
     assert [float(row[5]) for row in rows] == raw
     assert raw[1] < float(rows[0][3]) <= raw[0]

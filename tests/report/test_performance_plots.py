@@ -22,6 +22,12 @@ def test_tail_curves_show_the_law(view):
     assert ax.get_legend().get_texts()[0].get_text() == r"_\$5"
 
 
+def test_the_log_view_puts_a_list_at_its_share_of_the_units():
+    law = preposterior(Scenario(0, 2), "z", units=999)
+    x, y = plot_tails(law, view="log", ax=Figure().add_subplot()).lines[0].get_data()
+    assert (x[-1], y[-1]) == pytest.approx((0.001, law.top(1)))
+
+
 @pytest.mark.parametrize("ends", [(0.02, 0.3), (0.3, 0.9), (0.003, 1), (1e-4, 1e4)])
 def test_a_log_axis_has_a_few_labels(ends):
     grid = sweep(lambda se: Scenario(0, 1, se=se), {"se": np.geomspace(*ends, 5)}, "z")
