@@ -1,4 +1,4 @@
-"""Discovery methods beside ranking and locfdr, and ``ebrank trend`` beside PLINK."""
+"""Discovery methods' speed and error rates, and ``ebrank trend`` beside PLINK."""
 
 import shutil
 import subprocess
@@ -39,6 +39,7 @@ def seconds(job: Callable[[], object]) -> float:
 
 def measure(quick: bool) -> Iterator[Row]:
     yield from methods(10**5 if quick else 10**6)
+    yield from calibration(*((6, 2) if quick else (30, 8)))
     with tempfile.TemporaryDirectory() as folder:
         yield from trend(Path(folder), *((500, 10_000) if quick else (5_000, 100_000)))
 
@@ -82,6 +83,28 @@ def methods(count: int) -> Iterator[Row]:
         ratio = theirs / times[f"Local rates, {null} null"]
         measured = f"{ratio:.1f} times as fast (locfdr {theirs:.2f} s)"
         yield f"Local rates beside locfdr, {null} null", measured, "2 times", ratio >= 2
+
+
+def calibration(scenarios: int, studies: int, count: int = 20_000) -> Iterator[Row]:
+    """The false share of lists that promise 10%, in random scenarios with one z of 300."""
+    rng = np.random.default_rng(0)
+    for null in ("theoretical", "empirical"):
+        realised = np.empty((scenarios, studies))
+        for scenario in range(scenarios):
+            real, up = int(count * rng.uniform(0.02, 0.2)), rng.choice([0.5, 1])
+            size, spread = [(3, 1), (0, 3), (rng.uniform(2.5, 4), 0)][scenario % 3]
+            mean, sd = (0, 1) if null == "theoretical" else rng.uniform([0, 1], [0.3, 1.3])
+            for study in range(studies):
+                z = rng.normal(mean, sd, count)
+                z[:real] += rng.normal(size, spread, real) * np.where(rng.random(real) < up, 1, -1)
+                z[0] = 300
+                listed = discovery.cumulative_fdr(discovery.local_fdr(z, null).local_fdr) <= 0.1
+                realised[scenario, study] = listed[real:].sum() / listed.sum()
+        rates = realised.mean(axis=1)
+        close = np.abs(rates - 0.1) <= 0.02
+        measured = f"{close.sum()} of {scenarios} scenarios ({rates.min():.3f}–{rates.max():.3f})"
+        what = f"Realised rate for a promised 0.10, {null} null, {count:,} values"
+        yield what, measured, "within 0.02", bool(close.all())
 
 
 def trend(folder: Path, people: int, snps: int) -> Iterator[Row]:

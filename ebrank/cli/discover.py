@@ -31,7 +31,8 @@ SHOWN = 10
     "--against",
     metavar="VALUE",
     type=float,
-    help="The value that means no effect. Default: 0, or for observed and expected counts 1.",
+    help="The value that means no effect. Default: 0; for ratios and for observed and expected "
+    "counts, 1; for rates, their mean.",
 )
 @options.cutoff
 @options.columns
@@ -56,6 +57,7 @@ def command(
     """
     from ebrank.cli.progress import show_progress
     from ebrank.discovery.conversion import pvalues
+    from ebrank.discovery.inputs import null_estimate
     from ebrank.discovery.verdicts import verdict
     from ebrank.discovery.wording import format_p
     from ebrank.io.reading import open_study
@@ -71,6 +73,7 @@ def command(
             # The file's own p-values and counts may belong to other columns than those named.
             data = data.drop_vars(["log_p", "observed", "expected"], errors="ignore")
         progress.start("Testing")
+        against = null_estimate(against, data, source.back)
         tests = pvalues(data, against=against, alternative=alternative, cutoff=cutoff)
         result = verdict(tests, fdr)
         table = result.table
@@ -79,7 +82,11 @@ def command(
             write_table(table, output, source.paths)
 
     note(f"Read {source.description}")
-    note(f"The tests are {alternative}, from the {tests.basis}.")
+    sides = alternative if alternative == "two-sided" else f"one-sided ({alternative})"
+    if tests.given_z is None and alternative != "two-sided":
+        note(f"The table shows no directions, so its p-values are taken to be {sides} already.")
+    else:
+        note(f"The tests are {sides}, from the {tests.basis}.")
     for paragraph in (result.headline, *result.paragraphs):
         say_wrapped(paragraph)
         say()

@@ -28,7 +28,7 @@ SETTLED, HOPELESS, FIRST_STEPS, MOST_STEPS = 1e-3, 20.0, 10, 50
 
 # A group's log size relative to the null's, and its distance and sd in null sds.
 COMMON, RARE, ABSENT = -3.25, -4.25, (-12.0, 5.0, 1.5)
-SHAPES = [
+SHAPES: list[list[tuple]] = [
     *([(COMMON, far, sd), ABSENT] for far in (2.5, 3.25, 4, 5) for sd in (0.75, 1, 1.4)),
     *([(COMMON, far, sd), ABSENT] for far, sd in [(0, 2.8), (0, 3.6), (0, 5), (2.5, 2)]),
     [(COMMON, 2.1, 1), ABSENT],
@@ -42,7 +42,7 @@ SHAPES = [
 ]
 
 
-def _placements(shape: list) -> list[list[tuple]]:
+def _placements(shape: list[tuple]) -> list[list[tuple]]:
     """The null and the groups: on both sides, and unless they are centred, on either alone."""
     other = 2 * [ABSENT] if shape[0][1] else shape
     return [

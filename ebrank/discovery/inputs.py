@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.io.summaries import as_numbers
+from ebrank.io.recipes import RECIPES
+from ebrank.io.summaries import as_numbers, summarise
 
 if TYPE_CHECKING:
     import xarray as xr
-
-INPUTS = ("log_p", "estimate", "se", "df", "observed", "expected")
 
 
 def numbers(values: Any, name: str) -> Array:
@@ -52,23 +52,46 @@ def table_inputs(data: Any, *, retest: bool) -> tuple[xr.Dataset, dict[str, Any]
     With ``retest`` the question is not the one that the table's own p-values answer.
     """
     dataset = _dataset(data)
-    columns = {name: dataset[name].values for name in INPUTS if name in dataset}
-    estimates: dict[str, Any] = {
-        name: columns[name] for name in ("estimate", "se", "df") if name in columns
-    }
-    counts: dict[str, Any] = {
-        name: columns[name] for name in ("observed", "expected") if name in columns
-    }
+
+    def columns(*names: str) -> dict[str, Any]:
+        return {name: dataset[name].values for name in names if name in dataset}
+
+    own, counts = columns("log_p"), columns("observed", "expected")
+    estimates = columns("estimate", "se", "df")
     if len(counts) == 2:
         with np.errstate(invalid="ignore"):
             excess, se = counts["observed"] - counts["expected"], np.sqrt(counts["expected"])
         estimates = {"estimate": excess, "se": se}
-    if "log_p" in columns and not np.isnan(columns["log_p"]).all():
+    if own and not np.isnan(own["log_p"]).all():
         if not np.isfinite(estimates["se"]).any():
-            return dataset, {"log_p": columns["log_p"]}
+            return dataset, own
         if not retest:
-            return dataset, {"log_p": columns["log_p"], **estimates}
+            return dataset, own | estimates
     return dataset, counts if len(counts) == 2 else estimates
+
+
+def null_estimate(against: float | None, data: xr.Dataset, back: str) -> float | None:
+    """A null value on the scale of the estimates, from one on the scale of the file.
+
+    ``back`` is that of the file's source. Rates are tested against their mean by default, since
+    all of them differ from 0.
+    """
+    if back == RECIPES["binomial"].back:
+        if against is not None:
+            check_rate(against, "For rates, --against")
+            return float(np.arcsin(np.sqrt(against)))
+        estimate, se = summarise(data).units
+        if "log_p" in data or not estimate.size:
+            return None
+        mean = float(np.average(estimate, weights=se**-2))
+        message = f"Each rate is tested against the typical one, {np.sin(mean) ** 2:.3g}."
+        warnings.warn(f"{message} Name another with --against.", EbrankWarning, stacklevel=2)
+        return mean
+    if against is None or back in ("", RECIPES["poisson"].back):
+        return against
+    if not against > 0:
+        raise InputError(f"For ratios, --against must be above 0, such as 1; it is {against:g}.")
+    return float(np.log(against))
 
 
 def _dataset(data: Any) -> xr.Dataset:

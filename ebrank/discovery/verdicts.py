@@ -23,6 +23,9 @@ from ebrank.discovery.wording import headline, paragraphs
 if TYPE_CHECKING:
     import xarray as xr
 
+# A fitted null whose centre is itself significant is no null: it is the bulk of the effects.
+FARTHEST_NULL = 2.0
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verdict:
@@ -122,6 +125,8 @@ def verdict(p: Any, fdr: float = 0.05) -> Verdict:
     if plot.shape in ("curve", "slope"):
         with suppress(InputError, FitError):
             empirical = fit_local_fdr(tests, "empirical")
+        if empirical is not None and abs(empirical[1]["null_mean"]) > FARTHEST_NULL:
+            empirical = None
         robust = discovered.copy()
         if empirical is not None:
             robust[discovered] = cumulative_fdr(empirical[0]["local_fdr"][discovered]) <= fdr

@@ -100,7 +100,7 @@ def _pattern(verdict: Verdict) -> str:
         return f"{text} The middle of the results has the stated spread, so the noise looks right."
     centre = f", and is centred on z = {mean:.2f}" if abs(mean) >= CLOSE else ""
     text += f" The middle of the results is spread {sd:.2f} times as widely as stated{centre}."
-    if sd < 1 - CLOSE:
+    if sd < 1 - CLOSE and abs(mean) + 2 * sd < 2:
         text += " So the list of findings is cautious; the empirical local rates allow for this."
     return text
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 
 @pytest.fixture
@@ -28,6 +29,32 @@ def test_a_value_and_a_direction_to_test(discover):
     table = discover(scores, "--against", 500, "--alternative", "less", "--keep", "region")[2]
     assert list(table.finding == "yes") == [False, True, False, False, False, False]
     assert list(table.region) == scores["region"]
+
+
+def test_rates_are_tested_against_a_rate(discover):
+    events = [100, *stats.binom.ppf(np.arange(1, 40) / 40, 400, 0.1)]
+    rates = {"events": events, "trials": 400}
+    for options in ([], ["--against", 0.1]):
+        _, err, table = discover(rates, *options)
+        assert list(np.flatnonzero(table.finding == "yes")) == [0]
+        assert ("typical one, 0.10" in err) == (not options)
+
+
+def test_ratios_are_tested_against_a_ratio(discover):
+    ratios = {"OR": [1.0, 1.1, 2.0, 0.9], "SE": 0.1}
+    for against in (1, 2):
+        z = discover(ratios, "--against", against)[2].z
+        assert list(z) == pytest.approx(np.log(np.divide(ratios["OR"], against)) / 0.1)
+
+
+def test_p_values_alone_are_not_silently_given_a_direction(discover):
+    assert (
+        "one-sided (less) already" in discover({"p": [0.1, 0.5, 0.9]}, "--alternative", "less")[1]
+    )
+
+
+def test_a_study_that_is_all_signal_is_not_its_own_null(discover):
+    assert discover({"z": np.random.default_rng(0).normal(8, 1, 300)})[0].startswith("Yes")
 
 
 def test_counts(discover):
