@@ -20,11 +20,11 @@ def in_blocks(function: Callable[[Array], Array], values: Array, out: Array | No
 
 
 def by_rank(table: Array, key: Array) -> Array:
-    """Each unit's entry in a table that runs from the largest key down. NaN keys get NaN.
+    """Each unit's entry in a table that runs from the smallest key up. NaN keys get NaN.
 
     Tied keys must have equal entries.
     """
-    ranks = in_blocks(lambda block: np.fmax(block, -np.inf), key)
+    ranks = in_blocks(lambda block: np.fmax(-block, -np.inf), key)
     midranks(ranks, out=ranks)
     found = in_blocks(lambda rank: table.take(rank.astype(np.intp) - 1, mode="clip"), ranks, ranks)
     found[np.isnan(key)] = np.nan

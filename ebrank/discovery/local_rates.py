@@ -60,7 +60,7 @@ def cumulative_fdr(local: ArrayLike) -> Array:
     means = np.cumsum(ordered) / np.arange(1, rates.size + 1)
     # Tied units are listed together, so each takes the mean at the last of them.
     means[:-1][ordered[:-1] == ordered[1:]] = np.inf
-    return by_rank(np.fmin.accumulate(means[::-1])[::-1], -rates)
+    return by_rank(np.fmin.accumulate(means[::-1])[::-1], rates)
 
 
 def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str, float]]:

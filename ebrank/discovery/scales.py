@@ -68,7 +68,10 @@ class PValues:
     @cached_property
     def exponential(self) -> Array:
         """Cox's Z = −log p, a unit exponential under the null."""
-        return in_blocks(lambda log_p: np.maximum(np.log(self.cutoff) - log_p, 0), self.log_p)
+        return in_blocks(self._exponential, self.log_p)
+
+    def _exponential(self, log_p: Array) -> Array:
+        return np.maximum(np.log(self.cutoff) - log_p, 0)
 
     @cached_property
     def probit(self) -> Array:
@@ -128,7 +131,9 @@ class PValues:
     @cached_property
     def descending(self) -> Array:
         """The usable values of ``exponential``, largest first."""
-        return np.sort(self.exponential)[: self.count][::-1]
+        values = in_blocks(self._exponential, self.log_p)
+        values.sort()
+        return values[: self.count][::-1]
 
     def require(self, fewest: int, method: str, advice: str = "") -> None:
         """Refuse a study with too few tests for a method."""

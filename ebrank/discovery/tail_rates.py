@@ -47,7 +47,7 @@ def count_listed(descending: Array, level: float, slope: float = 1.0) -> int:
 
 
 def _adjusted(given: PValues, pfdr: bool = False) -> Array:
-    return by_rank(_step_up(given.descending, given.count, pfdr), given.exponential)
+    return by_rank(_step_up(given.descending, given.count, pfdr), given.log_p)
 
 
 def benjamini_hochberg(p: Any) -> Array:
