@@ -46,6 +46,19 @@ def calibration(units, studies, rng):
     return np.mean(results, axis=0)
 
 
+def leader_coverage(studies, rng, units=2000):
+    """Coverage among the ten leaders, when a few one-sided effects trail far out."""
+    covered = []
+    for _ in range(studies):
+        se = 0.3 * log_uniform(units, rng)
+        theta = (rng.random(units) < 0.05) * rng.exponential(2, units)
+        estimate = rng.normal(theta, se)
+        prior = ebrank.fit(estimate, se)
+        leads = ebrank.rank(estimate, se, prior=prior)["rank"].values <= 10
+        covered.append(coverage(prior, estimate[leads], se[leads], theta[leads]))
+    return np.mean(covered)
+
+
 def count_coverage(low, high, sd, rng, units=3000):
     """Coverage for log(observed/expected) with se = 1/√observed, and expected in this range."""
     expected = np.exp(rng.uniform(np.log(low), np.log(high), units))
@@ -96,6 +109,8 @@ def measure(quick):
         what = f"{units} units: coverage of 90% intervals; top list promised and found"
         met = 0.87 <= covered <= 0.95 and promised <= found + 0.03
         yield what, f"{covered:.1%}; {promised:.1%} and {found:.1%}", "87–95%; no overpromise", met
+    covered = leader_coverage(20 if quick else 200, rng)
+    yield "Coverage among the ten leaders", f"{covered:.1%}", "87–95%", 0.87 <= covered <= 0.95
     for low, high in ((20, 30), (10, 100), (5, 500)):
         worst = min(count_coverage(low, high, sd, rng) for sd in (0.1, 0.3, 0.6))
         yield (

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from ebrank.core.dependence import Dependence
 from ebrank.core.errors import InputError
+from ebrank.core.mixtures import Mixture, update
+from ebrank.core.types import Array
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.precision import dependent_fit, resolution
@@ -25,6 +27,9 @@ SLACK = 3.0
 COARSE, REFINEMENTS = 0.05, 3
 # The share of one unit that is kept for effects beyond those seen.
 RESERVE = 0.01
+# A component fitted to few units sits on their noise. So one of m units gains (FEW/m)² times their
+# variance about it, up to MOST_WIDENING times. In a small study, FEW is this share of the units.
+FEW, FEW_SHARE, MOST_WIDENING = 30, 0.05, 4.0
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06
 
@@ -118,8 +123,21 @@ def finished(fit: Fit) -> Fit:
     mean = np.bincount(pair, weights * means) / total
     sd = np.sqrt(np.bincount(pair, weights * (sds**2 + (means - mean[pair]) ** 2)) / total)
     joined = replace(fit, shape=fit.shape._replace(means=mean, sds=sd), weights=total)
+    joined = replace(joined, shape=joined.shape._replace(sds=_widened_where_few(joined)))
     width, share = 3 * max(abs(mean) + sd), RESERVE / fit.evidence.count
     return joined.with_wide(np.array([width]), np.array([share]))
+
+
+def _widened_where_few(fit: Fit) -> Array:
+    """Sds under which the leading units, who often have components to themselves, stay unsure."""
+    evidence, (means, sds, _) = fit.evidence, fit.shape
+    centre, scale = (curve[0] for curve in fit.curves(evidence.se))
+    u, se = (evidence.estimate - centre) / scale, evidence.se / scale
+    share = update(Mixture(np.log(fit.weights), means, sds), u, se).weight + 1e-100
+    members = evidence.weight @ share
+    variance = members / (evidence.weight @ (share / (sds**2 + se[:, None] ** 2)))
+    few = min(FEW, FEW_SHARE * evidence.count)
+    return np.sqrt(sds**2 + variance * np.minimum((few / members) ** 2, MOST_WIDENING))
 
 
 def _at(

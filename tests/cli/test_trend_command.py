@@ -124,9 +124,7 @@ def test_asthma_equals_plink(run, reference_data, tmp_path, name):
 def test_the_albino_locus_ranks_first(run, reference_data, tmp_path):
     run("trend", reference_data / "real" / "geno_mice.bed", "-o", tmp_path / "out.tsv")
     ranks = ebrank.rank(ebrank.read(tmp_path / "out.tsv"))
-    # Five SNPs there have the same estimate to within a twentieth of its standard error.
-    leaders = ranks.sortby("rank").isel(unit=slice(5))
-    assert "rs6180537" in leaders.unit and np.ptp(leaders.position.values) < 200_000
+    assert ranks["rank"].sel(unit="rs6180537") == ranks["rank"].min()
     assert set(ranks.sortby("rank").chromosome.values[:10]) == {"7"}
 
 

@@ -81,8 +81,9 @@ def test_the_empirical_null_is_close_to_locfdrs(reference_data, name, mean, sd, 
     fitted = local_fdr(read(reference_data / "real" / f"{name}.csv.gz"), "empirical")
     assert fitted.null_mean == pytest.approx(mean, abs=0.02)
     assert fitted.null_sd == pytest.approx(sd, abs=0.05)
-    # locfdr counts the whole centre as null. On draws from the HIV fit, that adds 0.06.
-    assert share - 0.06 < fitted.null_share < share
+    # locfdr's share counts every unit near the centre as null, and ours leaves out weak signals.
+    central = np.mean(abs(fitted.z.values - fitted.null_mean) < 2 * fitted.null_sd) / 0.9545
+    assert central == pytest.approx(share, abs=0.04) and fitted.null_share < central
 
 
 def test_signals_narrower_than_a_widened_null():

@@ -32,6 +32,11 @@ def test_is_calibrated_with_few_units(n):
     assert 0.86 <= covered <= 0.95 and promised <= found + 0.1
 
 
+def test_the_leaders_are_not_falsely_certain():
+    # 300 leaders leave a standard error of about 0.02.
+    assert 0.85 <= accuracy.leader_coverage(30, np.random.default_rng(0)) <= 0.95
+
+
 @pytest.mark.parametrize("n", [8, 200, 20_000])
 def test_pure_noise_is_not_certain_or_tied(n):
     rng = np.random.default_rng(0)
