@@ -48,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Idle BLAS threads spin as they start, and the matrices here are too small to use them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Numba makes a great many lasting objects. Sweeping them would take a sixth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every terminal has λ, or a user's ids.
