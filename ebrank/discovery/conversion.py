@@ -10,14 +10,15 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebrank.core.checks import LARGEST, number
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.discovery.counts import count_test
 from ebrank.discovery.cutoffs import with_cutoff
-from ebrank.discovery.inputs import number, numbers, refuse, table_inputs
+from ebrank.discovery.inputs import numbers, refuse, table_inputs
 from ebrank.discovery.scales import Alternative, PValues
 from ebrank.discovery.zeros import without_zeros
-from ebrank.io.summaries import LARGEST, summarise
+from ebrank.io.summaries import summarise
 
 BASES = {
     "p": "p-values",

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 from scipy.optimize import brentq, minimize_scalar
 
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import log_selected
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_scores
 from ebrank.discovery.histogram import histogram
-from ebrank.discovery.inputs import number
 
 FEWEST = 20
 # Closer to 0 than this, many weak signals cannot be told from none.

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ebrank.core.checks import number
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import BLUR, LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
-from ebrank.discovery.inputs import number
 from ebrank.discovery.scales import PValues, two_sided_log_p
 
 # This share of rows may lie past a cut-off, having been selected on another test.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ebrank.core.checks import whole
 from ebrank.core.errors import InputError
 from ebrank.discovery.conversion import as_pvalues
-from ebrank.discovery.inputs import number
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,7 @@ def spacing_test(p: Any, m: int = 10, omit: int = 0) -> SpacingTest:
     SpacingTest
         One of Rényi's variables over the mean of the m before it, which is F(2, 2m).
     """
-    if number(m, "m") % 1 or number(omit, "omit") % 1 or m < 1 or omit < 0:
-        raise InputError(f"m must be a whole number from 1, and omit from 0, not {m} and {omit}.")
-    m, omit = int(m), int(omit)
+    m, omit = whole(m, "m"), whole(omit, "omit", 0)
     given = as_pvalues(p)
     given.require(m + omit + 2, f"the spacing test with m={m} and omit={omit}")
     top = given.descending[: m + omit + 2]

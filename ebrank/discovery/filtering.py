@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 from scipy.signal import lfilter
 
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_pvalues
 from ebrank.discovery.extremes import Significance, log_selection_allowance
-from ebrank.discovery.inputs import number
 
 # The quadrature grows as 1/√(1 − a²). This is a memory of a thousand tests.
 LARGEST_A = 0.999

@@ -1,13 +1,13 @@
-"""Checks on arguments, and which columns of a table make its tests."""
+"""Checks on arrays of values, and which columns of a table make its tests."""
 
 from __future__ import annotations
 
 import warnings
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ebrank.core.checks import check_rate
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.io.recipes import RECIPES
@@ -25,25 +25,11 @@ def numbers(values: Any, name: str) -> Array:
     return array
 
 
-def number(value: Any, name: str) -> float:
-    """An option that must be one finite number."""
-    given = np.asarray(value)
-    if given.ndim or given.dtype.kind not in "iuf" or not np.isfinite(given):
-        raise InputError(f"{name} must be a finite number, not {value!r:.40}.")
-    return float(given)
-
-
 def refuse(values: Array, wrong: Array, rule: str) -> None:
     """Name the first value that breaks a rule."""
     if wrong.any():
         place = wrong.argmax()
         raise InputError(f"{rule}, but value {place + 1} of {values.size} is {values[place]:.10g}.")
-
-
-def check_rate(rate: float, name: str) -> None:
-    """Refuse an error rate that is not a probability."""
-    if not 0 < number(rate, name) < 1:
-        raise InputError(f"{name} must be between 0 and 1, such as 0.05; it is {rate}.")
 
 
 def table_inputs(data: Any, *, retest: bool) -> tuple[xr.Dataset, dict[str, Any]]:
@@ -96,11 +82,8 @@ def null_estimate(against: float | None, data: xr.Dataset, back: str) -> float |
 
 def _dataset(data: Any) -> xr.Dataset:
     from ebrank.io.datasets import is_dataset
-    from ebrank.io.frames import frame_to_dataset
     from ebrank.io.reading import read
 
-    if isinstance(data, str | PathLike):
-        return read(data, need="pvalues")
     if is_dataset(data) and set(data.dims) == {"unit"} and {"estimate", "se"} <= set(data):
         return data
-    return frame_to_dataset(data, need="pvalues")
+    return read(data, need="pvalues")

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from ebrank.core.compiled import one_blas_thread
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.arrays import by_rank, in_blocks
 from ebrank.discovery.conversion import as_scores
 from ebrank.discovery.empirical_null import fit_empirical_null
 from ebrank.discovery.histogram import histogram
 from ebrank.discovery.inputs import numbers, refuse
 from ebrank.discovery.null_mixture import fit_log_odds
 from ebrank.discovery.scales import PValues
+from ebrank.io.blocks import in_blocks
+from ebrank.ranking.running import running_means
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -56,11 +56,7 @@ def cumulative_fdr(local: ArrayLike) -> Array:
     """For each unit, the expected share of nulls among the units with a local rate as low."""
     rates = numbers(local, "local_fdr")
     refuse(rates, (rates < 0) | (rates > 1), "A local rate must be in [0, 1]")
-    ordered = np.sort(rates)
-    means = np.cumsum(ordered) / np.arange(1, rates.size + 1)
-    # Tied units are listed together, so each takes the mean at the last of them.
-    means[:-1][ordered[:-1] == ordered[1:]] = np.inf
-    return by_rank(np.fmin.accumulate(means[::-1])[::-1], rates)
+    return running_means(rates)
 
 
 def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str, float]]:

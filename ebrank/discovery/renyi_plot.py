@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import digamma
 
+from ebrank.core.checks import check_rate
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import as_pvalues
-from ebrank.discovery.inputs import check_rate
 from ebrank.discovery.rails import SMALLEST_ALPHA, pointwise_rails, simultaneous_level, spread_ranks
 from ebrank.discovery.tail_rates import count_listed
 

@@ -12,7 +12,7 @@ from scipy import special
 from ebrank.core.errors import InputError
 from ebrank.core.selection import z_cutoff
 from ebrank.core.types import Array
-from ebrank.discovery.arrays import in_blocks, tidy
+from ebrank.io.blocks import in_blocks
 from ebrank.io.recipes import statistic_of
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ LOG_LARGEST = -1e-16
 LOG_TWO = float(np.log(2))
 # With this many z-scores, and a tenth of all, just above 0, one would be below it (p > 0.999).
 FOLDED, NEAR_ZERO = 20, 0.5
+# Above this, 15 decimals move a probability by under 1e-11 of itself.
+SMALLEST_TIDIED = 1e-4
 
 
 def two_sided_log_p(z: Array) -> Array:
@@ -162,3 +164,8 @@ class PValues:
     def __repr__(self) -> str:
         selected = f", all below {self.cutoff:g}" if self.cutoff < 1 else ""
         return f"<PValues: {self.count:,} {self.alternative} tests from {self.basis}{selected}>"
+
+
+def tidy(probability: Array) -> Array:
+    """Without the rounding error of the log scale, so that 0.05 still passes a level of 0.05."""
+    return np.where(probability > SMALLEST_TIDIED, probability.round(15), probability)

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from scipy import fft, special
 from scipy.signal import find_peaks
 
+from ebrank.core.checks import check_rate, number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, Seed
 from ebrank.discovery.extremes import Significance
-from ebrank.discovery.inputs import check_rate, number, numbers
+from ebrank.discovery.inputs import numbers
 
 FEWEST = 20
 # Events are counted in bins of width/3, which costs a peak under 1% of its height.
@@ -106,13 +107,11 @@ def scan(
         The maximum is calibrated by repeating the whole scan on events drawn from the background.
     """
     check_rate(alpha, "alpha")
-    width, simulations = number(width, "width"), int(number(simulations, "simulations"))
+    width, simulations = number(width, "width"), whole(simulations, "simulations", 5 * TAIL - 1)
     counts, start, step = _spectrum(numbers(positions, "positions"), width, window)
     background_width = 10 * width if background_width is None else background_width
     if not number(background_width, "background_width") >= 3 * width:
         raise InputError("background_width must be at least 3 times width, or it hides the peaks.")
-    if simulations < 5 * TAIL - 1:
-        raise InputError(f"simulations must be at least {5 * TAIL - 1}, not {simulations}.")
 
     bins = counts.size
     position = start + step * (np.arange(bins) + 0.5)

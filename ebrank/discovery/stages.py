@@ -8,10 +8,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ebrank.core.checks import check_rate, number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
-from ebrank.discovery.inputs import check_rate, number
 from ebrank.io.labelled import aligned
 from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.priors.fitting import PriorLike, fit
@@ -61,8 +61,7 @@ def plan_follow_up(
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
-    if carry is not None and not (1 <= number(carry, "carry") <= first.count and carry % 1 == 0):
-        raise InputError(f"carry must be a whole number from 1 to {first.count}, not {carry}.")
+    carry = None if carry is None else whole(carry, "carry", 1, first.count)
     by = resolve_by(by, genetic=first.genetic)
     direction = np.where(first.units[0] < against if by == "magnitude" else by == "lowest", -1, 1)
     direction = np.broadcast_to(direction, later_se.shape)

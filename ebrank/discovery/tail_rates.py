@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.arrays import by_rank, tidy
 from ebrank.discovery.conversion import as_pvalues
-from ebrank.discovery.inputs import number
-from ebrank.discovery.scales import PValues
+from ebrank.discovery.scales import PValues, tidy
 from ebrank.io.blocks import BLOCK
+from ebrank.ranking.running import by_rank
 
 # Storey and Tibshirani's thresholds, and the degrees of freedom of their smoother.
 THRESHOLDS = np.arange(1, 20) / 20

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ebrank.core.checks import check_rate
 from ebrank.core.errors import FitError, InputError
 from ebrank.core.types import Array
 from ebrank.discovery.conversion import pvalues
 from ebrank.discovery.extremes import MaxTest, SpacingTest, max_test, spacing_test
-from ebrank.discovery.inputs import check_rate
 from ebrank.discovery.local_rates import FEWEST, cumulative_fdr, fit_local_fdr
 from ebrank.discovery.renyi_plot import Renyi, renyi
 from ebrank.discovery.scales import PValues

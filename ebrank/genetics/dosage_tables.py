@@ -13,8 +13,8 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.genetics.pedigree import case_status, read_people
 from ebrank.genetics.trend import ROUNDING, dosage_columns
-from ebrank.io.columns import listing, named, plain
 from ebrank.io.containers import open_table
+from ebrank.io.names import listing, named, plain
 from ebrank.io.numbers import as_strings, is_missing, to_numbers
 from ebrank.io.tables import Table
 

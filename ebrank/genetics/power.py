@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ebrank.core.checks import check_rate
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.inputs import check_rate
 from ebrank.genetics.trend import Model, genotype_scores
 from ebrank.io.summaries import as_numbers
 

@@ -49,3 +49,10 @@ def collect(blocks: Blocks, function: Callable[[Array, Array], Array]) -> Array:
         joined[..., start : start + values.shape[-1]] = values
         start += values.shape[-1]
     return joined
+
+
+def in_blocks(function: Callable[[Array], Array], values: Array, out: Array | None = None) -> Array:
+    """An elementwise function of the values, in blocks that stay in the processor's cache."""
+    result = np.empty(values.size) if out is None else out
+    list(map_arrays(lambda block, part: np.copyto(part, function(block)), values, result))
+    return result

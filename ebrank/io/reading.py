@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ebrank.core.checks import LARGEST
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.io.agreement import reconcile
 from ebrank.io.containers import open_table
@@ -22,7 +23,6 @@ from ebrank.io.paths import expand, rereadable
 from ebrank.io.planning import make_plan
 from ebrank.io.plans import Plan
 from ebrank.io.rows import main_rows
-from ebrank.io.summaries import LARGEST
 from ebrank.io.tables import Table
 from ebrank.io.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
 from ebrank.io.vocabulary import SUMMARY_ID

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
+from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By
 from ebrank.io.labelled import aligned, as_dataset, labels
@@ -27,8 +28,6 @@ STATUS = (
     "se not positive",
     "value out of range",
 )
-# Beyond this, the square of estimate/se overflows.
-LARGEST = 1e70
 # What follows from one ranking, and would be false beside another.
 ADDED_TO_RANKS = (
     *("locus", "lead", "posterior_lower", "posterior_upper", "rank_lower", "rank_upper"),

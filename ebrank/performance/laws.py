@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import ndtri
 
+from ebrank.core.checks import number, one_of, whole
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import contest, rival_tree
 from ebrank.core.types import Array
-from ebrank.performance.checks import number, one_of, whole
 from ebrank.performance.curves import trace
 from ebrank.performance.percentiles import Law
 from ebrank.performance.populations import Population, key

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
-from ebrank.performance.checks import number
 from ebrank.performance.laws import list_law, require_scenario
 from ebrank.performance.scenario import Scenario, usable
 

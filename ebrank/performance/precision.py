@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr
 
+from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.summaries import LARGEST, Summaries, summarise
+from ebrank.io.summaries import Summaries, summarise
 
 # Up to this many distinct values are used as they are.
 FEW_VALUES = 24

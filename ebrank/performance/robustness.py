@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ebrank.core.checks import one_of
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
 from ebrank.core.types import By, Seed
 from ebrank.io.summaries import resolve_by, summarise
-from ebrank.performance.checks import one_of
 from ebrank.performance.laws import law_of
 from ebrank.performance.populations import NEGLIGIBLE, Population
 from ebrank.performance.scenario import Scenario

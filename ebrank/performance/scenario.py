@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ebrank.core.checks import number, scalar
 from ebrank.core.errors import InputError
 from ebrank.core.types import By
 from ebrank.io.summaries import resolve_by
-from ebrank.performance.checks import number, scalar
 from ebrank.performance.populations import Population
 from ebrank.performance.precision import StandardErrors
 from ebrank.priors.mixture import NormalMixture

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ebrank.core.checks import number, one_of, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By
 from ebrank.io.summaries import Summaries, summarise
-from ebrank.performance.checks import number, one_of, whole
 from ebrank.performance.precision import StandardErrors
 from ebrank.performance.scenario import normal
 from ebrank.performance.sweeps import MOST_CELLS

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.rivals import rival_tree
 from ebrank.core.types import Array, Seed
 from ebrank.io.blocks import collect
 from ebrank.io.summaries import summarise
-from ebrank.performance.checks import number, whole
 from ebrank.performance.laws import METHODS, one_prior, require_method, require_scenario
 from ebrank.performance.populations import Population
 from ebrank.performance.scenario import Scenario, usable

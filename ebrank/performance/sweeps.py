@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ebrank.core.checks import one_of, scalar
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.performance.checks import one_of, scalar
 from ebrank.performance.laws import list_law, one_prior, preposterior, require_scenario
 from ebrank.performance.populations import key
 from ebrank.performance.scenario import Scenario

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc
 
+from ebrank.core.checks import one_of
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
-from ebrank.performance.checks import fractions, list_sizes, one_of, plain
+from ebrank.performance.checks import fractions, list_sizes, plain
 from ebrank.performance.percentiles import list_size
 from ebrank.performance.scenario import Prior, true_prior, usable
 from ebrank.priors.mixture import NormalMixture

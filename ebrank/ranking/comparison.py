@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
+from ebrank.core.checks import whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.summaries import Summaries, resolve_by, summarise
@@ -18,7 +19,7 @@ from ebrank.priors.fitting import Compressed, PriorLike, Study, require_units, r
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ensembles import oriented
 from ebrank.ranking.fission import Fission, Verdict, mean_effect, overstated_errors
-from ebrank.ranking.ranks import resolve_top, whole_number, z_scores
+from ebrank.ranking.ranks import resolve_top, z_scores
 from ebrank.ranking.scoreboard import BASELINES, Comparison, Score
 from ebrank.ranking.top_lists import TopList, list_maker, top_list
 from ebrank.ranking.validation import Units, fits_as_well, held_out_density, scorable, total
@@ -77,8 +78,8 @@ def compare(
     summaries = summarise(data, se, df)
     by = resolve_by(by, genetic=summaries.genetic)
     top = resolve_top(top, summaries.count)
-    folds = None if folds is None else whole_number(folds, "folds", "the number of groups", 2)
-    repeats = None if repeats is None else whole_number(repeats, "repeats", "the number of splits")
+    folds = None if folds is None else whole(folds, "folds", 2)
+    repeats = None if repeats is None else whole(repeats, "repeats")
     units = Compressed(summaries, by == "magnitude", cutoff)
     return compare_on(units, _labelled(priors, dependence), by, top, rng, folds, repeats)
 

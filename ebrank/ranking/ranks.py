@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
+from ebrank.core.checks import whole
 from ebrank.core.compiled import in_threads, kernel
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.mixtures import REACH, normal_above
@@ -112,7 +113,7 @@ def resolve_top(top: int | None, units: int) -> int:
     require_units(units, 2, "rank")
     if top is None:
         return round(math.sqrt(units))
-    top = whole_number(top, "top", "the size of the list")
+    top = whole(top, "top")
     if top >= units:
         raise InputError(
             f"A top list of {top:,} needs more than the {units:,} usable units: "

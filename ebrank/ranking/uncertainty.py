@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By, Seed
 from ebrank.io.blocks import collect
@@ -22,6 +21,7 @@ from ebrank.ranking import rvalues
 from ebrank.ranking.intervals import effect_intervals
 from ebrank.ranking.rank_intervals import rank_intervals
 from ebrank.ranking.ranks import ranking_table, resolve_top
+from ebrank.ranking.running import running_means
 from ebrank.ranking.scores import LFSR, Scorer, make_scorer
 from ebrank.ranking.tails import for_units, tail_table
 
@@ -111,36 +111,20 @@ def extra_columns(
         upward = replace(study, by="effect") if study.by == "lowest" else study
         yield "probability_above", ndtr(for_units(study, tail_table(upward, [(above, 0.0)]))[0])
     if s_values:
-        yield "s_value", _s_values(study)
+        yield "s_value", running_means(collect(study.blocks, partial(_lfsr, make_scorer(study, 1))))
     if r_values:
         yield "r_value", rvalues.r_values(study)
 
 
 def check_extras(by: By, *, interval: float | None = None, above: float | None = None) -> None:
     """Refuse options that make no sense, before any work is done."""
-    if interval is not None and not (_is_number(interval) and 0 < interval < 1 - 1e-9):
+    if interval is not None and not 0 < number(interval, "interval") < 1 - 1e-9:
         raise InputError(f"interval is {interval!r}: give a probability below 1, such as 0.9.")
-    if above is not None and not _is_number(above):
-        raise InputError(f"above is {above!r}: give a finite number, on the estimates' scale.")
-    if above is not None and by == "magnitude" and above < 0:
+    if above is not None and number(above, "above") < 0 and by == "magnitude":
         raise InputError(
             f"above is {above!r}, but ranking by magnitude compares it with |θ|: give a size of "
             "0 or more, or rank by effect."
         )
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _s_values(study: Study) -> Array:
-    values = collect(study.blocks, partial(_lfsr, make_scorer(study, 1)))
-    order = np.argsort(values)
-    ascending = values[order]
-    # Units with equal rates are listed together, so they share the mean up to the last of them.
-    listed = np.searchsorted(ascending, ascending, side="right")
-    values[order] = np.cumsum(ascending, out=ascending)[listed - 1] / listed
-    return values
 
 
 def _lfsr(scorer: Scorer, estimate: Array, se: Array) -> Array:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from ebrank.core.cells import weighted_quantile
+from ebrank.core.checks import whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By, Seed
@@ -24,7 +25,7 @@ from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ranks import ranking_table, resolve_top, whole_number
+from ebrank.ranking.ranks import ranking_table, resolve_top
 from ebrank.ranking.uncertainty import extra_columns
 from ebrank.report.natural_scales import NATURAL, NaturalScale
 
@@ -225,7 +226,7 @@ def analyse(
             raise InputError("An analysis is used as it is: give the options to analyse().")
         return data
     earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
-    window = WINDOW if window is None else whole_number(window, "window", "base pairs", 0)
+    window = WINDOW if window is None else whole(window, "window", 0)
     summaries = summarise(data, se, df)
     by = resolve_by(by or earlier.get("by"), genetic=summaries.genetic)
     top = resolve_top(earlier.get("top") if top is None else top, summaries.count)

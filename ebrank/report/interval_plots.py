@@ -1,6 +1,5 @@
 """How sure the best units' effects and ranks are."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from ebrank.core.errors import InputError
+from ebrank.core.checks import whole
 from ebrank.core.types import Array
 from ebrank.report import style
 from ebrank.report.analysis import LEVEL, Analysis, analyse
@@ -98,9 +97,7 @@ def size_for(units: int) -> tuple[float, float]:
 
 
 def _rows(analysis: Analysis, show: int, ax: Axes | None) -> tuple[Axes, Array, Array]:
-    if not (isinstance(show, Integral) and 1 <= show <= MOST_SHOWN):
-        raise InputError(f"show is {show!r}: give a number of units from 1 to {MOST_SHOWN}.")
-    units = analysis.highlights(show)
+    units = analysis.highlights(whole(show, "show", 1, MOST_SHOWN))
     ax, rows = style.axes(ax, size_for(len(units))), np.arange(len(units))
     ax.set_yticks(rows, [style.literal(name, 18) for name in analysis.short_names(units)])
     ax.tick_params("y", length=0)

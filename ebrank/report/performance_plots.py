@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
+from ebrank.core.checks import number, one_of
 from ebrank.core.errors import InputError
-from ebrank.performance.checks import number, one_of
 from ebrank.performance.percentiles import VIEWS, Law, list_size, percentile_grid
 from ebrank.report import style
 from ebrank.report.scales import Scale

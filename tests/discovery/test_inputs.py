@@ -21,7 +21,7 @@ OPTIONS = {
 @pytest.mark.parametrize("value", ["0.1", np.nan, [0.1, 0.2]])
 @pytest.mark.parametrize("option", OPTIONS)
 def test_an_option_must_be_one_number(option, value):
-    with pytest.raises(InputError, match="finite number"):
+    with pytest.raises(InputError, match="whole number" if option == "m" else "finite number"):
         OPTIONS[option](P, **{option: value})
 
 
