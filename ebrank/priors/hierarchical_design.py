@@ -133,6 +133,7 @@ def lay_out(evidence: Evidence, family: Hierarchical) -> Design:
         scale = TAU_SCALE if family.tau_scale is None else family.tau_scale / unit
         hyperprior = _rounded(np.array([family.tau_df or TAU_DF, scale]))
         data["tau_setup"] = np.append(hyperprior, _tau_frame(fit))
+        data["levelled"] = _levelled(nodes, fit.curves)
     else:
         data |= _mass_frame(fit.curves, data, pairing, nodes, selection, family.concentration)
     structure = Structure(
@@ -182,10 +183,15 @@ def _normal_setup(fit: Fit, terms: tuple[Term, ...], mean: Array, sd: Array) -> 
     variance = np.linalg.inv(fit.slopes(fit.terms)[1]).diagonal()
     # With few units the information at the maximum can be far too small.
     variance = np.minimum(variance[[fit.terms.index(term) for term in terms]], 1.0)
-    if terms == (CENTRE,):  # A Gaussian stretched by an outlier leaves its centre far less sure.
-        variance = np.maximum(variance, np.exp(2 * fit.curves.log_scale[0]) / fit.evidence.count)
     gain = sd**2 / (sd**2 + variance)
     return np.array([mean, sd, mean + gain * (best - mean), np.sqrt(gain * variance)])
+
+
+def _levelled(nodes: Nodes, curves: Dependence) -> Array:
+    """The estimates less any slope, and moved so that their weighted mean is the fitted centre."""
+    residual = nodes.estimate - curves(nodes.se)[0][0]
+    weight = nodes.weight / (nodes.se**2 + np.exp(2 * curves.log_scale[0]))
+    return curves.centre[0] + residual - np.average(residual, weights=weight)
 
 
 def _tau_frame(fit: Fit) -> Array:

@@ -1,7 +1,7 @@
 """The hierarchical family as a PyMC model.
 
-The priors are plain PyMC distributions. Their transforms change no probability: they give the
-sampler coordinates in which the posterior is near a standard normal, at any number of units.
+The hyperpriors' transforms change no probability: they give the sampler coordinates in which the
+posterior is near a standard normal, at any number of units.
 """
 
 import zlib
@@ -34,15 +34,6 @@ def build_model(design: Design) -> pm.Model:
         drawn: dict[tuple[str, int], Any] = {}
         weights = pt.ones(1)
 
-        if structure.has_centre:
-            drawn[CENTRE] = pm.Normal(
-                "standard_mu",
-                mu=data["mu_setup"][0],
-                sigma=data["mu_setup"][1],
-                default_transform=Shifted(data["mu_setup"][2:]),
-            )
-            pm.Deterministic("mu", origin + unit * drawn[CENTRE])
-
         if structure.shape == "gaussian":
             tau = pm.HalfStudentT(
                 "standard_tau",
@@ -51,7 +42,6 @@ def build_model(design: Design) -> pm.Model:
                 default_transform=ExcessVariance(data["tau_setup"][2:]),
             )
             drawn[SCALE] = pt.log(tau)
-            pm.Deterministic("tau", unit * tau)
         else:
             # Gamma masses over their total are Dirichlet, whatever the law of the total. Holding
             # that near 1 makes what the data say about the weights linear in the masses.
@@ -67,16 +57,22 @@ def build_model(design: Design) -> pm.Model:
             model.add_coord("component", range(structure.components))
             weights = pm.Deterministic("weights", weights / weights.sum(), dims="component")
 
+        if structure.has_centre:
+            mean, sd, place, width = (data["mu_setup"][j] for j in range(4))
+            if structure.shape == "gaussian":
+                # Given τ, μ is normal. In fixed coordinates, one precise unit would make a funnel.
+                weight = data["nodes"][3] / (data["nodes"][1] ** 2 + tau**2)
+                width = (weight.sum() + sd**-2) ** -0.5
+                place = ((weight * data["levelled"]).sum() + mean * sd**-2) * width**2
+            drawn[CENTRE] = _normal("standard_mu", mean, sd, place, width)
+            pm.Deterministic("mu", origin + unit * drawn[CENTRE])
+        if structure.shape == "gaussian":
+            pm.Deterministic("tau", unit * tau)
+
         if structure.slopes:
             model.add_coord("term", [f"{curve} x^{power}" for curve, power in structure.slopes])
-            slopes = pm.Normal(
-                "slopes",
-                mu=data["slope_setup"][0],
-                sigma=data["slope_setup"][1],
-                shape=len(structure.slopes),
-                dims="term",
-                default_transform=Shifted(data["slope_setup"][2:]),
-            )
+            setup = (data["slope_setup"][j] for j in range(4))
+            slopes = _normal("slopes", *setup, shape=len(structure.slopes), dims="term")
             drawn |= {term: slopes[j] for j, term in enumerate(structure.slopes)}
 
         terms = [(curve, power) for curve in ("centre", "log_scale") for power in range(DEGREE + 1)]
@@ -85,6 +81,19 @@ def build_model(design: Design) -> pm.Model:
         study = data["components"], data["nodes"], data["selection"]
         pm.Potential("likelihood", Kernel("log_likelihood")(parameters, *study)[0][0])
     return model
+
+
+def _normal(name: str, *parameters: Any, **options: Any) -> Any:
+    """N(mean, sd²), with two more parameters for its transform: place and width."""
+    return pm.CustomDist(
+        name,
+        *parameters,
+        logp=lambda value, mean, sd, *_: pm.logp(pm.Normal.dist(mean, sd), value),
+        random=lambda mean, sd, *_, rng, size: rng.normal(mean, sd, size),
+        class_name="Normal",
+        default_transform=Shifted(),
+        **options,
+    )
 
 
 class Kernel(Op):
@@ -120,17 +129,16 @@ class Shifted(Transform):
 
     name = "shifted"
 
-    def __init__(self, frame: Any) -> None:
-        self.place, self.width = frame[0], frame[1]
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        place, width = inputs[-2:]
+        return pt.specify_shape((value - place) / width, value.type.shape)
 
-    def forward(self, value: Any, *_: Any) -> Any:
-        return pt.specify_shape((value - self.place) / self.width, value.type.shape)
+    def backward(self, x: Any, *inputs: Any) -> Any:
+        place, width = inputs[-2:]
+        return place + width * x
 
-    def backward(self, x: Any, *_: Any) -> Any:
-        return self.place + self.width * x
-
-    def log_jac_det(self, x: Any, *_: Any) -> Any:
-        return pt.full_like(x, pt.log(self.width))
+    def log_jac_det(self, x: Any, *inputs: Any) -> Any:
+        return pt.full_like(x, pt.log(inputs[-1]))
 
 
 class ExcessVariance(Transform):

@@ -109,6 +109,15 @@ def test_an_outlier_barely_moves_eight_units():
     assert np.abs((means(prior, estimate, se) - means(plain, estimate, se)) / se).max() < 0.4
 
 
+@pytest.mark.parametrize(("units", "precise"), [(3, 0.1), (3, 1e-17), (5, 0.02), (8, 0.02)])
+def test_one_very_precise_unit_among_few_is_sampled_at_the_first_attempt(units, precise):
+    """As τ nears 0 that unit pins μ, as one large trial does in a meta-analysis."""
+    se = np.append(precise, np.linspace(0.5, 2, units - 1))
+    estimate = np.random.default_rng(0).normal(0, se)
+    prior = ebrank.fit(estimate, se, prior="hierarchical", rng=0)
+    assert diagnose(prior).passed and prior.draws == 4000
+
+
 def test_ranks_average_over_the_draws(schools):
     ranks = ebrank.rank(*SCHOOLS, prior=schools, top=2)
     assert ranks["rank"].values[0] <= 2 and ranks.top_probability.max() < 0.5
