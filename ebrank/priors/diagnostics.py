@@ -90,7 +90,10 @@ def diagnose(fitted: Any) -> Diagnostics:
 
     record = fitted.inference_data if isinstance(fitted, NormalMixture) else fitted
     if not (hasattr(record, "posterior") and hasattr(record, "sample_stats")):
-        raise InputError("There are no sampler's draws to check: fit with prior='hierarchical'.")
+        raise InputError(
+            "There are no sampler's draws to check: fit with prior='hierarchical'. "
+            "A saved prior keeps only the verdict, in its description."
+        )
     draws = np.concatenate(
         [
             variable.values.reshape(*variable.shape[:2], -1)
