@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebrank.core.checks import LARGEST, number, one_of, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
 from ebrank.io.summaries import resolve_by, summarise
@@ -71,19 +71,13 @@ class Hierarchical:
     chains: int = 4
 
     def __post_init__(self) -> None:
-        if self.shape not in ("auto", *COSTS):
-            raise InputError(f"shape is {self.shape!r}: use auto, {', '.join(COSTS)}.")
-        for name in ("mu_mean", "mu_sd", "tau_scale", "tau_df", "concentration"):
-            value, low = getattr(self, name), -np.inf if name == "mu_mean" else 0
-            unset = value is None and name != "concentration"
-            if not (unset or (isinstance(value, Real) and low < float(value) < np.inf)):
-                raise InputError(
-                    f"{name} is {value!r}: give a finite number{'' if low else ' above 0'}."
-                )
-        for name, (low, high) in LIMITS.items():
-            value = getattr(self, name)
-            if not (isinstance(value, Integral) and low <= int(value) <= high):
-                raise InputError(f"{name} is {value!r}: give a whole number, {low} to {high:,}.")
+        one_of(self.shape, "shape", ("auto", *COSTS))
+        for name in ("mu_mean", "mu_sd", "tau_scale", "tau_df"):
+            if (value := getattr(self, name)) is not None:
+                number(value, name, -LARGEST if name == "mu_mean" else 0)
+        number(self.concentration, "concentration", 0)
+        for name, limits in LIMITS.items():
+            object.__setattr__(self, name, whole(getattr(self, name), name, *limits))
         if self.shape not in ("auto", *self.shapes):
             raise InputError(
                 f"The {self.shape} shape does not use that hyperprior: tau belongs to gaussian, "

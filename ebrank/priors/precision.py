@@ -32,8 +32,8 @@ MOST_EXPLAINED, MOST_EXPLAINED_OF_MANY, MANY = 0.7, 0.9, 5000
 # ... and the residuals are no smaller than the noise, within this many of their standard errors.
 RESIDUAL_ERRORS = 2.5
 # A narrower range, down to this one, may give only a scale that rises as a modest power of se, and
-# only if the estimates do not drift with se.
-POWER_SE_RATIO, MOST_POWER = 1.25, 1.5
+# only if no drift with se explains more than this share of the estimates' variance.
+POWER_SE_RATIO, MOST_POWER, HARMLESS_DRIFT = 1.25, 1.5, 0.005
 # Without their signs, such estimates show as a V-shaped log scale, which bends this much and is
 # lowest within this distance of the median log se. A variance of a + b·se² bends half as much.
 MOST_BEND, SIDE = 0.5, 0.5
@@ -137,7 +137,8 @@ def is_safe(fit: Fit) -> bool:
     """Whether the fitted curves are free of the signs that se was computed from the estimate."""
     evidence, (_, power, bend) = fit.evidence, fit.curves.log_scale
     if fit.varies and _se_ratio(evidence) < LEAST_SE_RATIO:
-        return 0 < power < MOST_POWER and not _drifts(fit, EXPECTED_DRIFT_ERRORS)
+        errors = max(EXPECTED_DRIFT_ERRORS, np.sqrt(HARMLESS_DRIFT * evidence.count))
+        return 0 < power < MOST_POWER and not _drifts(fit, errors)
     if evidence.symmetric:
         return bend < MOST_BEND or abs(power) > 2 * bend * SIDE
     if not fit.curves.centre[1:].any():

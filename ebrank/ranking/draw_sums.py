@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from ebrank.core.checks import LARGEST
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By
-from ebrank.io.summaries import LARGEST
 from ebrank.ranking.ensembles import oriented
 
 # Values read at a time (32 MB), or one draw if that is more.

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from ebrank.core.checks import LARGEST, whole
 from ebrank.core.errors import InputError
 from ebrank.core.order import midranks, percentiles
 from ebrank.core.types import Array, By, Seed
-from ebrank.io.summaries import LARGEST, STATUS, resolve_by, summarise
+from ebrank.io.summaries import STATUS, resolve_by, summarise
 from ebrank.priors.fitting import PriorLike, prepare
 from ebrank.ranking.draw_sums import Chunks, summed, top_probability
-from ebrank.ranking.ranks import resolve_top, whole_number
+from ebrank.ranking.ranks import resolve_top
 from ebrank.ranking.sampling import Sampler
 
 # The names of a dimension that holds the draws: PyMC's, and that of ``arviz.extract``.
@@ -59,7 +60,7 @@ def posterior_draws(
     >>> posterior_draws([1.0, 2.0, 5.0], [1.0, 1.0, 1.0], draws=400, rng=1).shape
     (1, 400, 3)
     """
-    draws = whole_number(draws, "draws", "the number of draws")
+    draws = whole(draws, "draws")
     summaries, rng = summarise(data, se, df), np.random.default_rng(rng)
     by = resolve_by(by, genetic=summaries.genetic)
     study = prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,13 +119,6 @@ def resolve_top(top: int | None, units: int) -> int:
             f"choose top between 1 and {units - 1:,}."
         )
     return top
-
-
-def whole_number(value: Any, name: str, meaning: str, least: int = 1) -> int:
-    """An option that counts something."""
-    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0 or value < least:
-        raise InputError(f"{name} is {value!r}: give {meaning}, a whole number from {least}.")
-    return int(value)  # type: ignore[call-overload]
 
 
 def z_scores(by: By, estimate: Array, se: Array) -> Array:

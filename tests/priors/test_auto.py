@@ -80,7 +80,7 @@ def test_corrected_or_inexact_counts_give_no_false_certainty(by, added, blur):
 def test_a_power_of_se_is_learnt_from_a_narrow_range(by):
     rng = np.random.default_rng(0)
     se = log_uniform(20_000, rng, ratio=2.5)
-    prior = ebrank.fit(rng.normal(0, 1.3 * se), se, by=by)
+    prior = ebrank.fit(rng.normal(0.2 * np.log(se), 1.3 * se), se, by=by)
     assert prior.dependence.log_scale[..., 1] == pytest.approx(1, abs=0.15)
 
 
