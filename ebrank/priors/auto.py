@@ -67,9 +67,12 @@ class Auto:
     def _choose(self, evidence: Evidence) -> _Candidate:
         floor = resolution(evidence)
         level = heavy_tailed_fit(evidence, floor)
-        mixture = self._extended(level)
+        found = self._extended(level)
+        # A dependence found under the wrong shape may be an artefact, so each finer shape starts
+        # both with and without it.
+        starts = [found, level] if found.varies else [level]
         ladder = scale_ladder(evidence, floor, FINE_RUNGS)
-        mixture = weigh(evidence, ladder, mixture.curves, mixture.terms)
+        mixture = max((weigh(evidence, ladder, fit.curves, fit.terms) for fit in starts), key=_net)
         best = _Candidate(_score(mixture), "scale-mixture", mixture)
         if not evidence.cutoff:
             gaussian = fit_gaussian(evidence, mixture.curves, mixture.terms, GAIN)
@@ -77,9 +80,7 @@ class Auto:
             if _score(gaussian) + TIE > best.score:
                 best = _Candidate(max(_score(gaussian), best.score), "gaussian", gaussian)
 
-        # A dependence found under the wrong shape may be an artefact, so the NPMLE starts both
-        # with and without it. Its sharpest fit bounds the rest, and shows when to go no further.
-        starts = [mixture, level] if mixture.varies else [level]
+        # The NPMLE's sharpest fit bounds the rest, and shows when to go no further.
         sharp = max((sharpest(evidence, fit.curves, fit.terms) for fit in starts), key=_net)
         bar = best.score + ROUGHNESS * evidence.count
         if sharp.log_likelihood - SLACK - 3 * _cost(evidence) > bar:

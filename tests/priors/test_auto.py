@@ -6,7 +6,7 @@ import pytest
 
 import ebrank
 from benchmarks import accuracy
-from benchmarks.studies import TRUTHS, draw, log_uniform
+from benchmarks.studies import SHAPES, TRUTHS, draw, log_uniform
 
 
 @pytest.mark.parametrize("truth", TRUTHS)
@@ -104,6 +104,11 @@ def test_an_outlier_cannot_create_a_dependence():
     y = draw(TRUTHS["gaussian"], se, rng)[1]
     y[-1] = 500
     assert ebrank.fit(y, se).dependence is None
+
+
+def test_a_coarse_ladder_cannot_create_a_dependence():
+    estimate, se = SHAPES["se over six orders"](10**6, np.random.default_rng(4))
+    assert ebrank.fit(estimate, se).dependence is None
 
 
 def test_dependence_can_be_switched_off():
