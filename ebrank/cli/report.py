@@ -68,8 +68,7 @@ def write_job_report(
     from ebrank.report.page import write_page
 
     source = job.source
-    attrs = {"genetic": source.genetic, "description": source.description, "back": source.back}
-    ranks = to_dataset(ranking.frames(job.rows, {}), **attrs, **ranking.attrs)
+    ranks = to_dataset(ranking.frames(job.rows, {}), **source.attrs, **ranking.attrs)
     analysis = Analysis(summarise(ranks), ranking.study, ranks, job.fitting["rng"], window)
     write_page(analysis, path, title, source.paths, doubts + job.notes(), _command_line())
 

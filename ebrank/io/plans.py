@@ -31,6 +31,9 @@ _FLOATS = (NUMERIC | {"position"}) - {"p"}
 _COUNTS = ("observed", "successes", "trials", "size", "position")
 _STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
 
+# The way back from the log of a ratio, as ``Recipe.back`` is for counts.
+RATIO_BACK = "exp of one is the ratio"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -118,7 +121,7 @@ class Plan:
     @property
     def back(self) -> str:
         """How to bring a result back to the table's own scale, if it is on another."""
-        return "exp of one is the ratio" if self.ratio else self.way.back
+        return RATIO_BACK if self.ratio else self.way.back
 
     def _numbers(self, role: str, cells: pl.Series) -> pl.Series:
         # A count has no decimals, so its commas can only group thousands.

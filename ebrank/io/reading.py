@@ -94,6 +94,12 @@ class Source:
         return self._parts[0].plan.back
 
     @property
+    def attrs(self) -> dict[str, object]:
+        """What a Dataset of the study records of how it was read."""
+        back = {"back": self.back} if self.back else {}
+        return {"genetic": int(self.genetic), "description": self.description, **back}
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the last reading left out or had to assume."""
         return tuple(self._notes().values())
@@ -118,9 +124,7 @@ class Source:
     def to_dataset(self) -> xr.Dataset:
         """The whole study in memory, as `read` returns it."""
         batches = chain([pl.DataFrame(schema=self.schema)], self.batches())
-        dataset = to_dataset(batches, genetic=int(self.genetic), description=self.description)
-        if self.back:
-            dataset.attrs["back"] = self.back
+        dataset = to_dataset(batches, **self.attrs)
         estimate, se = dataset["estimate"].values, dataset["se"].values
         estimate[~(np.abs(estimate) <= LARGEST)] = np.nan
         se[~((se >= 1 / LARGEST) & (se <= LARGEST))] = np.nan

@@ -15,6 +15,7 @@ from ebrank.core.cells import (
     weighted_distribution,
     weighted_quantile,
 )
+from ebrank.core.dependence import Dependence
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
 from ebrank.core.types import Array
@@ -94,6 +95,11 @@ class Evidence:
         """The evidence of some of the nodes."""
         estimate, se, weight = self.estimate[nodes], self.se[nodes], self.weight[nodes]
         return replace(self, estimate=estimate, se=se, weight=weight)
+
+    def standardised(self, curves: Dependence) -> Self:
+        """The evidence on the scale of u, for θ = centre(se) + scale(se)·u."""
+        centre, scale = (curve[0] for curve in curves(self.se))
+        return replace(self, estimate=(self.estimate - centre) / scale, se=self.se / scale)
 
     @cached_property
     def _se_distribution(self) -> tuple[Array, Array]:

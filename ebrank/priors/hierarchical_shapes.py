@@ -3,8 +3,6 @@
 A shape has the same number of components for every study, so that its model compiles only once.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ebrank.core.cells import weighted_quantile
@@ -67,8 +65,7 @@ def best_shape(evidence: Evidence, shapes: tuple[str, ...], dependence: bool) ->
 def _fits(
     evidence: Evidence, shapes: tuple[str, ...], curves: Dependence, terms: tuple[Term, ...]
 ) -> list[tuple[str, Fit]]:
-    centre, scale = (curve[0] for curve in curves(evidence.se))
-    u = replace(evidence, estimate=(evidence.estimate - centre) / scale, se=evidence.se / scale)
+    u = evidence.standardised(curves)
     # The knots' weights can already put the mass anywhere, so their centre needs no constant.
     slopes = tuple(term for term in terms if term != CENTRE)
     fitters = {

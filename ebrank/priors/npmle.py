@@ -130,13 +130,11 @@ def finished(fit: Fit) -> Fit:
 
 def _widened_where_few(fit: Fit) -> Array:
     """Sds under which the leading units, who often have components to themselves, stay unsure."""
-    evidence, (means, sds, _) = fit.evidence, fit.shape
-    centre, scale = (curve[0] for curve in fit.curves(evidence.se))
-    u, se = (evidence.estimate - centre) / scale, evidence.se / scale
-    share = update(Mixture(np.log(fit.weights), means, sds), u, se).weight + 1e-100
-    members = evidence.weight @ share
-    variance = members / (evidence.weight @ (share / (sds**2 + se[:, None] ** 2)))
-    few = min(FEW, FEW_SHARE * evidence.count)
+    u, (means, sds, _) = fit.evidence.standardised(fit.curves), fit.shape
+    share = update(Mixture(np.log(fit.weights), means, sds), u.estimate, u.se).weight + 1e-100
+    members = u.weight @ share
+    variance = members / (u.weight @ (share / (sds**2 + u.se[:, None] ** 2)))
+    few = min(FEW, FEW_SHARE * u.count)
     return np.sqrt(sds**2 + variance * np.minimum((few / members) ** 2, MOST_WIDENING))
 
 

@@ -51,8 +51,8 @@ class Standardised(NamedTuple):
 
     @classmethod
     def of(cls, evidence: Evidence, curves: Dependence) -> "Standardised":
-        centre, scale = (curve[0] for curve in curves(evidence.se))
-        u, se = (evidence.estimate - centre) / scale, evidence.se / scale
+        scaled = evidence.standardised(curves)
+        u, se = scaled.estimate, scaled.se
         # A noisy unit's estimate may be far out, but it is no reason to put mass there.
         core = 5 * evidence.spread
         places = np.where(np.abs(u) > REMOTE * se, u, np.clip(u, -core, core))

@@ -104,7 +104,7 @@ def compare_on(
         for name, prior in priors.items()
     }
     given, limit = Units.of(units.blocks), units.evidence.cutoff
-    whole = given.sorted(folded=all(study.folded for study in studies.values()))
+    ordered = given.sorted(folded=all(study.folded for study in studies.values()))
     refitted = [study for study in studies.values() if study.family is not None]
     sampled = any(study.prior.inference_data is not None for study in refitted)
     usual_folds, usual_repeats = _effort(count, sampled)
@@ -113,11 +113,11 @@ def compare_on(
     # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
         lists = {name: list_maker(study, top)(given) for name, study in studies.items()}
-        densities = _held_out(priors, whole, by, rng.permutation(count) % folds, limit, seed)
-        verdicts = _fission(studies, Fission.splits(whole, repeats, rng), by, top)
+        densities = _held_out(priors, ordered, by, rng.permutation(count) % folds, limit, seed)
+        verdicts = _fission(studies, Fission.splits(ordered, repeats, rng), by, top)
 
     if len(studies) > 1 and refitted:
-        foreseen = scorable(list(densities.values()), whole.se)
+        foreseen = scorable(list(densities.values()), ordered.se)
         if foreseen.sum() > count / 2:
             densities = {name: density[foreseen] for name, density in densities.items()}
     best = max(studies, key=lambda name: densities[name].sum())
@@ -129,7 +129,7 @@ def compare_on(
         best=best,
         close=tuple(name for name in studies if fits_as_well(densities[name] - densities[best])),
         outliers=count - len(densities[best]),
-        overstated=overstated_errors(whole, top, by),
+        overstated=overstated_errors(ordered, top, by),
         units=count,
         top=top,
         by=by,
@@ -172,14 +172,14 @@ def _effort(count: int, sampled: bool) -> tuple[int, int]:
 
 
 def _held_out(
-    priors: Priors, whole: Units, by: By, fold: Array, limit: float, seed: int
+    priors: Priors, ordered: Units, by: By, fold: Array, limit: float, seed: int
 ) -> dict[str, Array]:
     """Each unit's log density under each prior, fitted without its fold."""
-    densities = {name: np.empty(whole.count) for name in priors}
+    densities = {name: np.empty(ordered.count) for name in priors}
     for held in (fold == k for k in range(fold.max() + 1)):
         # The cut-off was settled once, on the whole study.
-        train = Compressed(whole.take(~held), by == "magnitude", 2 * ndtr(-limit))
-        test = whole.take(held)
+        train = Compressed(ordered.take(~held), by == "magnitude", 2 * ndtr(-limit))
+        test = ordered.take(held)
         for name, prior in priors.items():
             densities[name][held] = held_out_density(Study.of(train, prior, by, seed), test, limit)
     return densities

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.io.plans import RATIO_BACK
 from ebrank.io.recipes import RECIPES
 
 # Beyond this, exp overflows.
@@ -40,7 +41,5 @@ NATURAL = {
     RECIPES["poisson"].back: NaturalScale(
         "ratio", "√ratio − 1", lambda x: (1 + x).clip(0) ** 2, lambda ratio, se: se**2
     ),
-    "exp of one is the ratio": NaturalScale(
-        "ratio", "ln ratio", lambda x: np.exp(x.clip(None, LARGEST_LOG))
-    ),
+    RATIO_BACK: NaturalScale("ratio", "ln ratio", lambda x: np.exp(x.clip(None, LARGEST_LOG))),
 }
