@@ -15,7 +15,7 @@ from scipy.special import ndtr
 import ebrank
 from benchmarks.peers import run_r
 from ebrank import discovery
-from ebrank.discovery.rails import simultaneous_level
+from ebrank.discovery.signal.rails import simultaneous_level
 
 Row = tuple[str, str, str, bool | None]
 

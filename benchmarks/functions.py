@@ -25,8 +25,8 @@ from benchmarks.shell import Line, timed, write_study, write_wide_gwas
 from benchmarks.studies import SHAPES
 from ebrank import discovery, genetics, performance, report
 from ebrank.cli.main import COMMANDS
-from ebrank.discovery.rails import simultaneous_level
-from ebrank.genetics.bed import MAGIC
+from ebrank.discovery.signal.rails import simultaneous_level
+from ebrank.genetics.association.bed import MAGIC
 from ebrank.report import style
 
 SIZES = {50: "50", 10**4: "10⁴", 10**6: "10⁶", 10**7: "10⁷"}

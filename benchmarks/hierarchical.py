@@ -11,7 +11,7 @@ from scipy import stats
 
 import ebrank
 from benchmarks.studies import TRUTHS, draw, log_uniform
-from ebrank.priors.diagnostics import diagnose
+from ebrank.priors.bayes.diagnostics import diagnose
 
 # Rubin (1981): the effects of coaching in eight schools, and their standard errors.
 SCHOOLS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])

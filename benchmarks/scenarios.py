@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import stats
 
-from ebrank.core.dependence import Dependence
 from ebrank.performance import Scenario, preposterior, simulate
 from ebrank.performance.laws import METHODS
+from ebrank.priors.dependence import Dependence
 from ebrank.priors.mixture import NormalMixture
 
 GAMMA = 0.9

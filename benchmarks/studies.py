@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ebrank import NormalMixture
-from ebrank.core.dependence import Dependence
+from ebrank.priors.dependence import Dependence
 
 
 def real_data():

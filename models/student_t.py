@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 import ebrank
-from ebrank.priors.diagnostics import diagnose
+from ebrank.priors.bayes.diagnostics import diagnose
 
 
 def model(estimate, se):

@@ -52,9 +52,9 @@ def command(
     """
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
+    from ebrank.data.summaries import resolve_by
     from ebrank.io.reading import open_study
-    from ebrank.io.summaries import resolve_by
-    from ebrank.io.writing import check_output, write_table
+    from ebrank.io.write.writing import check_output, write_table
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
     source = open_study(files, **reading)
@@ -64,8 +64,8 @@ def command(
         check_output(output, inputs)
     settings["by"] = resolve_by(settings["by"], genetic=source.genetic)
     with start_job(source, {"prior": "gaussian", "dependence": None}, output) as job:
-        from ebrank.ranking.comparison import DEFAULT_PRIORS, compare
-        from ebrank.ranking.validation import Units
+        from ebrank.comparison.comparing import DEFAULT_PRIORS, compare
+        from ebrank.comparison.validation import Units
 
         job.progress.start("Comparing")
         result = compare(Units.of(job.rows), priors=names or DEFAULT_PRIORS, **settings)

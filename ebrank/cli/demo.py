@@ -26,10 +26,10 @@ def command(output: Path | None, rng: int) -> None:
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
     from ebrank.cli.printing import say, say_table
-    from ebrank.io.options import Options
+    from ebrank.io.files.tables import MemoryTable
     from ebrank.io.reading import study_of
-    from ebrank.io.tables import MemoryTable
-    from ebrank.io.writing import write_table
+    from ebrank.io.recognise.choices import Options
+    from ebrank.io.write.writing import write_table
     from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
 
     study = simulate_study(UNITS, rng)

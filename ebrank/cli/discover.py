@@ -56,12 +56,12 @@ def command(
     ebrank discover hospitals.csv --alternative greater --fdr 0.1
     """
     from ebrank.cli.progress import show_progress
-    from ebrank.discovery.conversion import pvalues
-    from ebrank.discovery.inputs import null_estimate
+    from ebrank.discovery.inputs.arguments import null_estimate
+    from ebrank.discovery.inputs.conversion import pvalues
+    from ebrank.discovery.verdict_wording import format_p
     from ebrank.discovery.verdicts import verdict
-    from ebrank.discovery.wording import format_p
     from ebrank.io.reading import open_study
-    from ebrank.io.writing import check_output, write_table
+    from ebrank.io.write.writing import check_output, write_table
 
     source = open_study(files, need="pvalues", **reading)
     if output:

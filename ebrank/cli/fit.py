@@ -28,7 +28,7 @@ def command(
     from ebrank.cli import listing
     from ebrank.cli.pipeline import start_job
     from ebrank.io.reading import open_study
-    from ebrank.io.writing import check_output
+    from ebrank.io.write.writing import check_output
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
     source = open_study(files, **reading)

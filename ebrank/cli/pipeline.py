@@ -23,14 +23,14 @@ import polars as pl
 from ebrank.cli.progress import Progress, show_progress
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
+from ebrank.data.scratch import Column, Scratch
+from ebrank.data.spool import Rows, Spool, is_usable
+from ebrank.data.summaries import resolve_by
 from ebrank.io.reading import Source
-from ebrank.io.scratch import Column, Scratch
-from ebrank.io.spool import Rows, Spool, is_usable
-from ebrank.io.summaries import resolve_by
 from ebrank.report.notes import taking_notes
 
 if TYPE_CHECKING:
-    from ebrank.priors.fitting import Study
+    from ebrank.priors.registry import Study
     from ebrank.ranking.streaming import Ranking
 
 
@@ -47,7 +47,7 @@ class Job:
 
     def fit(self) -> Study:
         """Fit the prior, unless it was given."""
-        from ebrank.priors.fitting import prepare
+        from ebrank.priors.registry import prepare
 
         self.progress.start("Fitting the prior")
         by = resolve_by(self.fitting["by"], genetic=self.source.genetic)
@@ -71,7 +71,7 @@ class Job:
         """The columns of ``uncertainty`` that were asked for."""
         if all(value is None or value is False for value in asked.values()):
             return {}
-        from ebrank.ranking.uncertainty import extra_columns
+        from ebrank.ranking.uncertainty.extras import extra_columns
 
         self.progress.start("Measuring uncertainty")
         return self.store(extra_columns(study, **asked))
@@ -131,7 +131,7 @@ def start_job(
                 warnings.warn(note, EbrankWarning, stacklevel=1)
         else:
             loading.result()
-            from ebrank.io.cluster import Cluster, connect
+            from ebrank.data.cluster import Cluster, connect
 
             progress.start("Reading on the cluster")
             # Dask logs a traceback for what ``connect`` says in one line.
@@ -156,7 +156,7 @@ def reasons(rows: Rows) -> str:
 def _load(prior: str, dependence: bool | None) -> Any:
     """Import the mathematics, and have Numba set itself up."""
     from ebrank.core.order import midranks
-    from ebrank.priors.fitting import resolve_prior
+    from ebrank.priors.registry import resolve_prior
 
     chosen = resolve_prior(prior, dependence)
     import_module("ebrank.ranking.streaming")

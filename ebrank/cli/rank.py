@@ -65,7 +65,7 @@ def command(
     from ebrank.cli.pipeline import start_job
     from ebrank.cli.report import write_job_report
     from ebrank.io.reading import open_study
-    from ebrank.io.writing import check_output, write_table
+    from ebrank.io.write.writing import check_output, write_table
     from ebrank.report.notes import SUFFIXES, taking_notes
     from ebrank.report.wording import counted
 

@@ -42,7 +42,7 @@ def command(
     """
     from ebrank.cli.pipeline import start_job
     from ebrank.io.reading import open_study
-    from ebrank.io.writing import check_output
+    from ebrank.io.write.writing import check_output
     from ebrank.report.notes import SUFFIXES, taking_notes
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
@@ -62,8 +62,8 @@ def write_job_report(
     ``doubts`` are the warnings from before the job, about which columns to read.
     """
     job.progress.start("Making the report")
+    from ebrank.data.summaries import summarise
     from ebrank.io.datasets import to_dataset
-    from ebrank.io.summaries import summarise
     from ebrank.report.analysis import Analysis
     from ebrank.report.page import write_page
 

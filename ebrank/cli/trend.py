@@ -44,8 +44,8 @@ def command(
     import polars as pl
 
     from ebrank.cli.progress import show_progress
-    from ebrank.genetics.genotype_files import trend_file
-    from ebrank.io.writing import check_output, write_table
+    from ebrank.genetics.association.genotype_files import trend_file
+    from ebrank.io.write.writing import check_output, write_table
 
     check_output(output, genotypes)
     scores: Any = model.split(",") if "," in model else model.lower()

@@ -12,10 +12,10 @@ from ebrank.core.checks import check_rate, number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array, By, Seed
+from ebrank.data.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
 from ebrank.io.labelled import aligned
-from ebrank.io.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
-from ebrank.priors.fitting import PriorLike, fit
 from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.registry import PriorLike, fit
 
 # A sampled prior is averaged over this many draws, which moves a chance by about 0.01 at most.
 DRAWS = 100

@@ -12,13 +12,13 @@ import numpy as np
 from ebrank.core.checks import check_rate
 from ebrank.core.errors import FitError, InputError
 from ebrank.core.types import Array
-from ebrank.discovery.conversion import pvalues
-from ebrank.discovery.extremes import MaxTest, SpacingTest, max_test, spacing_test
-from ebrank.discovery.local_rates import FEWEST, cumulative_fdr, fit_local_fdr
-from ebrank.discovery.renyi_plot import Renyi, renyi
-from ebrank.discovery.scales import PValues
-from ebrank.discovery.tail_rates import benjamini_hochberg, count_listed, null_share
-from ebrank.discovery.wording import headline, paragraphs
+from ebrank.discovery.inputs.conversion import pvalues
+from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.discovery.rates.local_rates import FEWEST, cumulative_fdr, fit_local_fdr
+from ebrank.discovery.rates.tail_rates import benjamini_hochberg, count_listed, null_share
+from ebrank.discovery.signal.extremes import MaxTest, SpacingTest, max_test, spacing_test
+from ebrank.discovery.signal.renyi_plot import Renyi, renyi
+from ebrank.discovery.verdict_wording import headline, paragraphs
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.errors import InputError
-from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut
 from ebrank.core.types import Array
-from ebrank.io.blocks import Blocks, collect
-from ebrank.io.summaries import summarise
-from ebrank.priors.fitting import require_units
+from ebrank.data.blocks import Blocks, collect
+from ebrank.data.summaries import summarise
+from ebrank.likelihoods.cutoff_detection import LOWEST_CUTOFF, could_be_cut
+from ebrank.priors.registry import require_units
 
 # The median of χ² on one degree of freedom.
 NULL_MEDIAN = 0.4549364231195724

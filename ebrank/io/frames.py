@@ -11,10 +11,10 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.io.datasets import dataset_to_frame, is_dataset, to_series
-from ebrank.io.layout import distinct_names
-from ebrank.io.options import Options
+from ebrank.io.files.layout import distinct_names
+from ebrank.io.files.tables import MemoryTable
 from ebrank.io.reading import study_of
-from ebrank.io.tables import MemoryTable
+from ebrank.io.recognise.choices import Options
 
 if TYPE_CHECKING:
     import xarray as xr

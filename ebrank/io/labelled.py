@@ -44,9 +44,9 @@ def _over_unit(data: xr.Dataset) -> xr.Dataset:
         data = data.assign_coords(unit=data["id"].values).drop_vars("id")
     text = [n for n, v in data.variables.items() if v.dtype.kind in "OUT" and n != "unit"]
     if text and "genetic" not in data.attrs:
-        from ebrank.io.columns import has_alleles
         from ebrank.io.datasets import dataset_to_frame
-        from ebrank.io.numbers import FIRST_CELLS
+        from ebrank.io.files.numbers import FIRST_CELLS
+        from ebrank.io.recognise.columns import has_alleles
 
         if has_alleles(dataset_to_frame(data[text].head(FIRST_CELLS))):
             return data.assign_attrs(genetic=1)

@@ -15,18 +15,18 @@ import polars as pl
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.io.agreement import reconcile
-from ebrank.io.containers import open_table
+from ebrank.io.convert.plans import Plan
+from ebrank.io.convert.rows import main_rows
 from ebrank.io.datasets import is_table, to_dataset
-from ebrank.io.options import Options
-from ebrank.io.paths import expand, rereadable
-from ebrank.io.planning import make_plan
-from ebrank.io.plans import Plan
-from ebrank.io.rows import main_rows
-from ebrank.io.tables import Table
-from ebrank.io.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
-from ebrank.io.vocabulary import SUMMARY_ID
-from ebrank.io.writing import PathLike
+from ebrank.io.files.containers import open_table
+from ebrank.io.files.paths import expand, rereadable
+from ebrank.io.files.tables import Table
+from ebrank.io.files.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
+from ebrank.io.recognise.agreement import reconcile
+from ebrank.io.recognise.choices import Options
+from ebrank.io.recognise.planner import make_plan
+from ebrank.io.recognise.vocabulary import SUMMARY_ID
+from ebrank.io.write.writing import PathLike
 
 if TYPE_CHECKING:
     import xarray as xr

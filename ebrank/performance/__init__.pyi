@@ -2,12 +2,12 @@ from .laws import preposterior as preposterior
 from .percentiles import Law as Law
 from .planning import effect_needed as effect_needed
 from .planning import sample_size_needed as sample_size_needed
-from .precision import StandardErrors as StandardErrors
 from .robustness import ListLoss as ListLoss
 from .robustness import list_loss as list_loss
-from .scenario import Scenario as Scenario
-from .scenario import normal as normal
-from .scenario_files import read_scenarios as read_scenarios
+from .scenarios.scenario import Scenario as Scenario
+from .scenarios.scenario import normal as normal
+from .scenarios.standard_errors import StandardErrors as StandardErrors
+from .scenarios.toml_files import read_scenarios as read_scenarios
 from .simulation import draws_needed as draws_needed
 from .simulation import simulate as simulate
 from .sweeps import sweep as sweep

@@ -10,8 +10,8 @@ from ebrank.core.rivals import contest, rival_tree
 from ebrank.core.types import Array
 from ebrank.performance.curves import trace
 from ebrank.performance.percentiles import Law
-from ebrank.performance.populations import Population, key
-from ebrank.performance.scenario import Scenario
+from ebrank.performance.scenarios.populations import Population, key
+from ebrank.performance.scenarios.scenario import Scenario
 from ebrank.performance.score_laws import (
     STANDARD_NORMAL,
     Score,
@@ -19,7 +19,7 @@ from ebrank.performance.score_laws import (
     mixture_law,
     posterior_law,
 )
-from ebrank.ranking.ensembles import Ensemble
+from ebrank.posterior.ensembles import Ensemble
 
 METHODS = ("z", "general", "threshold", "expected", "draw")
 # H̄ is laid out as for a study this large, so that it holds at a percentile of 1 − 1e-7.

@@ -11,7 +11,7 @@ from scipy.special import betainc, ndtri
 from ebrank.core.checks import whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.performance.checks import fractions, list_sizes, plain
+from ebrank.performance.arrays import fractions, list_sizes, plain
 from ebrank.performance.curves import Curve
 
 MOST_SPIKES = 100_000

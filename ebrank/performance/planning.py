@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from ebrank.core.checks import number
 from ebrank.core.errors import InputError
 from ebrank.performance.laws import list_law, require_scenario
-from ebrank.performance.scenario import Scenario, usable
+from ebrank.performance.scenarios.scenario import Scenario, usable
 
 # The search takes at most this many steps: a millionfold in sample size, 10⁴ sds in effect.
 STEPS = 10

@@ -11,12 +11,12 @@ from ebrank.core.checks import one_of
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
 from ebrank.core.types import By, Seed
-from ebrank.io.summaries import resolve_by, summarise
+from ebrank.data.summaries import resolve_by, summarise
 from ebrank.performance.laws import law_of
-from ebrank.performance.populations import NEGLIGIBLE, Population
-from ebrank.performance.scenario import Scenario
-from ebrank.priors.fitting import PriorLike, fit, resolve_prior
+from ebrank.performance.scenarios.populations import NEGLIGIBLE, Population
+from ebrank.performance.scenarios.scenario import Scenario
 from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.registry import PriorLike, fit, resolve_prior
 from ebrank.ranking.ranks import resolve_top
 
 # Gauss–Legendre nodes for the part of a component beyond a threshold.

@@ -10,8 +10,8 @@ from scipy.special import ndtr
 from ebrank.core.compiled import THREADS, in_threads, kernel
 from ebrank.core.mixtures import REACH, Mixture, quick_normal_above
 from ebrank.core.types import Array
-from ebrank.performance.populations import Population, widths
-from ebrank.ranking.ensembles import Ensemble
+from ebrank.performance.scenarios.populations import Population, widths
+from ebrank.posterior.ensembles import Ensemble
 
 # The first knots are this many sds of the nearest feature apart.
 SPACING = 1.5

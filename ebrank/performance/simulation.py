@@ -12,16 +12,16 @@ from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.rivals import rival_tree
 from ebrank.core.types import Array, Seed
-from ebrank.io.blocks import collect
-from ebrank.io.summaries import summarise
+from ebrank.data.blocks import collect
+from ebrank.data.summaries import summarise
 from ebrank.performance.laws import METHODS, one_prior, require_method, require_scenario
-from ebrank.performance.populations import Population
-from ebrank.performance.scenario import Scenario, usable
+from ebrank.performance.scenarios.populations import Population
+from ebrank.performance.scenarios.scenario import Scenario, usable
 from ebrank.performance.score_laws import tie_broken
 from ebrank.performance.tallies import Simulation
-from ebrank.priors.fitting import prepare
+from ebrank.posterior.ensembles import Ensemble, oriented_ensembles
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, oriented_ensembles
+from ebrank.priors.registry import prepare
 from ebrank.ranking.ranks import rank, z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 

@@ -14,8 +14,8 @@ import numpy as np
 from ebrank.core.checks import one_of, scalar
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.performance.laws import list_law, one_prior, preposterior, require_scenario
-from ebrank.performance.populations import key
-from ebrank.performance.scenario import Scenario
+from ebrank.performance.scenarios.populations import key
+from ebrank.performance.scenarios.scenario import Scenario
 
 if TYPE_CHECKING:
     import xarray as xr

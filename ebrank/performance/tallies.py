@@ -12,9 +12,9 @@ from scipy.special import betainc
 from ebrank.core.checks import one_of
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
-from ebrank.performance.checks import fractions, list_sizes, plain
+from ebrank.performance.arrays import fractions, list_sizes, plain
 from ebrank.performance.percentiles import list_size
-from ebrank.performance.scenario import Prior, true_prior, usable
+from ebrank.performance.scenarios.scenario import Prior, true_prior, usable
 from ebrank.priors.mixture import NormalMixture
 
 # With fewer effective runs, the errors of reweighted results cannot be trusted.

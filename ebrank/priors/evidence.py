@@ -15,12 +15,12 @@ from ebrank.core.cells import (
     weighted_distribution,
     weighted_quantile,
 )
-from ebrank.core.dependence import Dependence
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.selection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
 from ebrank.core.types import Array
-from ebrank.io.blocks import Blocks, collect
-from ebrank.priors.counts import se_is_from_counts
+from ebrank.data.blocks import Blocks, collect
+from ebrank.likelihoods.cutoff_detection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
+from ebrank.priors.dependence import Dependence
+from ebrank.priors.fitting.count_errors import se_is_from_counts
 from ebrank.priors.mixture import NormalMixture
 
 # Up to this many units or nodes are used as they are.

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.checks import LARGEST
-from ebrank.core.dependence import Dependence
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, log_joint, log_sum, update
 from ebrank.core.types import Array
-from ebrank.io.summaries import summarise
+from ebrank.data.summaries import summarise
+from ebrank.priors.dependence import Dependence
 
 # Work on this many (draw, unit, component) terms at a time, to stay in the processor's cache.
 TERMS = 1 << 16

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ebrank.core.dependence import Dependence
 from ebrank.core.errors import InputError
-from ebrank.io.writing import whole_file
+from ebrank.io.write.writing import whole_file
+from ebrank.priors.dependence import Dependence
 from ebrank.priors.mixture import NormalMixture
 
 FORMAT = "ebrank-prior"

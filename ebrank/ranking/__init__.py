@@ -1,1 +1,1 @@
-"""Posteriors, their ensemble, and the rankings made from them."""
+"""Ranks and top lists, from any posterior."""

@@ -10,7 +10,7 @@ import xarray as xr
 from ebrank.core.checks import LARGEST
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By
-from ebrank.ranking.ensembles import oriented
+from ebrank.posterior.ensembles import oriented
 
 # Values read at a time (32 MB), or one draw if that is more.
 CHUNK = 1 << 22

@@ -17,10 +17,10 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.mixtures import REACH, normal_above
 from ebrank.core.order import midranks, percentiles
 from ebrank.core.types import Array, By, Seed
-from ebrank.io.blocks import collect, map_arrays
-from ebrank.io.summaries import Summaries, resolve_by, summarise
-from ebrank.priors.fitting import PriorLike, Study, prepare, require_units
-from ebrank.ranking.ensembles import oriented
+from ebrank.data.blocks import collect, map_arrays
+from ebrank.data.summaries import Summaries, resolve_by, summarise
+from ebrank.posterior.ensembles import oriented
+from ebrank.priors.registry import PriorLike, Study, prepare, require_units
 from ebrank.ranking.scores import LFSR, MEAN, RANK_SCORE, SD, TOP_SCORE, make_scorer
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ebrank.core.order import midranks
 from ebrank.core.types import Array
-from ebrank.io.blocks import in_blocks
+from ebrank.data.blocks import in_blocks
 
 
 def running_means(rates: Array) -> Array:

@@ -11,9 +11,14 @@ from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import contest, rival_tree
 from ebrank.core.table import Axes, Function, Table, tabulate
 from ebrank.core.types import Array, By
-from ebrank.priors.fitting import Study
+from ebrank.posterior.ensembles import (
+    Ensemble,
+    oriented_ensembles,
+    oriented_posterior,
+    working_prior,
+)
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, oriented_ensembles, oriented_posterior, working_prior
+from ebrank.priors.registry import Study
 
 # The error allowed in interpolating a probit, as a share of its size past 1. Twice this is allowed
 # in the log-odds of the expected rank, and in means and sds as a share of the se (or of twice the

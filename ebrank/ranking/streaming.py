@@ -11,10 +11,10 @@ from scipy.special import ndtr
 
 from ebrank.core.compiled import in_threads
 from ebrank.core.types import Array
-from ebrank.io.blocks import collect
-from ebrank.io.scratch import Column, Scratch
-from ebrank.io.spool import Rows, is_usable
-from ebrank.priors.fitting import Study
+from ebrank.data.blocks import collect
+from ebrank.data.scratch import Column, Scratch
+from ebrank.data.spool import Rows, is_usable
+from ebrank.priors.registry import Study
 from ebrank.ranking.ranks import order, ranking_attrs, ranking_columns, top_shift, z_scores
 from ebrank.ranking.scores import LFSR, RANK_SCORE, TOP_SCORE, make_scorer
 

@@ -8,10 +8,10 @@ import numpy as np
 from ebrank.core.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.core.table import Function, Table, tabulate
 from ebrank.core.types import Array, By
-from ebrank.io.blocks import collect
-from ebrank.priors.fitting import Study
+from ebrank.data.blocks import collect
+from ebrank.posterior.ensembles import Ensemble, oriented_posterior, working_prior
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, oriented_posterior, working_prior
+from ebrank.priors.registry import Study
 from ebrank.ranking.scores import TOLERANCE, in_batches, table_axes
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ebrank.core.order import midranks
 from ebrank.core.types import Array
-from ebrank.io.blocks import Blocks, collect
-from ebrank.priors.fitting import Study
-from ebrank.ranking.ensembles import Ensemble, oriented_ensembles
+from ebrank.data.blocks import Blocks, collect
+from ebrank.posterior.ensembles import Ensemble, oriented_ensembles
+from ebrank.priors.registry import Study
 from ebrank.ranking.ranks import order, z_scores
 from ebrank.ranking.tails import tail_table
 

@@ -19,14 +19,14 @@ from ebrank.core.checks import whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By, Seed
+from ebrank.data.summaries import Summaries, resolve_by, summarise
 from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
 from ebrank.io.datasets import to_series
-from ebrank.io.summaries import Summaries, resolve_by, summarise
 from ebrank.priors.evidence import Evidence
-from ebrank.priors.fitting import PriorLike, Study, prepare
 from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.registry import PriorLike, Study, prepare
 from ebrank.ranking.ranks import ranking_table, resolve_top
-from ebrank.ranking.uncertainty import extra_columns
+from ebrank.ranking.uncertainty.extras import extra_columns
 from ebrank.report.natural_scales import NATURAL, NaturalScale
 
 # The probability in every interval.

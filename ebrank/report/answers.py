@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import chdtr, chdtrc
 
 from ebrank.core.types import Array
-from ebrank.discovery.conversion import pvalues
-from ebrank.discovery.extremes import max_test
-from ebrank.discovery.scales import PValues
+from ebrank.discovery.inputs.conversion import pvalues
+from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.discovery.signal.extremes import max_test
 from ebrank.discovery.verdicts import verdict
-from ebrank.ranking.ensembles import oriented
+from ebrank.posterior.ensembles import oriented
 from ebrank.report.analysis import Analysis, best_rows
 from ebrank.report.rival_priors import Rivals
 from ebrank.report.wording import Tone, about, chance, counted, joined, shortened

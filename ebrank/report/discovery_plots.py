@@ -10,10 +10,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.discovery.rails import spread_ranks
-from ebrank.discovery.renyi_plot import Renyi, renyi
-from ebrank.discovery.scanning import Scan
-from ebrank.discovery.tail_rates import SchwederSpjotvoll, schweder_spjotvoll
+from ebrank.discovery.rates.tail_rates import SchwederSpjotvoll, schweder_spjotvoll
+from ebrank.discovery.signal.rails import spread_ranks
+from ebrank.discovery.signal.renyi_plot import Renyi, renyi
+from ebrank.discovery.signal.scanning import Scan
 from ebrank.report import style
 
 # Past this many times the top rail's height, the axis turns logarithmic to keep the rails visible.

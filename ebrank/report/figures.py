@@ -10,8 +10,8 @@ from typing import NamedTuple
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from ebrank.discovery.renyi_plot import renyi
-from ebrank.discovery.scales import PValues
+from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.discovery.signal.renyi_plot import renyi
 from ebrank.report import style
 from ebrank.report.analysis import Analysis
 from ebrank.report.discovery_plots import plot_renyi

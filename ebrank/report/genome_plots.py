@@ -13,8 +13,8 @@ from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.axes import Scale, tally
 from ebrank.report.labels import name_points
-from ebrank.report.scales import Scale, tally
 
 WIDE = (10.0, 3.6)
 # One point is drawn for each occupied cell, and a cell is smaller than a point.

@@ -12,7 +12,7 @@ from ebrank.core.checks import whole
 from ebrank.core.types import Array
 from ebrank.report import style
 from ebrank.report.analysis import LEVEL, Analysis, analyse
-from ebrank.report.scales import Scale
+from ebrank.report.axes import Scale
 
 SHOWN, MOST_SHOWN = 20, 200
 # Inches for each unit, and for the legend and the axis together.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.io.plans import RATIO_BACK
-from ebrank.io.recipes import RECIPES
+from ebrank.io.convert.plans import RATIO_BACK
+from ebrank.io.convert.recipes import RECIPES
 
 # Beyond this, exp overflows.
 LARGEST_LOG = 700.0

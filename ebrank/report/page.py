@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.core.types import By, Seed
 from ebrank.io.reading import open_study
-from ebrank.io.writing import PathLike, check_output, whole_file
-from ebrank.priors.fitting import PriorLike
+from ebrank.io.write.writing import PathLike, check_output, whole_file
+from ebrank.priors.registry import PriorLike
 from ebrank.report import answers, figures, provenance
 from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.notes import SUFFIXES, taking_notes

@@ -13,7 +13,7 @@ from ebrank.core.checks import number, one_of
 from ebrank.core.errors import InputError
 from ebrank.performance.percentiles import VIEWS, Law, list_size, percentile_grid
 from ebrank.report import style
-from ebrank.report.scales import Scale
+from ebrank.report.axes import Scale
 
 if TYPE_CHECKING:
     import xarray as xr

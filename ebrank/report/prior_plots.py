@@ -14,11 +14,11 @@ from ebrank.core.errors import FitError
 from ebrank.core.mixtures import log_joint
 from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
+from ebrank.posterior.ensembles import Ensemble, ensembles_by_draw
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ensembles import Ensemble, ensembles_by_draw
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
-from ebrank.report.scales import Scale, tick
+from ebrank.report.axes import Scale, tick
 
 # Units whose log se is within one of this many steps share a prior and a sampling law.
 PRECISIONS = 40

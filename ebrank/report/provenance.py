@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ebrank.genetics.inflation import inflation_of
-from ebrank.io.writing import PathLike
+from ebrank.io.write.writing import PathLike
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import counted, shortened
 

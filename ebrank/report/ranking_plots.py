@@ -15,8 +15,7 @@ from ebrank.ranking.ranks import z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse, best_rows
-from ebrank.report.labels import name_points
-from ebrank.report.scales import (
+from ebrank.report.axes import (
     CELLS,
     MARGIN,
     MOST_POINTS,
@@ -26,6 +25,7 @@ from ebrank.report.scales import (
     tally,
     tick,
 )
+from ebrank.report.labels import name_points
 
 # Up to this many units each get a line of their own in the shrinkage plot.
 FEW_UNITS = 40

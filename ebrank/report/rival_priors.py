@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebrank.priors.fitting import resolve_prior
+from ebrank.comparison.comparing import DEFAULT_PRIORS, compare_on
+from ebrank.comparison.scoreboard import Comparison, Score
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.comparison import DEFAULT_PRIORS, compare_on
-from ebrank.ranking.scoreboard import Comparison, Score
+from ebrank.priors.registry import resolve_prior
 from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import Column, numbers

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.priors.diagnostics import Check, diagnose
-from ebrank.priors.hierarchical import SampledPrior
+from ebrank.priors.bayes.diagnostics import Check, diagnose
+from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.report.analysis import Analysis
 from ebrank.report.sampler_plots import ordered_scores
 

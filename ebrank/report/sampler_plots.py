@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from ebrank.core.errors import InputError
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, Seed
-from ebrank.priors.hierarchical import SampledPrior
+from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
-from ebrank.report.scales import Scale
+from ebrank.report.axes import Scale
 
 RANK_BINS = 20
 

@@ -14,7 +14,8 @@ import xarray as xr
 from polars.testing import assert_frame_equal
 
 import ebrank
-from ebrank.io import scratch, spool, text
+from ebrank.data import scratch, spool
+from ebrank.io.files import text
 from ebrank.ranking import streaming
 from ebrank.ranking.ranks import COLUMNS
 
@@ -259,7 +260,8 @@ def test_a_full_disk_leaves_the_earlier_output(run, gwas, streamed, monkeypatch,
 STALLED = """
 import time
 from ebrank.cli import listing, main
-from ebrank.io import scratch, spool
+from ebrank.data import scratch
+from ebrank.data import spool
 scratch.MEMORY_BYTES, spool.MEMORY_BYTES = 4096, 0
 def stall(self, frames):
     yield from frames

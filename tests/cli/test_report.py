@@ -6,10 +6,10 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from ebrank.data.spool import Spool
 from ebrank.io.reading import Source
-from ebrank.io.spool import Spool
-from ebrank.priors import fitting
-from ebrank.priors.auto import Auto
+from ebrank.priors import registry as fitting
+from ebrank.priors.families.auto import Auto
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm, t
 
 from ebrank.core.mixtures import Mixture, upper_quantile
-from ebrank.core.student import widening
+from ebrank.likelihoods.student import widening
 
 WEIGHT, MEAN, SD = np.array([0.5, 0.3, 0.2]), np.array([0.0, 1, -2]), np.array([0, 0.5, 2])
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 from ebrank.discovery import filter_test, max_test
-from ebrank.discovery.filtering import effective_tests
+from ebrank.discovery.signal.filtering import effective_tests
 
 
 def test_the_filter_squares_its_weight():

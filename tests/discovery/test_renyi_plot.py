@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ebrank.discovery import pvalues, renyi
-from ebrank.discovery.rails import crossing_probability
+from ebrank.discovery.signal.rails import crossing_probability
 
 
 def test_expectations_and_pointwise_rails():

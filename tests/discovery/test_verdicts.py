@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ebrank.discovery import pvalues, qvalues, verdict
-from ebrank.discovery.wording import format_p
+from ebrank.discovery.verdict_wording import format_p
 
 
 def answers(size, sd=1.0, signal=0, studies=40):

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import ebrank
-from ebrank.io import cluster as on_dask
+from ebrank.data import cluster as on_dask
 from ebrank.ranking import streaming
 
 distributed = pytest.importorskip("distributed")

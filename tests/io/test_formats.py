@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ebrank import InputError, read
-from ebrank.io.formats import FORMATS
+from ebrank.io.recognise.formats import FORMATS
 
 OR = f"{math.exp(0.5):.12f}"
 # Every sample has one variant, rs1 at 7:100, with an effect of 0.5 ± 0.2 for T against C.

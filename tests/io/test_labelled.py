@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import ebrank
-from ebrank.io.summaries import summarise
+from ebrank.data.summaries import summarise
 
 PRIOR = ebrank.NormalMixture([1.0], [0.0], [2.0])
 COLUMNS = {"id": list("abcd"), "estimate": [3.0, -4.0, 0.5, 1.0], "se": [1.0, 1.0, 2.0, 0.5]}

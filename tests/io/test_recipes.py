@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ebrank import EbrankWarning, InputError, read
-from ebrank.io.recipes import statistic_of
+from ebrank.io.convert.recipes import statistic_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from ebrank import InputError, read
-from ebrank.io.formulas import as_text, as_typed
-from ebrank.io.writing import TABLE_SUFFIXES, check_output, whole_file, write_table
+from ebrank.io.files.formulas import as_text, as_typed
+from ebrank.io.write.writing import TABLE_SUFFIXES, check_output, whole_file, write_table
 
 IDS = ["007", "NA", "", "=1+1", "'=a", "@b", "-c", "-1", 'a,"b"\tc', " d\ne", "#f", "Zoë"]
 TABLE = pl.DataFrame(
@@ -98,7 +98,7 @@ def test_an_interruption_leaves_the_earlier_output(suffix, save, tmp_path):
 
 FULL_DISK = """
 import resource, sys, numpy as np, polars as pl
-from ebrank.io.writing import write_table
+from ebrank.io.write.writing import write_table
 sys.dont_write_bytecode = True
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 table = pl.DataFrame({"id": "a", "estimate": np.random.default_rng(0).random(20_000)})

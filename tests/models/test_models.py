@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ebrank.priors.diagnostics import diagnose
+from ebrank.priors.bayes.diagnostics import diagnose
 
 FOLDER = Path(__file__).parents[2] / "models"
 MODELS = sorted(FOLDER.glob("*.py"))

@@ -11,9 +11,9 @@ from scipy.special import ndtr, ndtri, owens_t
 
 from benchmarks.scenarios import random_prior
 from ebrank import InputError, NormalMixture, Scenario, preposterior
-from ebrank.core.dependence import Dependence
 from ebrank.performance import normal
 from ebrank.performance.laws import METHODS
+from ebrank.priors.dependence import Dependence
 
 FAR = np.array([1e-4, 0.1, 0.5, 0.8, 0.99, 1 - 1e-4, 1 - 1e-7])
 SPARSE = NormalMixture([0.9, 0.07, 0.03], [0, 0, 1], [0, 0.5, 2])

@@ -7,8 +7,8 @@ import pytest
 from scipy.special import ndtri
 
 from ebrank import InputError, NormalMixture, Scenario, preposterior
-from ebrank.core.dependence import Dependence
 from ebrank.performance import effect_needed, normal, sample_size_needed
+from ebrank.priors.dependence import Dependence
 
 LIST = {"top": 10**4, "units": 10**8}
 

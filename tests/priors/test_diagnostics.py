@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from ebrank import InputError, NormalMixture
-from ebrank.priors.diagnostics import diagnose
+from ebrank.priors.bayes.diagnostics import diagnose
 
 
 def record(draws, divergences=0):

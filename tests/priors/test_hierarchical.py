@@ -17,10 +17,10 @@ import ebrank
 from benchmarks.hierarchical import SCHOOLS, SCHOOLS_FAMILY, schools_error, simulate
 from benchmarks.studies import TRUTHS, draw, log_uniform
 from ebrank import EbrankWarning, Hierarchical, InputError, NormalMixture
-from ebrank.core.dependence import Dependence
-from ebrank.priors import sampling
-from ebrank.priors.diagnostics import diagnose
-from ebrank.priors.predictive import MOST_UNITS, pointwise_log_likelihood, replicate
+from ebrank.priors.bayes import sampler as sampling
+from ebrank.priors.bayes.diagnostics import diagnose
+from ebrank.priors.bayes.predictive import MOST_UNITS, pointwise_log_likelihood, replicate
+from ebrank.priors.dependence import Dependence
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 from scipy.stats import norm
 
-from ebrank.priors.hierarchical_kernels import log_likelihood, unfold
+from ebrank.priors.bayes.kernels import log_likelihood, unfold
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 2.0]))

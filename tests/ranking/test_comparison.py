@@ -6,8 +6,8 @@ from scipy import stats
 
 import ebrank
 from ebrank import EbrankWarning, InputError, NormalMixture, compare
-from ebrank.io.summaries import summarise
-from ebrank.ranking.fission import Fission, mean_effect
+from ebrank.comparison.fission import Fission, mean_effect
+from ebrank.data.summaries import summarise
 from ebrank.ranking.top_lists import top_list
 
 NARROW, WIDE = NormalMixture(1, 0, 0.3), NormalMixture(1, 0, 2)

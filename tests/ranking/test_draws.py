@@ -12,9 +12,9 @@ from scipy import stats
 
 import ebrank
 from ebrank import InputError, NormalMixture, posterior_draws, rank_draws
-from ebrank.core.dependence import Dependence
+from ebrank.posterior import draws as module
+from ebrank.priors.dependence import Dependence
 from ebrank.ranking import draw_sums
-from ebrank.ranking import draws as module
 
 NORMAL = NormalMixture(1, 0, 1)
 PRIORS = {

@@ -9,12 +9,12 @@ from scipy.special import ndtr, ndtri
 
 import ebrank
 from ebrank import InputError, NormalMixture, uncertainty
-from ebrank.core.dependence import Dependence
-from ebrank.io.summaries import summarise
-from ebrank.priors.fitting import prepare
-from ebrank.ranking.ensembles import oriented_ensembles
-from ebrank.ranking.first_place import chance_of_first
-from ebrank.ranking.uncertainty import extra_columns
+from ebrank.data.summaries import summarise
+from ebrank.posterior.ensembles import oriented_ensembles
+from ebrank.priors.dependence import Dependence
+from ebrank.priors.registry import prepare
+from ebrank.ranking.uncertainty.extras import extra_columns
+from ebrank.ranking.uncertainty.first_place import chance_of_first
 
 NORMAL = NormalMixture(1, 0, 1)
 SPARSE = NormalMixture([0.7, 0.3], 0, [0, 2])

@@ -12,9 +12,9 @@ from scipy.special import ndtr
 import ebrank
 from ebrank import report
 from ebrank.report import style
+from ebrank.report.axes import Scale, tally
 from ebrank.report.prior_plots import expected_below
 from ebrank.report.ranking_plots import boundaries
-from ebrank.report.scales import Scale, tally
 
 PLOTS = ["prior", "fit", "shrinkage", "funnel", "intervals", "rank_intervals"]
 STANDARD = ebrank.NormalMixture([1], [0], [1])

@@ -1,0 +1,1 @@
+"""Comparing priors by held-out fit and by data fission."""

@@ -1,0 +1,175 @@
+"""What ``compare`` returns, and how it prints."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from tabulate import tabulate
+
+from ebrank.comparison.fission import KEPT
+from ebrank.core.types import By
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.top_lists import TopList
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Lists that need no prior, shown beside the others.
+BASELINES = ("Z-score", "raw estimate")
+WIDTH = 88
+MEANING = {
+    "effect": "mean true effect (higher is better)",
+    "lowest": "mean true effect (lower is better)",
+    "magnitude": "mean true effect in the estimated direction (higher is better)",
+}
+
+
+class Score(NamedTuple):
+    """How one prior does. Differences are from the prior that fits best, and are paired."""
+
+    log_likelihood: float
+    log_likelihood_se: float
+    log_likelihood_difference: float
+    log_likelihood_difference_se: float
+    top_effect: float
+    top_effect_se: float
+    top_effect_difference: float
+    top_effect_difference_se: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Priors compared on one study.
+
+    Attributes
+    ----------
+    scores
+        For each prior, and then for ranking by Z-score and by raw estimate.
+    lists
+        The top list of each of those, as positions among the usable units.
+    priors
+        Each prior, fitted to all the units.
+    best
+        The prior with the highest held-out log-likelihood.
+    close
+        The priors that fit about as well, ``best`` among them.
+    outliers
+        How many units no prior foresaw. They are left out of the log-likelihoods.
+    overstated
+        If the noisiest units vary less than their standard errors allow: how many they are, and
+        the sd of their z-scores.
+    units, top, by, folds, repeats
+        What was done. There are no repeats if the rows were selected by p-value.
+    """
+
+    scores: Mapping[str, Score]
+    lists: Mapping[str, TopList]
+    priors: Mapping[str, NormalMixture]
+    best: str
+    close: tuple[str, ...]
+    outliers: int
+    overstated: tuple[int, float] | None
+    units: int
+    top: int
+    by: By
+    folds: int
+    repeats: int
+
+    @property
+    def overlap(self) -> pd.DataFrame:
+        """The share of each top list that is on each other one."""
+        import pandas as pd
+
+        names = list(self.lists)
+        return pd.DataFrame([[self._shared(a, b) for b in names] for a in names], names, names)
+
+    def to_dataframe(self, *, baselines: bool = False) -> pd.DataFrame:
+        """A row for each prior; with ``baselines``, for the Z-score and the raw estimate too."""
+        import pandas as pd
+
+        frame = pd.DataFrame(list(self.scores.values()), pd.Index(list(self.scores), name="prior"))
+        frame["overlap"] = self.overlap[self.best]
+        return frame if baselines else frame.iloc[: len(self.priors)]
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*self._fit(), *self._lists(), *self._overlap()])
+
+    def _shared(self, first: str, second: str) -> float:
+        return self.lists[first].shared(self.lists[second]) / self.top
+
+    def _fit(self) -> list[str]:
+        scores = {name: self.scores[name] for name in self.priors}
+        rows = [self._row(name, score[:4], 1) for name, score in scores.items()]
+        close = [name for name in self.close if name != self.best]
+        verdict = f"{self.best} fits best"
+        if close:
+            verdict += f", with {' and '.join(close)} close behind"
+        if self.outliers:
+            verdict += (
+                f". Left out of these scores: {self.outliers:,} of the units, far beyond what any "
+                "of the priors predicted"
+            )
+        return [
+            f"Held-out fit: {self.units:,} units in {self.folds} folds (higher is better)",
+            _table(["prior", "log-likelihood", "se", "difference", "se"], rows),
+            *([textwrap.fill(verdict + ".", WIDTH)] if len(scores) > 1 else []),
+        ]
+
+    def _lists(self) -> list[str]:
+        if not self.repeats:
+            reason = (
+                "The lists' true effects are not estimated: these rows were selected by p-value, "
+                "so any part of their estimates carries the winner's curse."
+            )
+            return [textwrap.fill(reason, WIDTH)]
+        error = min(score.top_effect_se for score in self.scores.values())
+        digits = max(1 - math.floor(math.log10(error or 1)), 0)
+        rows = [self._row(name, score[4:], digits) for name, score in self.scores.items()]
+        bias = (
+            f"Each list was made with its fitted prior from {KEPT:.0%} of the information, and "
+            f"judged on the rest, averaged over {self.repeats} split{'s' * (self.repeats > 1)}. "
+            "A list made from all of it does somewhat better."
+        )
+        if self.overstated:
+            noisiest, spread = self.overstated
+            bias += (
+                f" The {noisiest:,} noisiest estimates vary only {spread:.2f} times as much as "
+                "their standard errors say. If those are too large, a list of noisy units, such "
+                "as the raw estimate's, is judged worse than it is, even below 0."
+            )
+        elif self.by == "magnitude" and min(s.top_effect for s in self.scores.values()) < 0:
+            bias += (
+                " A mean below 0 shows noise in the judging, or standard errors that are too large."
+            )
+        return [
+            f"Top {self.top:,}: {MEANING[self.by]}",
+            _table(["ranked by", "mean effect", "se", "difference", "se"], rows),
+            textwrap.fill(bias, WIDTH),
+        ]
+
+    def _overlap(self) -> list[str]:
+        rows = [
+            [name, *(f"{self._shared(name, other):.0%}" for other in self.priors)]
+            for name in self.lists
+        ]
+        tied = [name for name, prior in self.priors.items() if prior.is_point]
+        remark = f"Under {' and '.join(tied)} every unit ties, so the list is as good as random."
+        return [
+            f"Top {self.top:,}: units in common",
+            _table(["", *self.priors], rows),
+            *([textwrap.fill(remark, WIDTH)] if tied else []),
+        ]
+
+    def _row(self, name: str, values: tuple[float, ...], digits: int) -> list[str]:
+        shown = values[:2] if name == self.best else values
+        cells = [f"{x:z,.{digits}f}" if digits < 8 else f"{x:.3e}" for x in shown]
+        return [name, *cells, *[""] * (len(values) - len(shown))]
+
+
+def _table(headers: list[str], rows: list[list[str]]) -> str:
+    align = ["left", *["right"] * (len(headers) - 1)]
+    return tabulate(rows, headers, disable_numparse=True, colalign=align)

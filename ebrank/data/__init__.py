@@ -1,0 +1,1 @@
+"""Where a study's rows are kept: in memory, in working files, or on Dask."""

@@ -1,0 +1,1 @@
+"""From what the user holds to p-values."""

@@ -1,0 +1,79 @@
+"""Efron's local false discovery rate, with a theoretical or an empirical null."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
+from scipy import special
+
+from ebrank.core.compiled import one_blas_thread
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.data.blocks import in_blocks
+from ebrank.discovery.inputs.arguments import numbers, refuse
+from ebrank.discovery.inputs.conversion import as_scores
+from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.discovery.rates.empirical_null import fit_empirical_null
+from ebrank.discovery.rates.histogram import histogram
+from ebrank.discovery.rates.null_mixture import fit_log_odds
+from ebrank.ranking.running import running_means
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FEWEST = {"theoretical": 100, "empirical": 200}
+# Signals closer to the null than this many of its sds cannot be told from it.
+GAP = {"theoretical": 1.0, "empirical": 1.5}
+
+
+def local_fdr(z: Any, null: Literal["theoretical", "empirical"] = "theoretical") -> xr.Dataset:
+    """Each unit's chance of being null, given its z-score.
+
+    The z-scores' density is fitted by maximum likelihood, as a normal null and a mixture of
+    signals. The local rate is the null's share of that density.
+
+    Parameters
+    ----------
+    z
+        Z-scores, a table, or the result of :func:`pvalues`.
+    null
+        ``theoretical`` is N(0, 1). ``empirical`` estimates the null's mean and sd too, and
+        assumes that most units are null.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``z``, ``local_fdr``, and the ``log_odds`` of being real, which stay distinct where the
+        rate underflows. Its attributes are ``null_mean``, ``null_sd`` and ``null_share``.
+    """
+    given, _ = as_scores(z)
+    columns, attrs = fit_local_fdr(given, null)
+    return given.table(columns, **attrs)
+
+
+def cumulative_fdr(local: ArrayLike) -> Array:
+    """For each unit, the expected share of nulls among the units with a local rate as low."""
+    rates = numbers(local, "local_fdr")
+    refuse(rates, (rates < 0) | (rates > 1), "A local rate must be in [0, 1]")
+    return running_means(rates)
+
+
+def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str, float]]:
+    """The columns and the attributes of :func:`local_fdr`."""
+    if null not in list(FEWEST):
+        raise InputError(f"null must be theoretical or empirical, not {null!r}.")
+    given.require(FEWEST[null], f"local rates with the {null} null", "Use q-values.")
+    z = given.z if given.count == given.z.size else given.z[given.usable]
+    mean, sd = 0.0, 1.0
+    with one_blas_thread():
+        if null == "empirical":
+            given.require_whole("An empirical null")
+            mean, sd = fit_empirical_null(z, symmetric=given.symmetric)
+        points, counts = histogram(z, mean, sd, symmetric=given.symmetric)
+        # What widens the null may spare the signals, which then have the stated noise.
+        curve, share = fit_log_odds(points, counts, given, GAP[null], signal_sd=1 / sd)
+    log_odds = in_blocks(lambda z: curve((z - mean) / sd), given.z)
+    rates = in_blocks(lambda odds: special.expit(-odds), log_odds)
+    columns = {"z": given.z, "local_fdr": rates, "log_odds": log_odds}
+    return columns, {"null_mean": mean, "null_sd": sd, "null_share": share}

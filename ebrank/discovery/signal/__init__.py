@@ -1,0 +1,1 @@
+"""Tests for any signal at all."""

@@ -1,0 +1,1 @@
+"""The trend test, on arrays and on genotype files."""

@@ -1,0 +1,79 @@
+"""PLINK's .fam and .bim files, and the ways people write who is a case."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.io.files.decoding import TextFile
+from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
+
+FAM = ("family", "person", "father", "mother", "sex", "phenotype")
+BIM = ("chromosome", "id", "cm", "position", "effect_allele", "other_allele")
+STATUS_WORDS = {
+    **dict.fromkeys(["case", "affected", "yes", "true"], 1.0),
+    **dict.fromkeys(["control", "unaffected", "no", "false"], 0.0),
+}
+PLINK_MISSING = -9
+# PLINK writes no header, but R and pandas add one.
+HEADER = re.compile(r"#?(fid|family|chr|chrom|chromosome) [a-z]|V1 V2 V3", re.IGNORECASE)
+TEXT_BLOCK = 1 << 24
+
+
+def read_fields(path: Path, names: tuple[str, ...]) -> pl.DataFrame:
+    """A file of these columns, separated by blanks, as text. It may have a header, and quotes."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Put it beside the genotypes.")
+    text = b"".join(TextFile(path, str(path)).blocks(TEXT_BLOCK)).decode(errors="replace")
+    text = text.replace("\t", " ").replace('"', "")
+    lines = pl.Series([text]).str.replace_all("  +", " ").str.split("\n")[0].str.strip_chars()
+    filled, fields = lines != "", lines.str.split(" ")
+    filled[0] = filled[0] and not HEADER.match(lines[0])
+    for line in (filled & (fields.list.len() != len(names))).arg_true()[:1]:
+        raise InputError(
+            f"Line {line + 1:,} of {path} is {lines[line][:60]!r}. It must have {len(names)} "
+            f"fields with blanks between them: {', '.join(names)}."
+        )
+    if not filled.any():
+        raise InputError(f"{path} is empty. Write it again.")
+    fields = fields.filter(filled)
+    return pl.DataFrame({name: fields.list.get(place) for place, name in enumerate(names)})
+
+
+def read_people(fam: Path) -> tuple[pl.DataFrame, Array]:
+    """A .fam, and each person's status."""
+    people = read_fields(fam, FAM)
+    status = case_status(people["phenotype"], plink=True)
+    if np.isnan(status).all():
+        raise InputError(
+            f"Nobody in {fam} has a status. In its sixth column, write 2 for a case and 1 for a "
+            "control, as plink --pheno FILE --make-bed does."
+        )
+    return people, status
+
+
+def case_status(cells: pl.Series, *, plink: bool) -> Array:
+    """1 for a case, 0 for a control and NaN for unknown.
+
+    PLINK writes 2, 1, and 0 or −9. In other tables a 2 is taken to mean that coding only where
+    there is no 0, since 0, 1 and 2 could as well be three groups.
+    """
+    text = as_strings(cells).str.strip_chars().str.to_lowercase()
+    words = text.replace_strict(STATUS_WORDS, default=None, return_dtype=pl.Float64)
+    values = to_numbers(text).fill_null(words).to_numpy()
+    known = ~is_missing(text).to_numpy() & (values != PLINK_MISSING)
+    has_two, has_zero = (values == 2).any(), (values == 0).any()
+    if (has_two or not has_zero) if plink else (has_two and not has_zero):
+        known &= values != 0
+        values = values - 1
+    wrong = known & ~np.isin(values, (0, 1))
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"Person {row + 1:,} has {str(cells[row])[:40]!r} as {cells.name}. The trend test "
+            "needs cases and controls: write them as 1 and 0, or as 2 and 1."
+        )
+    return np.where(known, values, np.nan)

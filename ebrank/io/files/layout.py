@@ -1,0 +1,141 @@
+"""Finding the table in a text file: its header, its separator and where its rows start."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse, islice
+
+from ebrank.core.errors import InputError
+from ebrank.io.files.lines import split
+from ebrank.io.recognise.names import matching
+from ebrank.io.recognise.vocabulary import FOOTNOTE, USUAL
+
+# In order of preference. A space stands for any run of spaces and tabs.
+SEPARATORS = ("\t", ";", ",", "|", " ")
+# The header is among this many lines, not counting blank ones and those that start with ##.
+HEADER_LINES = 200
+# The rows under a candidate header that vote on whether it fits them.
+VOTERS = 10
+MAX_COLUMNS = 10_000
+
+# The number of known column names among some cells.
+Score = Callable[[Sequence[str]], int]
+
+COMMENT = re.compile(f"{FOOTNOTE}|#|```")
+# Part of a name, or a name with its separator: "CI)" or "study,".
+_FRAGMENT = re.compile(r"^[^(]*\)|[,;]$")
+_SPACED = re.compile(r"(?<!\S)(Std\. Err(or|\.)|[tz] value)(?!\S)")
+_VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
+# Numbers with whatever goes between them, as in "1.2 (0.9 to 1.6)".
+_FIGURES = re.compile(r"(?=.*\d)(?:[\W\d]|to|CI)+")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a text file is laid out. ``start`` lines come before its first row."""
+
+    separator: str
+    header: tuple[str, ...]
+    start: int
+    padded: bool
+
+    @property
+    def names(self) -> list[str]:
+        """A distinct name for each cell of a row."""
+        return distinct_names(self.header)
+
+
+def distinct_names(cells: Iterable[str]) -> list[str]:
+    """Name blank header cells by their place, and number the repeats of a name."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(cells, 1):
+        name = " ".join(cell.split()) or f"column {place}"
+        # Polars would take * or ^...$ for a pattern.
+        unusable = name in names or re.fullmatch(r"\*|\^.*\$", name)
+        names[f"{name} (column {place})" if unusable else name] = None
+    return list(names)
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that holds something."""
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+
+
+def count_values(cells: Iterable[str]) -> int:
+    return sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
+
+
+def _completed(header: list[str], rows: Sequence[Sequence[str]], loose: bool) -> list[str]:
+    """The header, with blank names for cells that every row has beyond it.
+
+    ``loose`` says that a separator could have strayed into a cell: no tabs, and no quotes.
+    """
+    widths = {len(row) for row in rows}
+    extra = widths.pop() - len(header) if len(widths) == 1 else 0
+    if extra > 0 and max(map(_filled, rows)) <= len(header):
+        return header + [""] * extra
+    # R's write.table leaves out the header cell of the row names. But under a header that starts
+    # with an id, an extra cell after one of text is more likely "St Mary" or "1,5" cut in two.
+    firsts = {row[0] for row in rows}
+    cut = loose and matching(USUAL["id"], header[:1]) and count_values(firsts) < len(firsts)
+    return ["", *header] if extra == 1 and 2 * len(firsts) > len(rows) and not cut else header
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    line = re.sub("^#+ *(?=.)", "", line)
+    # R prints its names with spaces in them, between columns that are aligned with spaces.
+    return split(_SPACED.sub(r'"\g<0>"', line) if separator == " " else line, separator)
+
+
+def _with_breaks(lines: Sequence[str], number: int) -> tuple[str, int]:
+    """A line and its number or, if a quoted cell breaks it, its pieces joined and the last's."""
+    joined = (" ".join(lines[number - 1 : last]) for last in range(number, number + VOTERS))
+    whole = ((line, last) for last, line in enumerate(joined, number) if line.count('"') % 2 == 0)
+    return next(whole, (lines[number - 1], number))
+
+
+def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
+    """Take as header the line, split the way, that names known columns and fits the rows below."""
+    filled = (
+        number
+        for number, line in enumerate(lines, 1)
+        if line.strip(' \t,;|"') and not line.startswith("##")
+    )
+    numbers = list(islice(filled, HEADER_LINES + VOTERS))
+    if not numbers:
+        raise InputError(f"{name} is empty. Give a table with a header and a row for each unit.")
+    best: tuple[tuple[bool, bool, int], Layout] | None = None
+    for number in numbers[:HEADER_LINES]:
+        if best and best[0] >= (True, True, 2) and number > best[1].start + VOTERS:
+            break
+        line, last = _with_breaks(lines, number)
+        rest = (lines[n - 1] for n in numbers if n > last)
+        below = list(islice(filterfalse(COMMENT.match, rest), VOTERS))
+        fits = False
+        for separator in (s for s in SEPARATORS if s in line or s == " "):
+            cells = _header_cells(line, separator)
+            if len(cells) > MAX_COLUMNS:
+                raise InputError(
+                    f"{name} has over {MAX_COLUMNS:,} columns. Give estimates as a row for each "
+                    "unit, and genotypes as a PLINK .bed."
+                )
+            known = score(cells)
+            if best and known <= count_values(cells):
+                continue
+            rows = [split(text, separator) for text in below]
+            loose = separator in ", " and '"' not in line
+            header = _completed([cell.strip() for cell in cells], rows, loose)
+            fitting = sum(
+                _filled(header) <= len(row) and _filled(row) <= len(header) for row in rows
+            )
+            numeric = any(_VALUE.fullmatch(c) or _FIGURES.fullmatch(c) for r in rows for c in r)
+            merit = (known > 0, 2 * fitting > len(rows) and numeric, known)
+            # Cut at its spaces, a wordy header may seem to have more known names than it has.
+            if fits and (not merit[1] or any(map(_FRAGMENT.search, cells))):
+                continue
+            fits = merit[1]
+            if best is None or merit > best[0]:
+                padded = any(cell != cell.strip() for cell in cells)
+                best = merit, Layout(separator, tuple(header), last, padded)
+    assert best is not None
+    return best[1]

@@ -1,0 +1,63 @@
+"""From the paths that a user gives to files that can be read more than once."""
+
+import atexit
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+
+from ebrank.core.errors import InputError
+from ebrank.io.write.writing import PathLike
+
+
+def _naturally(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def expand(paths: object) -> list[PathLike]:
+    """The files that one or more paths or patterns name, with chr2 before chr10."""
+    listed = list(paths) if isinstance(paths, list | tuple | set | Iterator) else [paths]
+    if (
+        hasattr(paths, "read")
+        or not listed
+        or not all(isinstance(path, str | os.PathLike) for path in listed)
+    ):
+        raise InputError("Give the path of a file, several paths, or a pattern such as 'chr*.tsv'.")
+    files: dict[object, PathLike] = {}
+    for given in map(str, listed):
+        if given == "-":
+            files[given] = given
+            continue
+        path = Path(given).expanduser()
+        matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        if not matches:
+            raise InputError(f"There is no file {given}. Check the path.")
+        # A pattern such as chr* also finds the indexes that lie beside the files.
+        tables = [match for match in matches if not match.endswith((".tbi", ".csi"))] or matches
+        for file in map(Path, sorted(tables, key=_naturally)):
+            if file.is_dir():
+                raise InputError(f"{file} is a folder. Name its files, as in '{file}/*.tsv'.")
+            if file.resolve() in files:
+                raise InputError(f"{file} is given twice. Give it once, or its rows count twice.")
+            files[file.resolve()] = file
+    return list(files.values())
+
+
+def rereadable(path: PathLike) -> Path:
+    """The file itself or, for a pipe, a copy that lasts until the program ends."""
+    if path != "-" and Path(path).is_file():
+        return Path(path).resolve()
+    if sys.stdin.isatty() if path == "-" else not Path(path).is_fifo():
+        raise InputError(f"There is no table at {path}. Give a file, or pipe one in and give -.")
+    with (
+        nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe,
+        tempfile.NamedTemporaryFile(prefix="ebrank-", delete=False) as copy,
+    ):
+        atexit.register(Path(copy.name).unlink, missing_ok=True)
+        shutil.copyfileobj(pipe, copy)
+    return Path(copy.name)

@@ -1,0 +1,50 @@
+"""What the readers of every kind of file offer, and the simplest of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from ebrank.io.files.tally import Tally
+
+SAMPLE_ROWS = 5_000
+BATCH_ROWS = 250_000
+
+# Columns that may be given as floats, which is quicker, each with its mark for a missing value.
+Floats = Mapping[str, str] | None
+
+
+class Table(ABC):
+    """Rows from anywhere, before their columns have roles."""
+
+    #: What messages call it.
+    name: str
+    #: Every column of the first rows.
+    sample: pl.DataFrame
+    #: What parts the cells, if the table is text.
+    separator = ""
+    #: A choice made in opening it that the user should know of.
+    remark = ""
+    #: Whether it was marked as genetic when it was made.
+    genetic = False
+
+    @abstractmethod
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
+        """These columns of every row, in order. Lines that are not rows go in the tally."""
+
+
+class MemoryTable(Table):
+    """A frame that is already in memory."""
+
+    def __init__(
+        self, frame: pl.DataFrame, name: str, genetic: bool = False, remark: str = ""
+    ) -> None:
+        self.frame, self.name, self.genetic, self.remark = frame, name, genetic, remark
+        self.sample = frame.head(SAMPLE_ROWS)
+
+    def frames(
+        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
+        return self.frame[list(columns)].iter_slices(BATCH_ROWS)

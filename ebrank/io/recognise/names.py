@@ -1,0 +1,104 @@
+"""Comparing column names, whatever their case and punctuation."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+
+from ebrank.core.errors import InputError
+from ebrank.io.recognise.formats import FORMATS
+from ebrank.io.recognise.vocabulary import SE_WORDS, USUAL
+
+# What ebrank, R, pandas and Polars add to a name that is taken already.
+_REPEAT = re.compile(r" \(column \d+\)$|\.\.\.\d+$|(?<=\D)\.\d$|_duplicated_\d+$")
+# A remark in brackets leaves a name's meaning as it is, except in "OR (log)" or "p (adjusted)".
+_REMARK = re.compile(r"(?i)^(?!p\b|pval)(.+?) [(\[](?!.*\b(?:log|ln))[^(\[]*[)\]]$")
+
+
+@lru_cache(maxsize=1 << 15)
+def plain(name: str) -> str:
+    """A name without case, punctuation or spaces."""
+    name = name.lower().replace("β", "beta").replace("χ", "chi").replace("²", "2")
+    # Without its point, the 2.5% limit would look like the lower quartile.
+    name = re.sub(r"^[xq]?(2\.5|0\.025)\W*$", "lower", name)
+    name = re.sub(r"^[xq]?(97\.5|0\.975)\W*$", "upper", name)
+    return re.sub(r"[\W_]", "", name)
+
+
+def original(name: str) -> str:
+    """A name without the mark of a repeat."""
+    return _REPEAT.sub("", name)
+
+
+@lru_cache(maxsize=1 << 15)
+def bare(name: str) -> str:
+    """A plain name without the mark of a repeat, or a remark such as its unit."""
+    return plain(_REMARK.sub(r"\1", original(name)))
+
+
+def words(name: str) -> list[str]:
+    """The words of a name, in lower case, with any spelling of standard error as ``se``."""
+    # In "death or stroke" and "wait (hr)", these are no ratios.
+    name = re.sub(r"(?<=[ (])(or|hr)(?=[ )])", "", name).lower()
+    return re.findall(r"[^\W_]+", re.sub(r"(standard|std)[\W_]*err(or)?|\bs\.e\b", "se", name))
+
+
+def qualifiers(name: str, marks: Sequence[str]) -> list[str]:
+    """The words of a name, without the first of these marks that it has."""
+    parts = words(name)
+    mark = next((part for part in parts if part.removesuffix("1") in marks), None)
+    return [part for part in parts if part != mark]
+
+
+def stem(name: str, marks: Sequence[str]) -> str | None:
+    """What is left of a name without one of these words; None if it has none of them."""
+    rest = qualifiers(name, marks)
+    return None if rest == words(name) else "".join(rest)
+
+
+def matching(patterns: str, names: Iterable[str]) -> list[str]:
+    """The names that match these patterns, in the patterns' order, and exact matches first."""
+    exact = {name: plain(name) for name in names}
+    loose = {name: bare(name) for name in exact if bare(name) != exact[name]}
+    return [
+        name
+        for keys in (exact, loose)
+        for pattern in patterns.split()
+        for name, key in keys.items()
+        if _fits(pattern, key)
+    ]
+
+
+def _fits(pattern: str, key: str) -> bool:
+    # Most patterns are bare words, and compiling them all would slow every start.
+    return pattern == key if pattern.isalnum() else bool(re.fullmatch(pattern, key))
+
+
+@cache
+def _known() -> tuple[set[str], re.Pattern[str]]:
+    """Every format's names: the bare words, and one pattern for the rest."""
+    tables = (USUAL, *(row.roles for row in FORMATS))
+    patterns = {each for roles in tables for names in roles.values() for each in names.split()}
+    literal = set(filter(str.isalnum, patterns))
+    return literal, re.compile("|".join(patterns - literal))
+
+
+def count_known(cells: Sequence[str], chosen: Sequence[str]) -> int:
+    """How many of these cells are usual column names, or among those that the user chose."""
+    literal, pattern = _known()
+    wanted = literal | {bare(name) for name in chosen}
+    known = sum(name in wanted or bool(pattern.fullmatch(name)) for name in set(map(bare, cells)))
+    return known or int(any(stem(cell, SE_WORDS) is not None for cell in set(cells)))
+
+
+def listing(names: Sequence[str], most: int = 20) -> str:
+    """Names for a message."""
+    shown = [name[:40] if name.isprintable() else repr(name[:40]) for name in names[:most]]
+    return ", ".join(shown) + (", …" if len(names) > most else "")
+
+
+def named(name: str, names: Sequence[str]) -> str:
+    """The column that the user means by this name."""
+    alike = [name] if name in names else [other for other in names if plain(other) == plain(name)]
+    if len(alike) != 1:
+        raise InputError(f"There is no column {name!r}. Choose among {listing(names)}.")
+    return alike[0]

@@ -1,0 +1,1 @@
+"""How a unit's columns arise from its true effect θ."""

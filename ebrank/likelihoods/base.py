@@ -1,0 +1,146 @@
+"""A likelihood, and the blocks of units that it makes from a table's columns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ebrank.core.mixtures import Mixture
+from ebrank.core.types import Array
+from ebrank.likelihoods.scales import EFFECT, Scale
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A block of usable units, in the coordinates that they are compressed and tabulated in.
+
+    Attributes
+    ----------
+    estimate, se
+        A normal approximation to each unit's likelihood, on the link's scale. It places grids and
+        breaks ties. With ``extra`` it determines the unit's data, so nothing is lost.
+    extra
+        Further coordinates × units, where two are not enough.
+    covariates
+        Covariates × units. Text is held as the number of its level, and NaN is missing.
+    weight
+        For the nodes of a compressed study, how many units each stands for.
+    """
+
+    likelihood: Likelihood
+    estimate: Array
+    se: Array
+    extra: Array | None = None
+    covariates: Array | None = None
+    weight: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.se)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return replace(self, **{name: values[..., rows] for name, values in self._arrays().items()})
+
+    @property
+    def counts(self) -> Array:
+        """How many units each one stands for."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def has_two_coordinates(self) -> bool:
+        """Whether ``estimate`` and ``se`` say all that there is to know of a unit."""
+        return self.extra is None and self.covariates is None
+
+    def unsigned(self) -> Self:
+        """The units with the signs of their estimates dropped."""
+        return replace(self, estimate=np.abs(self.estimate))
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Self]) -> Self:
+        """Several blocks as one."""
+        names = blocks[0]._arrays()
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(block, name) for block in blocks], axis=-1)
+            for name in names
+        }
+        return replace(blocks[0], **arrays)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+
+class Slopes(NamedTuple):
+    """A log-likelihood, with its derivatives in a normal prior's mean and variance."""
+
+    value: Array
+    by_mean: Array
+    by_variance: Array
+
+
+# Calls a function on each block of a study's usable rows, with one argument for each column.
+MapColumns = Callable[[Callable[..., Any]], Iterator[Any]]
+
+
+@dataclass(frozen=True)
+class Likelihood(ABC):
+    """How a unit's columns arise from θ. ``overdispersion`` multiplies the sampling variance.
+
+    Where a method takes a prior's ``mean`` and ``variance``, they are on the link's scale, and
+    broadcast against the units, which run along the last axis. A variance of 0 is an atom.
+    """
+
+    overdispersion: float = 1.0
+    scale: Scale = EFFECT
+
+    name: ClassVar[str]
+    #: The names of its columns, in the order in which the methods take them.
+    columns: ClassVar[tuple[str, ...]]
+    #: Whether changing the sign of ``Units.estimate`` mirrors the likelihood about θ = 0.
+    mirrors: ClassVar[bool] = False
+
+    @abstractmethod
+    def status(self, *columns: Array) -> Array:
+        """Each row's code in ``STATUS``; 0 if it can be used."""
+
+    @abstractmethod
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        """The unshrunk estimates and their standard errors, on the natural scale."""
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        """The likelihood with what it learns from a whole study, such as the average rate."""
+        return self
+
+    @abstractmethod
+    def units(self, *columns: Array) -> Units:
+        """Usable rows as units."""
+
+    def design_se(self, units: Units) -> Array:
+        """The precision that a prior may depend on: an se that owes nothing to the outcome."""
+        return units.se
+
+    def z_scores(self, units: Units) -> Array:
+        """The signed evidence against θ being at the scale's origin, as a normal score."""
+        return (units.estimate - self.scale.origin) / units.se
+
+    @abstractmethod
+    def log_marginal(self, units: Units, mean: Array, variance: Array) -> Array:
+        """The log probability, or density, of each unit's data when θ ~ N(mean, variance)."""
+
+    @abstractmethod
+    def slopes(self, units: Units, mean: Array, variance: Array) -> Slopes:
+        """``log_marginal`` with its derivatives."""
+
+    @abstractmethod
+    def update(self, prior: Mixture, units: Units) -> Mixture:
+        """The posterior on the link's scale. Both are draws × units × components.
+
+        The prior's axes may have length 1. A skewed posterior takes several normals for each of
+        the prior's components.
+        """
+
+    @abstractmethod
+    def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
+        """New data for these units, at these true values on the link's scale."""

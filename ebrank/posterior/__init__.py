@@ -1,0 +1,1 @@
+"""The units' posterior laws, and their ensemble."""

@@ -1,0 +1,1 @@
+"""Priors with hyperpriors, sampled in PyMC. Nothing else imports PyMC."""

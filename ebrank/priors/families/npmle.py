@@ -1,0 +1,175 @@
+"""The nonparametric maximum-likelihood prior, smoothed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebrank.core.errors import InputError
+from ebrank.core.mixtures import Mixture, update
+from ebrank.core.types import Array
+from ebrank.priors.dependence import Dependence
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.fitting.precision import dependent_fit, resolution
+from ebrank.priors.fitting.profile import CENTRE, Fit, Shape, Term, flat_curves, optimise, weigh
+from ebrank.priors.fitting.shapes import Standardised
+from ebrank.priors.mixture import NormalMixture
+
+# The spacing of means, in sds of the sharpest likelihood a component has. A peak between two of
+# them costs a unit about spacing⁴/64 of log-likelihood: 2e-4 smoothed, and 2e-6 classical.
+SPACING, CLASSICAL_SPACING = 0.35, 0.1
+GRID_LOSS = 2e-4
+MOST_COMPONENTS, MOST_ATOMS = 150, 800
+# The bandwidth is the widest whose log-likelihood is within this of the narrowest's, or within
+# ½ log n for a few units, whose narrowest fit has less to gain by chance.
+SLACK = 3.0
+# A grid over all the units is laid for bandwidths down to this share of their spread.
+COARSE, REFINEMENTS = 0.05, 3
+# The share of one unit that is kept for effects beyond those seen.
+RESERVE = 0.01
+# A component fitted to few units sits on their noise. So one of m units gains (FEW/m)² times their
+# variance about it, up to MOST_WIDENING times. In a small study, FEW is this share of the units.
+FEW, FEW_SHARE, MOST_WIDENING = 30, 0.05, 4.0
+# The search ends when it has the bandwidth within this ratio.
+BANDWIDTH_RATIO = 1.06
+
+
+@dataclass(frozen=True)
+class NPMLE:
+    """Any distribution of θ, as normals of one sd on a grid of means.
+
+    Parameters
+    ----------
+    bandwidth
+        That sd. By default it is the widest that the data do not speak against; 0 gives the
+        classical, discrete NPMLE.
+    dependence
+        Let the centre and scale vary with the standard error, where the data support that.
+    grid
+        The means, in place of a grid that follows the data. It needs a bandwidth.
+    """
+
+    bandwidth: float | None = None
+    dependence: bool = False
+    grid: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is not None and not 0 <= self.bandwidth < np.inf:
+            raise InputError(f"bandwidth is {self.bandwidth}: give 0 or a positive number.")
+        if self.grid is not None and (self.bandwidth is None or self.dependence):
+            raise InputError("With a grid, give a bandwidth and leave out the dependence.")
+
+    def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
+        found = dependent_fit(evidence) if self.dependence else None
+        curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
+        if self.bandwidth is None:
+            fit = widen(sharpest(evidence, curves, terms))
+        elif self.grid is None:
+            fit = optimise(_at(evidence, curves, terms, self.bandwidth))
+        else:
+            given = NormalMixture(1.0, self.grid, self.bandwidth)
+            shape = Shape(given.means - evidence.centre, given.sds, evidence.symmetric)
+            fit = weigh(evidence, shape, curves)
+        parameters = {"bandwidth": fit.shape.sds.min()}
+        fit = finished(fit) if self.bandwidth is None else fit
+        return fit.prior("npmle", parameters=parameters)
+
+
+def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) -> Fit:
+    """The fit at the narrowest bandwidth worth trying. No wider one has a higher likelihood."""
+    floor = resolution(evidence)
+    fit = _at(evidence, curves, terms, max(floor, COARSE * evidence.spread))
+    # Peaks may be narrow beside the distance between them. A finer grid looks only at the peaks.
+    for _ in range(REFINEMENTS):
+        if (bandwidth := fit.shape.sds.min()) < 1.5 * floor:
+            break
+        finer = _at(evidence, curves, terms, max(floor, bandwidth / 3), fit)
+        chance = SLACK + max(finer.size - fit.size, 0) + GRID_LOSS * evidence.count
+        if finer.log_likelihood < fit.log_likelihood + chance:
+            break
+        fit = finer
+    return fit
+
+
+def widen(sharp: Fit, extra: float = 0.0) -> Fit:
+    """Bisect for the widest bandwidth that loses no more than chance would, or ``extra`` more."""
+    best = sharp = optimise(sharp)
+    count = sharp.evidence.count
+    slack = extra + min(SLACK, np.log(count) / 2) + GRID_LOSS / 10 * count
+    low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
+    while high > low * BANDWIDTH_RATIO:
+        middle = np.sqrt(low * high)
+        trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle, sharp)
+        if trial.log_likelihood >= sharp.log_likelihood - slack:
+            best, low = trial, middle
+        else:
+            high = middle
+    return best
+
+
+def finished(fit: Fit) -> Fit:
+    """The fit without its grid, and with a faint, wide component for effects unlike any seen.
+
+    Two neighbours on the grid stand for one component between them, so they are joined, which
+    halves the cost of a ranking. Without the wide one, a saved prior would drag a new study's
+    larger effects back to its last component.
+    """
+    used = np.flatnonzero(fit.weights)
+    weights, means, sds = fit.weights[used], fit.shape.means[used], fit.shape.sds[used]
+    apart = (np.diff(used, prepend=-2) > 1) | (np.diff(means, prepend=-np.inf) > sds)
+    in_run = np.arange(len(used)) - np.flatnonzero(apart)[np.cumsum(apart) - 1]
+    pair = np.cumsum(in_run % 2 == 0) - 1
+    total = np.bincount(pair, weights)
+    mean = np.bincount(pair, weights * means) / total
+    sd = np.sqrt(np.bincount(pair, weights * (sds**2 + (means - mean[pair]) ** 2)) / total)
+    joined = replace(fit, shape=fit.shape._replace(means=mean, sds=sd), weights=total)
+    joined = replace(joined, shape=joined.shape._replace(sds=_widened_where_few(joined)))
+    width, share = 3 * max(abs(mean) + sd), RESERVE / fit.evidence.count
+    return joined.with_wide(np.array([width]), np.array([share]))
+
+
+def _widened_where_few(fit: Fit) -> Array:
+    """Sds under which the leading units, who often have components to themselves, stay unsure."""
+    u, (means, sds, _) = fit.evidence.standardised(fit.curves), fit.shape
+    share = update(Mixture(np.log(fit.weights), means, sds), u.estimate, u.se).weight + 1e-100
+    members = u.weight @ share
+    variance = members / (u.weight @ (share / (sds**2 + u.se[:, None] ** 2)))
+    few = min(FEW, FEW_SHARE * u.count)
+    return np.sqrt(sds**2 + variance * np.minimum((few / members) ** 2, MOST_WIDENING))
+
+
+def _at(
+    evidence: Evidence,
+    curves: Dependence,
+    terms: tuple[Term, ...],
+    bandwidth: float,
+    near: Fit | None = None,
+) -> Fit:
+    """The fit at one bandwidth. A narrow one needs a grid only where the fit ``near`` has mass."""
+    study = Standardised.of(evidence, curves)
+    if near and bandwidth < COARSE * evidence.spread:
+        means, sds, _ = near.shape
+        reach = np.maximum(sds, bandwidth) * np.linspace(-1.5, 1.5, 13)[:, None]
+        study = study._replace(places=(means + reach)[:, near.weights > 0].ravel())
+    shape = _grid(study, bandwidth)
+    # The weights can already put the mass anywhere, so the centre needs no constant of its own.
+    return weigh(evidence, shape, curves, tuple(term for term in terms if term != CENTRE))
+
+
+def _grid(study: Standardised, bandwidth: float) -> Shape:
+    if bandwidth == 0:
+        for spacing in np.array([1, 2, 4, 8]) * CLASSICAL_SPACING * study.noise:
+            if len((shape := study.grid(0.0, spacing)).means) <= MOST_ATOMS:
+                return shape
+        raise InputError(
+            f"These estimates are too precise for a classical NPMLE of {MOST_ATOMS} atoms: "
+            "leave the bandwidth to be chosen."
+        )
+    spacing = SPACING * np.hypot(bandwidth, study.noise)
+    # A wide range takes a coarser grid. Long tails would still take too many components of one
+    # width, so then the far ones widen.
+    for stretch, growth in ((1, 0.0), *((2, rate) for rate in (0.0, 0.025, 0.05, 0.1, 0.2, 0.4))):
+        shape = study.grid(bandwidth, stretch * spacing, growth)
+        if len(shape.means) <= MOST_COMPONENTS:
+            break
+    return shape

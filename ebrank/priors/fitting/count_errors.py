@@ -1,0 +1,56 @@
+"""Recognising standard errors that were computed from the very counts they go with.
+
+Such an se shares its estimate's noise, and a prior that depended on it would fit that noise. The
+likelihood cannot always tell, but each usual formula can be solved for the count, which comes out
+whole, apart from any constant such as ½ that was added to it.
+"""
+
+import numpy as np
+
+from ebrank.core.cells import Nodes
+from ebrank.core.types import Array
+from ebrank.data.blocks import Blocks
+
+# Larger counts are blurred by rounding, and their noise hardly moves the se.
+LARGEST_COUNT = 50.5
+# The mean of exp(2πi·count) has size 1 for whole numbers, and otherwise about 1/√units.
+WHOLE, CHANCE_ERRORS = 0.5, 4.5
+
+
+def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
+    """Whether these are proportions, ratios or log ratios, with se from the observed counts."""
+    units, whole, parity = np.abs(np.sum([*blocks.map(_wholeness)], axis=0)) / 100
+    # A square-root or arcsine scale, whose se is sound, implies numbers that are all odd or even.
+    proportion, ratio, log_ratio = whole - parity > np.maximum(
+        WHOLE * units, CHANCE_ERRORS * np.sqrt(units / 2)
+    )
+    return bool(proportion or ratio or (log_ratio and _se_falls_by_half(nodes)))
+
+
+def _wholeness(estimate: Array, se: Array) -> Array:
+    """For each formula: 100 times Σ 1, Σ exp(2πi·count) and Σ exp(πi·count) of its small counts."""
+    # Solved from se = √(p(1 − p)/n), se = √observed/expected and se = 1/√observed.
+    squared = (estimate / se) ** 2
+    share = (estimate > 0) & (estimate < 1)
+    p = estimate[share]
+    rarer = squared[share] * (1 - p) / p * np.minimum(p, 1 - p)
+    sums = []
+    for counts in (rarer, squared[estimate > 0], 1 / se**2):
+        counts = counts[(counts > 0.5) & (counts < LARGEST_COUNT)]
+        # Single precision is ample here, and its cosine is ten times as quick.
+        angles = np.array([2 * np.pi * counts, np.pi * counts], np.float32)
+        # Rounded terms add exactly.
+        cos, sin = (np.rint(100 * f(angles)).sum(axis=1, dtype=float) for f in (np.cos, np.sin))
+        sums.append((100 * len(counts), *(cos + 1j * sin)))
+    return np.array(sums).T
+
+
+def _se_falls_by_half(nodes: Nodes) -> bool:
+    """An honest 1/√n gives whole numbers too. But for 1/√observed, log se falls by half of any
+    rise in log(observed/expected).
+    """
+    (variance, covariance), (_, other) = np.cov(
+        nodes.estimate, np.log(nodes.se), aweights=nodes.weight
+    )
+    error = np.sqrt(other / nodes.weight.sum() / variance) if variance else 0.0
+    return bool(abs(covariance + variance / 2) < (0.1 + 3 * error) * variance)

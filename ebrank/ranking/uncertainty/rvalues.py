@@ -1,0 +1,93 @@
+"""Henderson and Newton's r-values.
+
+The best list of N holds the N units most likely to be beyond H̄⁻¹(1 − N/n). A unit's r-value is
+N/n for the shortest such list that it makes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ebrank.core.cells import weighted_quantile
+from ebrank.core.compiled import in_threads, kernel
+from ebrank.core.table import Table, tabulate
+from ebrank.core.types import Array
+from ebrank.posterior.ensembles import oriented_ensembles
+from ebrank.priors.registry import Study
+from ebrank.ranking.scores import table_axes
+from ebrank.ranking.tails import for_units, list_thresholds, tail_table
+
+# Lists of this many sizes are drawn up, evenly spaced in log-odds; sizes between are interpolated.
+LISTS = 64
+# Draws × units × components evaluated for each list, and the fewest draws of the prior.
+TERMS, FEWEST_DRAWS = 60_000, 8
+# The error allowed in interpolating probits, and the log-odds of the r-value.
+TOLERANCE = 3e-3
+
+
+def r_values(study: Study) -> Array:
+    """The r-value of each usable unit."""
+    count, nodes = study.count, study.nodes
+    draws = max(TERMS // (count * study.prior.weights.shape[-1]), FEWEST_DRAWS)
+    study = replace(study, prior=study.prior.thinned(draws))
+    if study.prior.is_point:  # Every unit ties, so no list short of all can be drawn up.
+        return np.ones(count)
+    sizes = _list_sizes(count)
+    probits = tail_table(study, list_thresholds(study, oriented_ensembles(study), sizes), TOLERANCE)
+    at_nodes = probits(nodes.estimate, nodes.se)
+    bars = in_threads(lambda j: _bar(at_nodes[j], nodes.weight, sizes[j]), range(len(sizes)))
+    entry = _Entry(probits, np.array(list(bars)), sizes, count)
+    table = tabulate(entry, nodes, table_axes(study)[0], lambda v, se: np.full(v.shape, TOLERANCE))
+    return ((count + 1) * expit(for_units(study, table)[0])).round(9).clip(1, count) / count
+
+
+def _list_sizes(count: int) -> Array:
+    if count <= 2 * LISTS:
+        return np.arange(1.0, count)
+    reach = logit((count - 1) / (count + 1))
+    # The best units matter most, so the lists thin out towards the bottom.
+    place = np.linspace(0, 1, LISTS)
+    odds = -np.log(count) + (reach + np.log(count)) * (place + place**4) / 2
+    return np.unique(np.rint((count + 1) * expit(odds)))
+
+
+def _bar(probits: Array, weight: Array, size: float) -> float:
+    """The probit that it takes to make a list. Units that tie make it if their mid-rank does."""
+    bar = -float(weighted_quantile(-probits, weight, (size - 0.5) / weight.sum()))
+    rounding = 1e-9 * max(abs(bar), 1)
+    above, reached = (weight[probits > bar + side * rounding].sum() for side in (1, -1))
+    return bar + rounding if (above + 1 + reached) / 2 > size + 0.25 else bar - rounding
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    """The size N of the first list that a unit makes, as log(N/(n + 1 − N))."""
+
+    probits: Table
+    bars: Array
+    sizes: Array
+    count: int
+
+    def __call__(self, estimate: Array, se: Array) -> Array:
+        last, part = _first_crossing(self.probits(estimate, se), self.bars)
+        sizes = np.concatenate([[0], self.sizes, [self.count]]) / (self.count + 1)
+        made = logit(sizes[1:][last])
+        missed = logit(sizes[:-1][last] + 1 / (self.count + 1))
+        return (missed + part * (made - missed))[None]
+
+
+@kernel
+def _first_crossing(probits: Array, bars: Array) -> tuple[Array, Array]:
+    """The first list whose bar each unit clears, and how far past the one before that happens."""
+    first, part = np.full(probits.shape[1], len(bars)), np.ones(probits.shape[1])
+    for j in range(len(bars) - 1, -1, -1):
+        for unit in range(probits.shape[1]):
+            if probits[j, unit] >= bars[j]:
+                first[unit] = j
+    for unit in range(probits.shape[1]):
+        j = first[unit]
+        if 0 < j < len(bars):
+            short = bars[j - 1] - probits[j - 1, unit]
+            part[unit] = short / (short + probits[j, unit] - bars[j])
+    return first, part
