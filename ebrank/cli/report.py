@@ -65,7 +65,7 @@ def write_job_report(
     from ebrank.data.summaries import summarise
     from ebrank.io.datasets import to_dataset
     from ebrank.report.analysis import Analysis
-    from ebrank.report.page import write_page
+    from ebrank.report.page.document import write_page
 
     source = job.source
     ranks = to_dataset(ranking.frames(job.rows, {}), **source.attrs, **ranking.attrs)

@@ -13,7 +13,7 @@ from ebrank.core.checks import number, one_of
 from ebrank.core.errors import InputError
 from ebrank.performance.percentiles import VIEWS, Law, list_size, percentile_grid
 from ebrank.report import style
-from ebrank.report.axes import Scale
+from ebrank.report.plots.axes import AxisScale
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -125,7 +125,7 @@ def _lay_out(
     edges = (padded[:-1] + padded[1:]) / 2
     if logarithmic:
         edges = np.exp(edges)
-        Scale(edges[0], edges[-1], "log").apply(ax, side, style.literal(labels.name))
+        AxisScale(edges[0], edges[-1], "log").apply(ax, side, style.literal(labels.name))
         ax.set(**{f"{side}lim": edges[[0, -1]]})
     return centres, edges
 

@@ -14,7 +14,7 @@ Tone = Literal["", "good", "doubt", "bad"]
 MOST_DECIMALS, LARGEST = 7, 1e10
 
 
-class Column(NamedTuple):
+class TextColumn(NamedTuple):
     """A table's column. One of ``words`` is aligned, sorted and searched as text."""
 
     title: str

@@ -36,14 +36,14 @@ def test_a_gwas_report_shows_loci_and_its_command_makes_it_again(run, study):
 
 @pytest.mark.parametrize(("window", "said"), [("50", "lie in 3 loci"), ("0", "rs102 and rs101.")])
 def test_the_report_of_rank_follows_its_window(run, study, monkeypatch, window, said):
-    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     assert not run("rank", study.name, "--report", "r.html", "--top", "3", "--window", window)[0]
     page = study.with_name("r.html").read_text("utf-8")
     assert said in page and "Where in the genome" in page
 
 
 def test_a_report_reads_compresses_and_fits_the_whole_study_once(run, study, monkeypatch):
-    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     with (
         patch.object(Source, "batches", autospec=True, side_effect=Source.batches) as read,
         patch.object(fitting, "gather_evidence", wraps=fitting.gather_evidence) as gather,

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import ebrank
-from ebrank.report import analyse, answers
-from ebrank.report.rival_priors import compare_rivals
+from ebrank.report import analyse
+from ebrank.report.page import answers
+from ebrank.report.page.rival_priors import compare_rivals
 from ebrank.report.wording import chance, numbers
 
 STANDARD = ebrank.NormalMixture([1], [0], [1])

@@ -12,8 +12,8 @@ import xarray as xr
 
 import ebrank
 from ebrank.report import analyse, plot_predictive, plot_trace, write_report
-from ebrank.report.sampler_checks import predictive_check
-from ebrank.report.unit_table import unit_table
+from ebrank.report.page.sampler_checks import predictive_check
+from ebrank.report.page.unit_table import unit_table
 
 SCHOOLS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 STANDARD = ebrank.NormalMixture([1], [0], [1])
@@ -213,7 +213,7 @@ def test_an_estimate_rounded_to_zero_does_not_fail_the_predictive_check():
 )
 @pytest.mark.parametrize("given", [str, ebrank.read])
 def test_the_table_gives_rates_and_ratios_as_such(tmp_path, monkeypatch, given, table, noun, raw):
-    monkeypatch.setattr("ebrank.report.figures._source", lambda *_: "")
+    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     (tmp_path / "study.csv").write_text(f"id,{table}\n")
     page = write_report(given(tmp_path / "study.csv"), tmp_path / "page.html", by="effect")
     rows = [row.split("</td><td>") for row in re.findall("--p:.*", page.read_text("utf-8"))]

@@ -12,9 +12,9 @@ from scipy.special import ndtr
 import ebrank
 from ebrank import report
 from ebrank.report import style
-from ebrank.report.axes import Scale, tally
-from ebrank.report.prior_plots import expected_below
-from ebrank.report.ranking_plots import boundaries
+from ebrank.report.plots.axes import AxisScale, tally
+from ebrank.report.plots.prior_plots import expected_below
+from ebrank.report.plots.ranking_plots import boundaries
 
 PLOTS = ["prior", "fit", "shrinkage", "funnel", "intervals", "rank_intervals"]
 STANDARD = ebrank.NormalMixture([1], [0], [1])
@@ -59,7 +59,7 @@ def test_plots_are_labelled_and_small_at_any_size(analysis, name):
 
 def test_a_squeezed_axis_has_round_ticks():
     ax = Figure().add_subplot()
-    Scale(-2, 2, "compressed", 0.012, 0.05).apply(ax, "x", "")
+    AxisScale(-2, 2, "compressed", 0.012, 0.05).apply(ax, "x", "")
     assert {-1, 0, 1} <= set(ax.get_xticks())
 
 
@@ -95,7 +95,7 @@ def test_each_boundary_parts_its_list_from_the_rest(by, centre):
     ranks = {"top_rank": analysis.ranks.top_rank.values, "rank": analysis.ranks["rank"].values}
     for method, score in (("z", turn(estimate / se)), ("estimate", turn(estimate))):
         ranks[method] = np.argsort(np.argsort(-score)) + 1
-    for method, (line, *lower) in boundaries(analysis, se, Scale(-12, 12)).items():
+    for method, (line, *lower) in boundaries(analysis, se, AxisScale(-12, 12)).items():
         beyond = height < line if by == "lowest" else height > line
         if lower:
             beyond |= height < lower[0]
@@ -105,7 +105,7 @@ def test_each_boundary_parts_its_list_from_the_rest(by, centre):
 def test_z_is_measured_from_the_centre_of_scores_far_from_zero():
     estimate, se = study(200)
     analysis = report.analyse(500 + estimate, se)
-    (line,) = boundaries(analysis, np.array([0.5, 1.0]), Scale(480, 520))["z"]
+    (line,) = boundaries(analysis, np.array([0.5, 1.0]), AxisScale(480, 520))["z"]
     assert 2 * line[0] - line[1] == pytest.approx(500, abs=0.3)
 
 
@@ -156,7 +156,7 @@ def test_intervals_are_the_conjugate_ones():
 def test_binning_keeps_every_unit_and_an_outlier_leaves_the_bulk_visible():
     estimate, se = study(5000)
     estimate[0] = 1e4
-    across, up = Scale.logarithmic(se), Scale.spanning(estimate, 0.0)
+    across, up = AxisScale.logarithmic(se), AxisScale.spanning(estimate, 0.0)
     exact = np.histogram2d(estimate, se, [up.edges(9, 1e-12), across.edges(7, 1e-12)])[0]
     assert np.array_equal(tally(se, estimate, across, up, (7, 9)), exact)
     assert np.ptp(up.bin(estimate[1:], 100)) > 20

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ebrank.core.errors import InputError
 from ebrank.performance.robustness import list_loss
 from ebrank.report.analysis import Analysis
-from ebrank.report.rival_priors import Rivals
-from ebrank.report.wording import Column, about
+from ebrank.report.page.rival_priors import Rivals
+from ebrank.report.wording import TextColumn, about
 
 # A loss of less than this share of the list is not worth a number.
 NEGLIGIBLE = 0.01
@@ -16,7 +16,7 @@ class WrongPrior(NamedTuple):
     """The check's conclusion, and a row for each truth."""
 
     conclusion: str
-    columns: list[Column]
+    columns: list[TextColumn]
 
 
 def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
@@ -47,9 +47,9 @@ def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
     return WrongPrior(
         f"If the truth is {truth}, this ranking loses {cost}.",
         [
-            Column("If the truth is", list(losses), words=True),
-            Column("This ranking finds", [f"{row.found:.1%}" for row in rows]),
-            Column("The right prior finds", [f"{row.found_correct:.1%}" for row in rows]),
-            Column("Lost", [f"{max(row.loss, 0):.1%}" for row in rows]),
+            TextColumn("If the truth is", list(losses), words=True),
+            TextColumn("This ranking finds", [f"{row.found:.1%}" for row in rows]),
+            TextColumn("The right prior finds", [f"{row.found_correct:.1%}" for row in rows]),
+            TextColumn("Lost", [f"{max(row.loss, 0):.1%}" for row in rows]),
         ],
     )

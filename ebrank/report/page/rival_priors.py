@@ -12,7 +12,7 @@ from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import resolve_prior
 from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
-from ebrank.report.wording import Column, numbers
+from ebrank.report.wording import TextColumn, numbers
 
 GIVEN = "given"
 
@@ -75,7 +75,7 @@ class Rivals:
         overruled = used is not None and used.name not in ("auto", GIVEN) and not used.plausible
         return self.best if overruled and not self.best.prior.is_point else None
 
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[TextColumn]:
         """The comparison as a table."""
         families = self.families
         scores = Score(*np.transpose([rival.score for rival in families]))
@@ -83,20 +83,22 @@ class Rivals:
             scores.log_likelihood_difference, scores.log_likelihood_difference_se, 1.0
         )
         columns = [
-            Column("Prior", [f"{r.name}{' (used here)' * r.used}" for r in families], words=True),
-            Column("Fit", [self._fit(rival) for rival in families], words=True),
-            Column(
+            TextColumn(
+                "Prior", [f"{r.name}{' (used here)' * r.used}" for r in families], words=True
+            ),
+            TextColumn("Fit", [self._fit(rival) for rival in families], words=True),
+            TextColumn(
                 "List kept",
                 ["all units tie" if r.prior.is_point else f"{r.kept:.0%}" for r in families],
             ),
-            Column(
+            TextColumn(
                 "Held-out log-likelihood",
                 ["0" if r is self.best else text for r, text in zip(families, behind, strict=True)],
             ),
         ]
         if self.comparison.repeats:
             effects = _with_errors(scores.top_effect, scores.top_effect_se)
-            columns.append(Column("Mean effect of its list", effects))
+            columns.append(TextColumn("Mean effect of its list", effects))
         return columns
 
     def _fit(self, rival: Rival) -> str:

@@ -15,17 +15,17 @@ from ebrank.ranking.ranks import z_scores
 from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse, best_rows
-from ebrank.report.axes import (
+from ebrank.report.plots.axes import (
     CELLS,
     MARGIN,
     MOST_POINTS,
-    Scale,
+    AxisScale,
     cloud,
     sample,
     tally,
     tick,
 )
-from ebrank.report.labels import name_points
+from ebrank.report.plots.labels import name_points
 
 # Up to this many units each get a line of their own in the shrinkage plot.
 FEW_UNITS = 40
@@ -58,9 +58,9 @@ def plot_shrinkage(
     ax = style.axes(ax)
     estimate, se = analysis.summaries.units
     mean = analysis.usable("posterior_mean")
-    noise = Scale.logarithmic(np.quantile(sample(se), [0.002, 0.998]))
+    noise = AxisScale.logarithmic(np.quantile(sample(se), [0.002, 0.998]))
     colours: dict[str, Any] = {"cmap": style.SEQUENTIAL, "norm": LogNorm(noise.low, noise.high)}
-    across = Scale.spanning(estimate, analysis.centre, [mean.min(), mean.max()])
+    across = AxisScale.spanning(estimate, analysis.centre, [mean.min(), mean.max()])
     across.apply(ax, "x", "Effect" if len(se) <= FEW_UNITS else "Raw estimate")
     drawn: Any
     if len(se) <= FEW_UNITS:
@@ -108,8 +108,8 @@ def plot_funnel(
     folded = analysis.study.folded
     height = np.abs(estimate) if folded else estimate
     se = np.clip(se, *np.quantile(sample(se), [0.02, 0.98]) * [1 / SE_REACH, SE_REACH])
-    across = Scale.logarithmic(se)
-    up = Scale.spanning(height, analysis.centre, [0] if folded else [])
+    across = AxisScale.logarithmic(se)
+    up = AxisScale.spanning(height, analysis.centre, [0] if folded else [])
     cloud(ax, se, height, across, up)
     listed = analysis.leaders(analysis.top)
     listed = listed[analysis.standing[listed] <= analysis.top]
@@ -135,7 +135,7 @@ def plot_funnel(
     return ax
 
 
-def boundaries(analysis: Analysis, se: Array, within: Scale) -> dict[str, list[Array]]:
+def boundaries(analysis: Analysis, se: Array, within: AxisScale) -> dict[str, list[Array]]:
     """For each method, the estimate that just makes its top list at each standard error.
 
     There are two branches where either sign can make the list. NaN stands for a boundary that
@@ -166,7 +166,7 @@ def _crossing(
     score: Callable[[Array, Array], Array],
     cut: float,
     se: Array,
-    scale: Scale,
+    scale: AxisScale,
     route: tuple[float, float],
 ) -> Array:
     """Where a score that rises along the route passes ``cut``, by bisection."""

@@ -18,7 +18,7 @@ from ebrank.posterior.ensembles import Ensemble, ensembles_by_draw
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
-from ebrank.report.axes import Scale, tick
+from ebrank.report.plots.axes import AxisScale, tick
 
 # Units whose log se is within one of this many steps share a prior and a sampling law.
 PRECISIONS = 40
@@ -55,7 +55,7 @@ def plot_prior(
     tail = min(0.005, 0.5 / count)
     ends = ensemble.ppf([0 if folded else tail, 1 - tail])
     typical = np.clip(ensemble.sample(4000, rng=0), *ends)
-    scale = Scale.spanning(typical, analysis.centre, [*ends, analysis.threshold])
+    scale = AxisScale.spanning(typical, analysis.centre, [*ends, analysis.threshold])
     bins = scale.bins_for(PRIOR_BINS)
     edges = scale.edges(bins)
     # Bins are open on the left, and an atom on the first edge must count.
@@ -97,7 +97,7 @@ def plot_fit(
     estimate, se = analysis.summaries.units
     folded, count, centre = analysis.study.folded, analysis.count, analysis.centre
     z = np.abs(estimate / se) if folded else (estimate - centre) / se
-    scale = Scale.spanning(z, 0.0, [0 if folded else -3, 3])
+    scale = AxisScale.spanning(z, 0.0, [0 if folded else -3, 3])
     bins = scale.bins_for(int(np.clip(2.5 * count ** (1 / 3), 7, 70)))
     edges = scale.edges(bins)
     observed = np.bincount(scale.bin(z, bins), minlength=bins)
@@ -150,7 +150,9 @@ def _precisions(analysis: Analysis) -> tuple[Array, Array]:
     se, weight = se[order], weight[order]
     # A group ends at each step in log se and at each step in the share of units.
     share = (np.cumsum(weight) - weight / 2) / weight.sum()
-    steps = Scale.logarithmic(se).bin(se, PRECISIONS // 2) + (share * (PRECISIONS // 2)).astype(int)
+    steps = AxisScale.logarithmic(se).bin(se, PRECISIONS // 2) + (share * (PRECISIONS // 2)).astype(
+        int
+    )
     group = np.unique(steps, return_inverse=True)[1]
     units = np.bincount(group, weight)
     return np.exp(np.bincount(group, weight * np.log(se)) / units), units

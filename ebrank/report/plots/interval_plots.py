@@ -12,7 +12,7 @@ from ebrank.core.checks import whole
 from ebrank.core.types import Array
 from ebrank.report import style
 from ebrank.report.analysis import LEVEL, Analysis, analyse
-from ebrank.report.axes import Scale
+from ebrank.report.plots.axes import AxisScale
 
 SHOWN, MOST_SHOWN = 20, 200
 # Inches for each unit, and for the legend and the axis together.
@@ -56,7 +56,7 @@ def plot_intervals(
     if analysis.by == "magnitude":
         edges.append(-edges[0])
         ax.axvline(edges[1], **EDGE)
-    scale = Scale.spanning(np.append(raw, ends), analysis.centre, edges)
+    scale = AxisScale.spanning(np.append(raw, ends), analysis.centre, edges)
     scale.apply(ax, "x", f"Effect, with {LEVEL:.0%} interval")
     _legend(ax)
     return ax
@@ -82,7 +82,7 @@ def plot_rank_intervals(
     ax.plot(listed, rows, "o", color=style.BLUE, ms=4.5, label="Listed")
     ax.axvline(analysis.top + 0.5, label=f"Edge of the top {analysis.top:,}", **EDGE)
     worst = max(ends.max(), listed.max(), analysis.top + 1)
-    scale = Scale(1, worst, "linear" if worst <= LINEAR_RANKS else "log")
+    scale = AxisScale(1, worst, "linear" if worst <= LINEAR_RANKS else "log")
     scale.apply(ax, "x", f"Rank (1 is best), with {LEVEL:.0%} interval")
     if scale.kind == "linear":
         ticks = MaxNLocator(8, integer=True).tick_values(1, worst)

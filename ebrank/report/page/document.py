@@ -15,13 +15,13 @@ from ebrank.core.types import By, Seed
 from ebrank.io.reading import open_study
 from ebrank.io.write.writing import PathLike, check_output, whole_file
 from ebrank.priors.registry import PriorLike
-from ebrank.report import answers, figures, provenance
 from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.notes import SUFFIXES, taking_notes
-from ebrank.report.rival_priors import compare_rivals
-from ebrank.report.sampler_checks import sampler_checks
-from ebrank.report.unit_table import unit_table
-from ebrank.report.wrong_prior import wrong_prior
+from ebrank.report.page import answers, figures, provenance
+from ebrank.report.page.rival_priors import compare_rivals
+from ebrank.report.page.sampler_checks import sampler_checks
+from ebrank.report.page.unit_table import unit_table
+from ebrank.report.page.wrong_prior import wrong_prior
 
 Result = TypeVar("Result")
 
@@ -147,7 +147,7 @@ def _attempt(check: Callable[..., Result], *arguments: Any) -> Result | str:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ebrank.report"),
+        loader=jinja2.PackageLoader("ebrank.report.page"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

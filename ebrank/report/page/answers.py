@@ -12,7 +12,7 @@ from ebrank.discovery.signal.extremes import max_test
 from ebrank.discovery.verdicts import verdict
 from ebrank.posterior.ensembles import oriented
 from ebrank.report.analysis import Analysis, best_rows
-from ebrank.report.rival_priors import Rivals
+from ebrank.report.page.rival_priors import Rivals
 from ebrank.report.wording import Tone, about, chance, counted, joined, shortened
 
 NAMED = 5

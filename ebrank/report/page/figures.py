@@ -15,12 +15,12 @@ from ebrank.discovery.signal.renyi_plot import renyi
 from ebrank.report import style
 from ebrank.report.analysis import Analysis
 from ebrank.report.discovery_plots import plot_renyi
-from ebrank.report.genome_plots import WIDE, plot_manhattan
-from ebrank.report.interval_plots import SHOWN, plot_intervals, plot_rank_intervals, size_for
-from ebrank.report.prior_plots import plot_fit, plot_prior
-from ebrank.report.ranking_plots import FEW_UNITS, plot_funnel, plot_shrinkage
-from ebrank.report.sampler_checks import SamplerChecks
-from ebrank.report.sampler_plots import chains, draw_predictive, plot_chain_ranks, plot_trace
+from ebrank.report.page.sampler_checks import SamplerChecks
+from ebrank.report.plots.genome_plots import WIDE, plot_manhattan
+from ebrank.report.plots.interval_plots import SHOWN, plot_intervals, plot_rank_intervals, size_for
+from ebrank.report.plots.prior_plots import plot_fit, plot_prior
+from ebrank.report.plots.ranking_plots import FEW_UNITS, plot_funnel, plot_shrinkage
+from ebrank.report.plots.sampler_plots import chains, draw_predictive, plot_chain_ranks, plot_trace
 
 # Narrow enough that the labels can still be read when a phone shrinks the figure to fit.
 SIZE = WIDTH, HEIGHT = 5.0, 3.8

@@ -7,7 +7,7 @@ import numpy as np
 from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
 from ebrank.report.analysis import LEVEL, REMOTE, Analysis
-from ebrank.report.wording import Column, chance, numbers, place, shortened
+from ebrank.report.wording import TextColumn, chance, numbers, place, shortened
 
 # A study of up to this many units is listed whole, so that anyone can look their own up. Of a
 # larger one the top list is, within these bounds. A row takes about 150 bytes.
@@ -18,7 +18,7 @@ LONGEST_ID = 120
 class UnitTable(NamedTuple):
     """Columns of text, and for each row its chance in percent and whether it is on the list."""
 
-    columns: list[Column]
+    columns: list[TextColumn]
     percent: list[int]
     listed: list[bool]
 
@@ -51,42 +51,42 @@ def unit_table(analysis: Analysis) -> UnitTable:
     probability = column("top_probability")
     ids = [shortened(id, LONGEST_ID) for id in analysis.names(units)]
     columns = [
-        Column(
+        TextColumn(
             "Rank",
             _ranks(analysis.standing[units]),
             meaning=f"The best order for choosing {top:,}: by the chance of the top (top_rank). "
             f"Those whose chance is under {REMOTE:.0%} follow by overall rank. Ties share a place.",
         ),
-        Column("Id", ids, words=True),
-        Column(
+        TextColumn("Id", ids, words=True),
+        TextColumn(
             f"Chance of top {top:,}",
             [chance(p) for p in probability.tolist()],
             meaning=f"How likely its true effect is to be past the edge of the top {top:,}, "
             f"which is about {edge} (top_probability).",
         ),
-        Column(
+        TextColumn(
             f"Adjusted {noun}",
             effects("posterior_mean"),
             meaning="The best guess at the true effect. The noisier a raw estimate, the further "
             "it is pulled towards what is typical (posterior_mean).",
         ),
-        Column(
+        TextColumn(
             f"Likely {noun if natural else 'effect'}",
             interval(effects("posterior_lower"), effects("posterior_upper")),
             meaning=f"The true effect has a {LEVEL:.0%} chance of being in this range.",
         ),
-        Column(f"Raw {noun}", numbers(raw, shown_error)),
-        Column(
+        TextColumn(f"Raw {noun}", numbers(raw, shown_error)),
+        TextColumn(
             "Standard error",
             numbers(column("se"), error),
             meaning=f"How noisy the raw {natural.working if natural else noun} is.",
         ),
-        Column(
+        TextColumn(
             "Likely rank",
             interval(_ranks(column("rank_lower")), _ranks(column("rank_upper"))),
             meaning=f"The true rank has a {LEVEL:.0%} chance of being in this range.",
         ),
-        Column(
+        TextColumn(
             "Overall rank",
             _ranks(column("rank")),
             meaning="The best order if the whole table matters, not only its top (rank).",
@@ -102,7 +102,7 @@ def _ranks(ranks: Array) -> list[str]:
     return [place(rank) for rank in ranks.tolist()]
 
 
-def _positions(analysis: Analysis, units: Array) -> list[Column]:
+def _positions(analysis: Analysis, units: Array) -> list[TextColumn]:
     if analysis.places is None:
         return []
     places = analysis.places[units].tolist()
@@ -111,15 +111,15 @@ def _positions(analysis: Analysis, units: Array) -> list[Column]:
         "" if at == UNPLACED else f"{str(name)[:LONGEST_ID]}:{at % (1 << POSITION_BITS)}"
         for name, at in zip(chromosomes, places, strict=True)
     ]
-    return [Column("Position", positions, words=True)]
+    return [TextColumn("Position", positions, words=True)]
 
 
-def _loci(analysis: Analysis, units: Array) -> list[Column]:
+def _loci(analysis: Analysis, units: Array) -> list[TextColumn]:
     if analysis.loci is None:
         return []
     locus, lead = (part[units].tolist() for part in analysis.loci)
     return [
-        Column(
+        TextColumn(
             "Locus",
             [f"{number}{' lead' * leads}" for number, leads in zip(locus, lead, strict=True)],
             words=True,

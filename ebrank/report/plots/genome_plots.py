@@ -13,8 +13,8 @@ from ebrank.core.types import Array
 from ebrank.genetics.loci import POSITION_BITS, UNPLACED
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
-from ebrank.report.axes import Scale, tally
-from ebrank.report.labels import name_points
+from ebrank.report.plots.axes import AxisScale, tally
+from ebrank.report.plots.labels import name_points
 
 WIDE = (10.0, 3.6)
 # One point is drawn for each occupied cell, and a cell is smaller than a point.
@@ -50,9 +50,9 @@ def plot_manhattan(
     estimate, se = (column[placed] for column in analysis.summaries.units)
     y = -(log_ndtr(-np.abs(estimate / se)) + np.log(2)) / np.log(10)
     line = -np.log10(GENOME_WIDE)
-    across = Scale(starts[0], max(ends[-1], starts[0] + 1e-6))
+    across = AxisScale(starts[0], max(ends[-1], starts[0] + 1e-6))
     tall = y.max() > 4 * line
-    up = Scale(0, HEADROOM * max(y.max(), line), "compressed" if tall else "linear", 0, line)
+    up = AxisScale(0, HEADROOM * max(y.max(), line), "compressed" if tall else "linear", 0, line)
 
     def draw(units: Array | slice, **look: Any) -> Array:
         row, column = np.nonzero(tally(x[units], y[units], across, up, CELLS))

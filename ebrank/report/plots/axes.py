@@ -36,7 +36,7 @@ def tick(value: float, _position: object = None) -> str:
 
 
 @dataclass(frozen=True)
-class Scale:
+class AxisScale:
     """An axis from ``low`` to ``high``: linear, log, or linear only near ``centre``."""
 
     low: float
@@ -140,7 +140,12 @@ class Scale:
 
 
 def tally(
-    x: Array, y: Array, across: Scale, up: Scale, cells: tuple[int, int] = CELLS, *weight: Array
+    x: Array,
+    y: Array,
+    across: AxisScale,
+    up: AxisScale,
+    cells: tuple[int, int] = CELLS,
+    *weight: Array,
 ) -> Array:
     """The number of points in each cell, or the sum of their ``weight``: rows × columns."""
     columns, rows = cells
@@ -152,7 +157,7 @@ def tally(
     return np.reshape(sum(map_arrays(block, x, y, *weight)), (rows, columns))
 
 
-def cloud(ax: Axes, x: Array, y: Array, across: Scale, up: Scale) -> None:
+def cloud(ax: Axes, x: Array, y: Array, across: AxisScale, up: AxisScale) -> None:
     """Grey points; or, when they are many, cells that darken with their number."""
     if len(x) <= MOST_POINTS:
         size = float(np.clip(200 / np.sqrt(len(x)), 6, 30))

@@ -11,7 +11,7 @@ from ebrank.core.types import Array, Seed
 from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
-from ebrank.report.axes import Scale
+from ebrank.report.plots.axes import AxisScale
 
 RANK_BINS = 20
 
@@ -99,8 +99,8 @@ def draw_predictive(observed: Array, replicated: Array, *, ax: Axes | None = Non
     ax.plot(middle, middle, color=style.GREY, lw=1)
     size = 5 if len(observed) < 100 else 3
     ax.plot(middle, observed, "o", color=style.BLUE, ms=size, mew=0, label="This study")
-    Scale.spanning(middle, 0.0).apply(ax, "x", "Ordered z-score, as predicted")
-    Scale.spanning(observed, 0.0, [low[0], high[-1]]).apply(ax, "y", "As observed")
+    AxisScale.spanning(middle, 0.0).apply(ax, "x", "Ordered z-score, as predicted")
+    AxisScale.spanning(observed, 0.0, [low[0], high[-1]]).apply(ax, "y", "As observed")
     style.legend(ax)
     return ax
 

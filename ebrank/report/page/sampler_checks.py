@@ -9,7 +9,7 @@ from ebrank.core.types import Array
 from ebrank.priors.bayes.diagnostics import Check, diagnose
 from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.report.analysis import Analysis
-from ebrank.report.sampler_plots import ordered_scores
+from ebrank.report.plots.sampler_plots import ordered_scores
 
 # A feature of the data is surprising if replicates pass it, or fall short, less often than this.
 SURPRISING = 0.005

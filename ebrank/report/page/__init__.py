@@ -1,0 +1,1 @@
+"""The HTML page: its sentences, tables and checks."""
