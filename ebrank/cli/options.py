@@ -1,6 +1,7 @@
 """The options that several commands share. Each is named as the library's keyword is."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,6 +54,15 @@ columns = together(
         help="Degrees of freedom of the standard errors, if few.",
     ),
 )
+
+
+def reading(settings: dict[str, Any]) -> dict[str, Any]:
+    """Take the keywords of ``open_study`` out of a command's settings."""
+    from ebrank.io.recognise.choices import Options
+
+    return {f.name: settings.pop(f.name) for f in fields(Options) if f.name in settings}
+
+
 keep = click.option(
     "--keep",
     metavar="COLUMN,...",

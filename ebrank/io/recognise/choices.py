@@ -17,6 +17,7 @@ class Options:
     id: str | None = None
     df: str | float | None = None
     keep: Iterable[str] = ()
+    apart: Iterable[str] = ()
     need: str = "estimates"
 
     def __post_init__(self) -> None:
