@@ -13,6 +13,7 @@ NAMES = (
     "shell",
     "functions",
     "accuracy",
+    "league",
     "hierarchical",
     "uncertainty",
     "preposterior",

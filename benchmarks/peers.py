@@ -1,5 +1,6 @@
-"""The R packages that ebrank is timed against. They need ``Rscript`` on the PATH."""
+"""The R packages that ebrank is measured against. Each needs an ``Rscript`` on the PATH."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -11,8 +12,6 @@ import numpy as np
 
 def run_r(package, code, **vectors):
     """The numbers that R code prints, given these vectors; None if R or the package is absent."""
-    if not shutil.which("Rscript"):
-        return None
     with tempfile.TemporaryDirectory() as folder:
         lines = [f'if (!requireNamespace("{package}", quietly = TRUE)) quit(status = 3)']
         for name, values in vectors.items():
@@ -23,12 +22,28 @@ def run_r(package, code, **vectors):
         script.write_text("\n".join([*lines, "options(digits = 15)", code]))
         # The peers are fastest with one BLAS thread.
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        done = subprocess.run(["Rscript", script], capture_output=True, text=True, env=environment)
-    if done.returncode == 3:
-        return None
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return [float(word) for word in done.stdout.splitlines()[-1].split()]
+        # Peers that cannot share an installation of R may each have their own.
+        for rscript in filter(None, (shutil.which("Rscript", path=p) for p in os.get_exec_path())):
+            done = subprocess.run(
+                [rscript, script], capture_output=True, text=True, env=environment
+            )
+            if done.returncode == 0:
+                return [float(word) for word in done.stdout.splitlines()[-1].split()]
+            if done.returncode != 3:
+                raise RuntimeError(done.stderr)
+    return None
+
+
+def remembered_r(package, code, **vectors):
+    """As ``run_r``, but a slow peer's answer to the same code and data is computed only once."""
+    given = code.encode() + b"".join(np.asarray(v, float).tobytes() for v in vectors.values())
+    path = Path(tempfile.gettempdir(), "ebrank-peers", f"{hashlib.sha256(given).hexdigest()}.npy")
+    if path.exists():
+        return np.load(path).tolist()
+    if printed := run_r(package, code, **vectors):
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, printed)
+    return printed
 
 
 def ashr_seconds(estimate, se):
