@@ -87,8 +87,7 @@ def _newton_step(
     hessian /= size * size[:, None]
     hessian.flat[:: free.size + 1] += RIDGE
     current = weights[free]
-    root = np.linalg.cholesky(hessian)
-    target = _descend(root, (gradient[free] - 1) / size, current * size) / size
+    target = nonnegative_step(hessian, (gradient[free] - 1) / size, current * size) / size
 
     direction = target - current
     change = columns @ direction / density
@@ -101,6 +100,11 @@ def _newton_step(
     moved = np.zeros_like(weights)
     moved[free] = (1 - step) * current + step * target
     return moved / moved.sum()
+
+
+def nonnegative_step(hessian: Array, gradient: Array, point: Array) -> Array:
+    """``point`` + d, with no entry below 0, for a d that raises gradient′d − ½ d′ hessian d."""
+    return _descend(np.linalg.cholesky(hessian), gradient.copy(), point.copy())
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""How a prior varies with covariates: their columns, shrinkage and fitted effects."""
