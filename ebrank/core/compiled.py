@@ -3,18 +3,35 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
+from threading import Lock
 from typing import Any, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
 
+from ebrank.core.errors import InputError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS = min(os.cpu_count() or 1, 8)
+# Each thread holds a block of units, so the default stops here to bound the memory.
+MOST_THREADS_BY_DEFAULT = 8
+
+
+def _thread_count() -> int:
+    asked = os.environ.get("EBRANK_THREADS", "").strip()
+    if not asked:
+        # Numba counts the cores that this process may use, unless NUMBA_NUM_THREADS is set.
+        return min(numba.config.NUMBA_NUM_THREADS, MOST_THREADS_BY_DEFAULT)
+    if not (asked.isdecimal() and 1 <= int(asked) <= 1024):
+        raise InputError(f"EBRANK_THREADS is {asked!r:.40}: give a whole number from 1 to 1,024.")
+    return int(asked)
+
+
+THREADS = _thread_count()
 
 
 def kernel(function: Function) -> Function:
@@ -38,11 +55,32 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
             yield running.pop(0).result()
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
+class _OneBlasThread:
+    """BLAS has one setting for the whole process: the first in limits it, the last out restores."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = Lock(), 0, ExitStack()
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(self._libraries.limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *failure: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
     """On small matrices BLAS threads cost more than they save, and change the rounding."""
-    return _libraries().limit(limits=1, user_api="blas")
+    return _ONE_BLAS_THREAD

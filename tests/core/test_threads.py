@@ -1,0 +1,49 @@
+"""Sharing a machine, and a process, with other work."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from ebrank import InputError
+from ebrank.core import compiled
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's affinity and fork")
+
+
+def python(program):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "EBRANK_THREADS": ""}
+    environment.pop("NUMBA_NUM_THREADS", None)
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
+
+
+def test_overlapping_calls_restore_blas():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first = counts(), ExitStack()
+        first.enter_context(compiled.one_blas_thread())
+        with compiled.one_blas_thread():
+            first.close()
+            assert 1 in counts()
+        assert counts() == before == {2}
+
+
+def test_the_count_can_be_set(monkeypatch):
+    monkeypatch.setenv("EBRANK_THREADS", "12")
+    assert compiled._thread_count() == 12
+    monkeypatch.setenv("EBRANK_THREADS", "0")
+    with pytest.raises(InputError, match="EBRANK_THREADS"):
+        compiled._thread_count()
+
+
+@linux
+def test_the_count_follows_affinity():
+    confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    show = "from ebrank.core.compiled import THREADS; print(THREADS)"
+    assert python(f"{confine}; {show}").stdout == "1\n"
