@@ -9,6 +9,7 @@ import click
 
 from ebrank.cli import options
 from ebrank.cli.printing import note, say, say_table
+from ebrank.core.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -22,11 +23,11 @@ SHOWN = 20
 
 @click.command("preposterior")
 @click.argument("scenario", type=click.Path(path_type=Path), metavar="SCENARIO.toml")
-@options.output("Save the curves to this table. Default: SCENARIO.preposterior.tsv, here.")
+@options.output("Save the curves, or a sweep's cells, to this table.")
 @click.option(
     "--plot",
     type=click.Path(path_type=Path),
-    help="Save the plot to this .png, .svg or .pdf file. Default: the table's name, with .png.",
+    help="Save the plot to this .png, .svg or .pdf file.",
 )
 def command(scenario: Path, output: Path | None, plot: Path | None) -> None:
     """Find where a real signal will rank, before any data.
@@ -47,17 +48,22 @@ def command(scenario: Path, output: Path | None, plot: Path | None) -> None:
     from ebrank.report import style
 
     request = read_scenarios(scenario)
-    output = output or Path(f"{scenario.stem}.preposterior.tsv")
-    plot = plot or output.with_name(output.name.removesuffix(".gz")).with_suffix(".png")
-    check_output(output, request.paths)
-    check_output(plot, request.paths, suffixes=(".png", ".svg", ".pdf"))
+    if output:
+        check_output(output, request.paths)
+    if plot == Path("-"):
+        raise InputError("A plot cannot go to standard output. Name a .png, .svg or .pdf file.")
+    if plot:
+        check_output(plot, request.paths, suffixes=(".png", ".svg", ".pdf"))
     figure = Figure(figsize=(6.4, 4.8), layout="constrained")
     figure.suptitle(style.literal(request.title, 70), fontsize=style.FONT_SIZE + 1)
     table = (_sweep if request.axes else _compare)(request, figure.add_subplot())
-    with whole_file(plot, request.paths) as partial:
-        style.save(figure, partial)
+    if plot:
+        with whole_file(plot, request.paths) as partial:
+            style.save(figure, partial)
+    if output:
         write_table(table, output, request.paths)
-    note(f"Wrote {output} and {plot}.")
+    written = " and ".join(str(path) for path in (output, plot) if path)
+    note(f"Wrote {written}." if written else "Add -o curves.tsv or --plot curves.png to save them.")
 
 
 def _compare(request: ScenarioFile, ax: Axes) -> pl.DataFrame:

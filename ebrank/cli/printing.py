@@ -1,8 +1,12 @@
-"""Results go to standard output; notes and progress go to standard error."""
+"""Results go to standard output, unless a file is sent there. Notes go to standard error."""
 
+import os
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,9 +19,32 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def is_quiet() -> bool:
+    """Whether the running command was given ``--quiet``."""
+    context = click.get_current_context(silent=True)
+    return context is not None and context.meta.get("quiet", False)
+
+
+def piped_outputs() -> int:
+    """How many of the running command's outputs are named ``-``."""
+    context = click.get_current_context(silent=True)
+    values = context.params.values() if context else ()
+    return sum(isinstance(value, Path) and value == Path("-") for value in values)
+
+
+def discard_standard_output() -> None:
+    """Once its reader has gone, as ``head`` does, send the rest nowhere."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
 def say(text: str = "") -> None:
     """Print part of the result."""
-    click.echo(printable(text))
+    if not is_quiet():
+        try:
+            click.echo(printable(text), err=piped_outputs() > 0)
+        except BrokenPipeError:
+            discard_standard_output()
 
 
 def terminal_width() -> int:
@@ -35,7 +62,14 @@ def say_wrapped(text: str, first: str = "", indent: str = "") -> None:
 
 def note(text: str) -> None:
     """Print a remark about the run."""
-    click.echo(printable(text), err=True)
+    if not is_quiet():
+        alert(text)
+
+
+def alert(text: str) -> None:
+    """Print a warning or an error, which ``--quiet`` does not hide."""
+    with suppress(OSError):  # After a hang-up there is no terminal.
+        click.echo(printable(text), err=True)
 
 
 def _cell(value: Any) -> str:

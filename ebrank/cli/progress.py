@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from threading import Event, Thread
 from typing import TypeVar
 
+from ebrank.cli.printing import is_quiet
+
 Rows = TypeVar("Rows", bound=Sized)
 
 # Seconds before the first sign of life, and between later ones: on a terminal, and in a log.
@@ -58,6 +60,8 @@ def show_progress() -> Iterator[Progress]:
     progress, finished = Progress(), Event()
     drawing = Thread(target=progress.draw, args=(finished,), daemon=True)
     with warnings.catch_warnings(record=True) as raised:
+        if is_quiet():
+            finished.set()
         drawing.start()
         try:
             yield progress

@@ -23,11 +23,18 @@ PRINTED = {
 @pytest.mark.parametrize("path", sorted(MODELS.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_scenario_file_runs(run, path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    status, out, _ = run("preposterior", path)
+    status, out, _ = run("preposterior", path, "-o", "c.tsv", "--plot", "c.png")
     assert status == 0
     assert PRINTED[path.stem] in out
-    assert pl.read_csv(f"{path.stem}.preposterior.tsv", separator="\t").height > 100
-    assert Path(f"{path.stem}.preposterior.png").read_bytes().startswith(b"\x89PNG")
+    assert pl.read_csv("c.tsv", separator="\t").height > 100
+    assert Path("c.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_nothing_is_written_unasked(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("s.toml").write_text('null = 0\nactual = 2\nmethods = "z"')
+    assert run("preposterior", "s.toml")[0] == run("preposterior", "s.toml", "-o", "c.tsv")[0] == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"s.toml", "c.tsv"}
 
 
 def test_the_saved_curve_is_the_law(run, tmp_path):

@@ -1,6 +1,7 @@
 """Output is whole or absent, reads back the same, and is safe in a spreadsheet."""
 
 import csv
+import json
 import os
 import subprocess
 import sys
@@ -13,9 +14,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from ebrank import InputError, read
+from ebrank import EbrankWarning, InputError, read
 from ebrank.io.files.formulas import as_text, as_typed
-from ebrank.io.write.writing import TABLE_SUFFIXES, check_output, whole_file, write_table
+from ebrank.io.write.writing import (
+    TABLE_SUFFIXES,
+    all_or_none,
+    check_output,
+    whole_file,
+    write_table,
+)
 
 IDS = ["007", "NA", "", "=1+1", "'=a", "@b", "-c", "-1", 'a,"b"\tc', " d\ne", "#f", "Zoë"]
 TABLE = pl.DataFrame(
@@ -39,6 +46,33 @@ def test_netcdf_opens_in_xarray(tmp_path):
     data = xr.Dataset({"rank": ("unit", [2.0, 1.0])}, {"unit": ["a", "b"]}, {"genetic": True})
     write_table(data, tmp_path / "out.nc")
     assert xr.load_dataset(tmp_path / "out.nc").identical(data)
+
+
+def test_netcdf_keeps_every_column_whatever_its_name(tmp_path):
+    names = ["a/b", "a_b", "unit", ".", "x\0", "", "é" * 300]
+    table = pl.DataFrame({"id": "r\0s"} | {name: [place] for place, name in enumerate(names)})
+    with pytest.warns(EbrankWarning, match="NUL characters in id"):
+        write_table(table, tmp_path / "out.nc")
+    data = xr.load_dataset(tmp_path / "out.nc")
+    found = {values.attrs.get("long_name", name): values.item() for name, values in data.items()}
+    assert found == {name.replace("\0", "␀"): place for place, name in enumerate(names)}
+    assert data.unit.item() == "r␀s" and data["a_b"].item() == 1
+
+
+def test_the_summary_travels_as_strict_json(tmp_path):
+    summary = {"threshold": np.float32(0.5), "missing": np.nan, "weights": np.ones(2)}
+    for name in ("out.nc", "out.parquet"):
+        write_table(TABLE, tmp_path / name, summary=summary)
+    wanted = {"threshold": 0.5, "missing": None, "weights": [1, 1]}
+    assert json.loads(xr.load_dataset(tmp_path / "out.nc").summary) == wanted
+    assert json.loads(pl.read_parquet_metadata(tmp_path / "out.parquet")["summary"]) == wanted
+
+
+def test_several_outputs_are_written_together_or_not_at_all(tmp_path):
+    with pytest.raises(InputError, match="two outputs"), all_or_none():
+        for name in ("a.tsv", "b.tsv", "a.tsv"):
+            write_table(TABLE, tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 def test_formulas_stay_text_and_other_cells_are_untouched(tmp_path):

@@ -1,0 +1,101 @@
+"""What every command does in a pipeline."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
+ROOT = {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+@pytest.fixture
+def study(tmp_path):
+    rng = np.random.default_rng(0)
+    pl.DataFrame({"estimate": rng.normal(0, 2, 60), "se": 1.0}).write_csv(tmp_path / "study.csv")
+    return tmp_path / "study.csv"
+
+
+@pytest.mark.parametrize("command", ["rank", "discover"])
+def test_a_piped_table_is_the_file_and_nothing_else(run, study, tmp_path, command):
+    assert run(command, study, "-o", tmp_path / "out.tsv", "--quiet") == (0, "", "")
+    status, out, err = run(command, study, "-o", "-")
+    assert (status, out) == (0, (tmp_path / "out.tsv").read_text())
+    assert "Read" in err and pl.read_csv(io.StringIO(out), separator="\t").height == 60
+
+
+def test_a_prior_can_be_piped(run, study):
+    assert json.loads(run("fit", study, "-o", "-")[1])["format"] == "ebrank-prior"
+
+
+def test_a_warning_survives_quiet_and_fails_strict(run, study, tmp_path):
+    (tmp_path / "p.csv").write_text("p\n0\n0.2\n0.5\n0.9\n")
+    arguments = ("discover", tmp_path / "p.csv", "-o", tmp_path / "out.tsv", "--quiet")
+    status, out, err = run(*arguments, "--strict")
+    assert (status, out, err.count("\n")) == (1, "", 1) and "exactly 0" in err
+    assert {path.name for path in tmp_path.iterdir()} == {"study.csv", "p.csv"}
+    status, out, err = run(*arguments)
+    assert (status, out) == (0, "") and "exactly 0" in err
+    assert run("rank", study, "--strict")[0] == 0
+
+
+# The demo's work is replaced, so that the test says when the signal arrives.
+STAND_IN = """
+import os, resource, signal, sys
+from ebrank.cli import demo, main
+from ebrank.io.write.writing import whole_file
+
+def work(output, **_):
+    with whole_file(output) as partial:
+        partial.write_text("new")
+        {during}
+
+{before}
+demo.command.callback = work
+main.main(["demo", "-o", sys.argv[1]])
+"""
+
+
+def stand_in(output, during, before="", **streams):
+    program = STAND_IN.format(during=during, before=before)
+    streams = streams or {"capture_output": True}
+    command = [sys.executable, "-c", program, output]
+    return subprocess.run(command, text=True, env=os.environ | ROOT, timeout=60, **streams)
+
+
+@linux
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGTERM"])
+def test_a_signal_leaves_nothing(tmp_path, name):
+    before = f"signal.signal(signal.{name}, signal.SIG_DFL)"
+    done = stand_in(tmp_path / "out.tsv", f"signal.raise_signal(signal.{name})", before)
+    assert done.returncode == 130 and not list(tmp_path.iterdir())
+
+
+@linux
+def test_nohup_is_respected(tmp_path):
+    before = "signal.signal(signal.SIGHUP, signal.SIG_IGN)"
+    stand_in(tmp_path / "out.tsv", "signal.raise_signal(signal.SIGHUP)", before)
+    assert (tmp_path / "out.tsv").read_text() == "new"
+
+
+@linux
+def test_a_memory_cap_is_named(tmp_path):
+    before = "resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9, 3 * 10**9))"
+    done = stand_in(tmp_path / "out.tsv", "bytearray(3 * 10**9)", before)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1
+    assert "capped at 3.0 GB" in done.stderr
+
+
+@linux
+def test_a_closed_pipe_ends_the_run_in_silence():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = stand_in("-", "pass", stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
