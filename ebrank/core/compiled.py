@@ -1,37 +1,13 @@
-"""How kernels are compiled and how they share the processor."""
+"""How kernels are compiled."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
-from functools import cached_property
-from threading import Lock
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
-from threadpoolctl import ThreadpoolController
 
-from ebrank.core.errors import InputError
+from ebrank.core.threads import THREADS, in_threads, one_blas_thread  # noqa: F401
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-# Each thread holds a block of units, so the default stops here to bound the memory.
-MOST_THREADS_BY_DEFAULT = 8
-
-
-def _thread_count() -> int:
-    asked = os.environ.get("EBRANK_THREADS", "").strip()
-    if not asked:
-        # Numba counts the cores that this process may use, unless NUMBA_NUM_THREADS is set.
-        return min(numba.config.NUMBA_NUM_THREADS, MOST_THREADS_BY_DEFAULT)
-    if not (asked.isdecimal() and 1 <= int(asked) <= 1024):
-        raise InputError(f"EBRANK_THREADS is {asked!r:.40}: give a whole number from 1 to 1,024.")
-    return int(asked)
-
-
-THREADS = _thread_count()
 
 
 def kernel(function: Function) -> Function:
@@ -41,46 +17,3 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
         return numba.njit(**options)(function)
-
-
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """``map`` on every core, in order, holding only a few results at a time."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        running = []
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > THREADS:
-                yield running.pop(0).result()
-        while running:
-            yield running.pop(0).result()
-
-
-class _OneBlasThread:
-    """BLAS has one setting for the whole process: the first in limits it, the last out restores."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *failure: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """On small matrices BLAS threads cost more than they save, and change the rounding."""
-    return _ONE_BLAS_THREAD

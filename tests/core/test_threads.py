@@ -9,14 +9,13 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from ebrank import InputError
-from ebrank.core import compiled
+from ebrank.core import threads
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's affinity and fork")
 
 
 def python(program):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "EBRANK_THREADS": ""}
-    environment.pop("NUMBA_NUM_THREADS", None)
     command = [sys.executable, "-c", program]
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
 
@@ -27,8 +26,8 @@ def test_overlapping_calls_restore_blas():
 
     with threadpool_limits(2, "blas"):
         before, first = counts(), ExitStack()
-        first.enter_context(compiled.one_blas_thread())
-        with compiled.one_blas_thread():
+        first.enter_context(threads.one_blas_thread())
+        with threads.one_blas_thread():
             first.close()
             assert 1 in counts()
         assert counts() == before == {2}
@@ -36,14 +35,14 @@ def test_overlapping_calls_restore_blas():
 
 def test_the_count_can_be_set(monkeypatch):
     monkeypatch.setenv("EBRANK_THREADS", "12")
-    assert compiled._thread_count() == 12
+    assert threads._thread_count() == 12
     monkeypatch.setenv("EBRANK_THREADS", "0")
     with pytest.raises(InputError, match="EBRANK_THREADS"):
-        compiled._thread_count()
+        threads._thread_count()
 
 
 @linux
 def test_the_count_follows_affinity():
     confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    show = "from ebrank.core.compiled import THREADS; print(THREADS)"
+    show = "from ebrank.core.threads import THREADS; print(THREADS)"
     assert python(f"{confine}; {show}").stdout == "1\n"
