@@ -1,0 +1,82 @@
+"""One row a person, summed to one row a unit."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from ebrank import EbrankWarning, InputError
+from ebrank.io.people import per_unit
+
+
+def summed(size=1000, apart=(), **columns):
+    return per_unit(pl.DataFrame(columns).iter_slices(size), apart)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 80), st.sampled_from([0, 1e9]))
+def test_means_equal_pandas_in_batches_of_any_size(seed, size, offset):
+    rng = np.random.default_rng(seed)
+    ids, noise = rng.integers(30, size=80).astype(str), rng.integers(50, size=80) / 4
+    table, attrs = summed(size, id=ids, outcome=offset + noise)
+    wanted = pd.Series(noise).groupby(ids, sort=False).agg(["mean", "std", "size"])
+    assert table["id"].to_list() == list(wanted.index) and not attrs
+    assert_allclose(table["mean", "sd", "n"], wanted.to_numpy() + np.array([offset, 0, 0]), 1e-12)
+
+
+def test_zeros_and_ones_are_a_proportion_until_another_value_comes():
+    table = summed(2, id=list("abab"), outcome=[1.0, 0, 1, 1])[0]
+    assert table["id", "successes", "trials"].rows() == [("a", 2, 2), ("b", 1, 2)]
+    assert summed(2, id=list("abab"), outcome=[1.0, 0, 1, 2])[0]["mean"].to_list() == [1, 1]
+
+
+@pytest.mark.parametrize("kind", ["deaths", "days"])
+def test_the_overdispersion_is_the_variance_of_a_total_over_its_mean(kind):
+    rng = np.random.default_rng(0)
+    units, expected = rng.integers(20_000, size=100_000), rng.uniform(0.05, 0.6, 100_000)
+    mean = expected * rng.uniform(0.5, 1.5, 20_000)[units]
+    if kind == "deaths":
+        outcome, variance = 1.0 * (rng.random(mean.size) < mean), mean * (1 - mean)
+    else:
+        outcome, variance = rng.exponential(mean), mean**2
+    table, attrs = summed(30_000, id=units.astype(str), outcome=outcome, expected=expected)
+    assert table["observed"].sum() == pytest.approx(outcome.sum())
+    assert attrs["overdispersion"] == pytest.approx(variance.sum() / mean.sum(), rel=0.06)
+
+
+def test_missing_people_are_counted_and_their_unit_is_kept():
+    with pytest.warns(EbrankWarning) as said:
+        table = summed(2, id=["b", None, "a", "a", "a"], outcome=[np.nan, 1, 2, 4, np.inf])[0]
+    assert table["id", "n"].rows() == [("b", 0), ("a", 2)] and table["mean"][1] == 3
+    assert [str(note.message).split(" were")[0] for note in said] == [
+        "Rows with no unit (1 of 5)",
+        "Rows with no outcome (2 of 5)",
+    ]
+
+
+def test_kept_columns_come_along_if_constant():
+    columns = {"region": ["", "S", "N", "S"], "age": [1, 2, 1, 3], "n": [5.0, np.nan, 5, 6]}
+    with pytest.warns(EbrankWarning, match="age was not kept.*'b'"):
+        table = summed(2, id=list("abab"), outcome=[1.0, 2, 3, 4], **columns)[0]
+    assert table["region", "n", "n_input"].rows() == [("N", 2, 5), ("S", 2, 6)]
+    assert "age" not in table
+
+
+def test_a_condition_splits_a_unit():
+    table = summed(2, ["year"], id=list("aaaa"), outcome=[1.0, 2, 3, 4], year=[1, 2, 1, 2])[0]
+    assert table["id", "year", "mean"].rows() == [("a", 1, 2), ("a", 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"id": ["a", "b"], "outcome": [1.0, 2]}, "unit of its own"),
+        ({"id": ["a", "a"], "outcome": [np.nan, np.nan]}, "No row"),
+        ({"id": ["a", "a"], "outcome": [-1.0, 2], "expected": [1.0, 1]}, "negative"),
+    ],
+)
+def test_refusals(columns, cause):
+    with pytest.raises(InputError, match=cause):
+        summed(**columns)
