@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -82,6 +83,27 @@ class Slopes(NamedTuple):
 
 # Calls a function on each block of a study's usable rows, with one argument for each column.
 MapColumns = Callable[[Callable[..., Any]], Iterator[Any]]
+
+
+def totals(study: MapColumns, terms: Callable[..., Sequence[Array]] | None = None) -> list[float]:
+    """The sum over the study of each column, or of each of the arrays that ``terms`` returns."""
+    return [float(total) for total in np.sum(list(study(partial(_sums, terms))), axis=0)]
+
+
+def value_range(study: MapColumns, values: Callable[..., Array]) -> tuple[float, float]:
+    """The least and the greatest of a function of the columns."""
+    lows, highs = zip(*study(partial(_ends, values)), strict=True)
+    return float(min(lows)), float(max(highs))
+
+
+def _sums(terms: Callable[..., Sequence[Array]] | None, *columns: Array) -> list[Any]:
+    # The extra digits keep the order of the rows from showing in the rounded total.
+    return [part.sum(dtype=np.longdouble) for part in (terms(*columns) if terms else columns)]
+
+
+def _ends(values: Callable[..., Array], *columns: Array) -> tuple[float, float]:
+    found = values(*columns)
+    return found.min(initial=np.inf), found.max(initial=-np.inf)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,13 @@
 """The scale that results are quoted on, and its link to the scale of the prior."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+from scipy.special import expit, logit
+
+from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 
@@ -38,6 +43,78 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class Log:
+    """The link of ratios and rates."""
+
+    name: str = "log"
+
+    def __call__(self, natural: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(natural)
+
+    def inverse(self, theta: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(theta)
+
+    def moments(self, law: Mixture) -> tuple[Array, Array]:
+        # Weights enter as logs, since a wide component with no weight may have no finite mean.
+        variance = law.sd**2
+        log_mean, root = law.mean + variance / 2, law.log_weight / 2
+        mean = self.inverse(law.log_weight + log_mean).sum(axis=-1)
+        between = self.inverse(root + log_mean) - np.exp(root) * mean[..., None]
+        within = self.inverse(law.log_weight + 2 * log_mean + variance) * -np.expm1(-variance)
+        return mean, np.sqrt((between**2 + within).sum(axis=-1))
+
+
+@dataclass(frozen=True)
+class Logit:
+    """The link of proportions."""
+
+    name: str = "logit"
+
+    def __call__(self, natural: Array) -> Array:
+        return logit(natural)
+
+    def inverse(self, theta: Array) -> Array:
+        return expit(theta)
+
+    def moments(self, law: Mixture) -> tuple[Array, Array]:
+        parts = np.broadcast_arrays(*law)
+        mean, sd = _logit_normal(*(np.array(part, float).ravel() for part in parts))
+        shape = parts[0].shape
+        return Mixture(parts[0], mean.reshape(shape), sd.reshape(shape)).moments()
+
+
+@kernel
+def _logit_normal(log_weight: Array, mean: Array, sd: Array) -> Array:
+    """The mean and sd of expit θ for each normal, to 1e-5 of the sd, by the trapezoid rule."""
+    found = np.zeros((2, len(mean)))
+    for i in range(len(mean)):
+        if log_weight[i] == -math.inf:
+            continue
+        # The smaller of the proportion and its complement keeps its digits.
+        s, odds = min(sd[i], 100.0), math.exp(-min(abs(mean[i]), 700.0))
+        middle, step = odds / (1 + odds), 1 / math.sqrt(0.8 + s * s)
+        total, first, second = 1.0, 0.0, 0.0
+        growth, decay = math.exp(step * s), math.exp(-step * step / 2)
+        up, down, weight, factor = odds, odds, 1.0, decay
+        for _ in range(int((4.8 + min(2 * s, 4.0)) / step)):
+            up, down = min(up * growth, 1e300), down / growth
+            weight, factor = weight * factor, factor * decay * decay
+            above, below = up / (1 + up) - middle, down / (1 + down) - middle
+            total += 2 * weight
+            first += weight * (above + below)
+            second += weight * (above * above + below * below)
+        first /= total
+        found[0, i] = 1 - (middle + first) if mean[i] > 0 else middle + first
+        found[1, i] = math.sqrt(max(second / total - first * first, 0.0))
+    return found
+
+
+LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit())}
+
+
+@dataclass(frozen=True)
 class Scale:
     """What a result measures: ``effect``, ``mean``, ``proportion``, ``ratio`` or ``rate``.
 
@@ -63,3 +140,8 @@ class Scale:
 
 
 EFFECT = Scale("effect")
+MEAN = Scale("mean")
+PROPORTION = Scale("proportion", Logit())
+RATIO = Scale("ratio", Log())
+RATE = Scale("rate", Log())
+SCALES = {scale.name: scale for scale in (EFFECT, MEAN, PROPORTION, RATIO, RATE)}

@@ -1,60 +1,123 @@
-"""Student's t statistics on the normal scale."""
+"""Estimates whose standard errors rest on few degrees of freedom."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaln, ndtri_exp, stdtr
 
+from ebrank.core.mixtures import Mixture
+from ebrank.core.status import status_codes
 from ebrank.core.types import Array
-from ebrank.likelihoods.base import MapColumns, Units
-from ebrank.likelihoods.normal import Normal
+from ebrank.likelihoods.base import Likelihood, MapColumns, Slopes, Units, value_range
+from ebrank.likelihoods.integrals.heavy_tails import NORMAL_TAILS, student_pieces, student_slopes
+from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
+from ebrank.likelihoods.variances import VariancePrior, Variances, pool_variances
 
-# Below this |t| the ratio t/z is constant to 1e-8, and computing it loses digits.
-SMALLEST_T = 1e-4
+# Units whose 1/df differ by less than this share one df. Probabilities change by under 0.001.
+SAME_TAILS = 2e-5
+# Past this many degrees of freedom, a standard error has nothing to gain from the others.
+WELL_KNOWN = 1000.0
+# Tails are no heavier than at this df.
+FEWEST_DF = 0.5
+
+
+@dataclass(frozen=True)
+class Student(Likelihood):
+    """(estimate − θ)/se follows Student's t, once the variances have been pooled across units.
+
+    Attributes
+    ----------
+    moderated
+        The standard errors were pooled already, as limma's and edgeR's are.
+    variances
+        What the units' variances have in common.
+    tails
+        1/df after pooling, if all units share it. Otherwise it is their ``extra`` coordinate.
+    """
+
+    moderated: bool = False
+    variances: VariancePrior = VariancePrior()
+    tails: float | None = None
+
+    name = "student"
+    columns = ("estimate", "se", "df")
+    mirrors = True
+
+    def status(self, *columns: Array) -> Array:
+        return status_codes(*columns[:2])
+
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        return columns[0], columns[1]
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        fewest, most = value_range(study, _degrees)
+        pooled = not self.moderated and fewest < WELL_KNOWN
+        variances = pool_variances(study, _sample) if pooled else VariancePrior()
+        heavy, light = (1 / max(df + variances.df, FEWEST_DF) for df in (fewest, most))
+        tails = (heavy + light) / 2 if heavy - light < SAME_TAILS else None
+        return replace(self, variances=variances, tails=tails)
+
+    def units(self, *columns: Array) -> Units:
+        variance, df = self.variances.moderate(_sample(*columns))
+        return self._units(columns[0], variance, df)
+
+    def df(self, units: Units) -> Array:
+        """The units' degrees of freedom, after pooling."""
+        return 1 / np.maximum(self._tails(units), NORMAL_TAILS / 2)
+
+    def z_scores(self, units: Units) -> Array:
+        return normal_score((units.estimate - self.scale.origin) / units.se, self.df(units))
+
+    def log_marginal(self, units: Units, mean: Array, variance: Array) -> Array:
+        return self.slopes(units, mean, variance).value
+
+    def slopes(self, units: Units, mean: Array, variance: Array) -> Slopes:
+        return each_slopes(student_slopes, self._shape(units), units.estimate, mean, variance)
+
+    def update(self, prior: Mixture, units: Units) -> Mixture:
+        return each_posterior(student_pieces, self._shape(units), units.estimate, prior)
+
+    def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
+        return replace(units, estimate=theta + units.se * rng.standard_t(self.df(units)))
+
+    def _units(self, estimate: Array, variance: Array, df: Array) -> Units:
+        extra = 1 / np.maximum(df, FEWEST_DF)[None] if self.tails is None else None
+        return Units(self, estimate, np.sqrt(variance) * math.sqrt(self.overdispersion), extra)
+
+    def _tails(self, units: Units) -> Array:
+        return np.full(len(units), self.tails) if units.extra is None else units.extra[0]
+
+    def _shape(self, units: Units) -> Array:
+        return np.column_stack([units.se**2, self._tails(units)])
+
+
+def normal_score(t: Array, df: Array) -> Array:
+    """The normal score that has the same tail area as t."""
+    size = np.abs(t)
+    tail = stdtr(df, -size)
+    deep = tail < 1e-300
+    log_tail = np.log(np.where(deep, 1, tail))
+    # Where the tail underflows it is the density times Mills' ratio, (df + t²)/(df·t).
+    far, nu = size[deep], df[deep]
+    log_tail[deep] = (
+        (1 - nu) / 2 * np.log1p(far**2 / nu) - np.log(far * np.sqrt(nu)) - betaln(nu / 2, 0.5)
+    )
+    return np.sign(t) * -ndtri_exp(log_tail)
+
+
+def _degrees(estimate: Array, se: Array, df: Array) -> Array:
+    """A row with no positive df is taken to know its standard error."""
+    return np.where(df > 0, df, np.inf)
+
+
+def _sample(estimate: Array, se: Array, df: Array) -> Variances:
+    """The trend is along log df, since larger samples have smaller standard errors."""
+    df = _degrees(estimate, se, df)
+    return Variances(se**2, df, np.log(df))
 
 
 def widening(t: Array, df: Array) -> Array:
     """|t| over the normal score that has the same tail area."""
-    t = np.maximum(np.abs(t), SMALLEST_T)
-    tail = stdtr(df, -t)
-    deep = tail < 1e-300
-    log_tail = np.log(np.where(deep, 1, tail))
-    # Where the tail underflows it is the density times Mills' ratio, (df + t²)/(df·t).
-    far, nu = t[deep], df[deep]
-    log_tail[deep] = (
-        (1 - nu) / 2 * np.log1p(far**2 / nu) - np.log(far * np.sqrt(nu)) - betaln(nu / 2, 0.5)
-    )
-    return t / -ndtri_exp(log_tail)
-
-
-@dataclass(frozen=True)
-class Student(Normal):
-    """Estimates whose se is widened until a normal test gives the p-value of the t-test.
-
-    ``se_noise`` is the mean sampling variance of log se.
-    """
-
-    se_noise: float = 0.0
-
-    name = "student"
-    columns = ("estimate", "se", "df")  # type: ignore[assignment]
-
-    def status(self, *columns: Array) -> Array:
-        return super().status(*columns[:2])
-
-    def calibrated(self, study: MapColumns) -> "Student":
-        noise, count = np.sum([(0, 0), *study(_noise)], axis=0)
-        return replace(self, se_noise=noise / max(count, 1))
-
-    def units(self, *columns: Array) -> Units:
-        estimate, se, df = columns
-        rows = np.flatnonzero((df > 0) & np.isfinite(df))
-        widened = se.copy()
-        widened[rows] *= widening(estimate[rows] / se[rows], df[rows])
-        return super().units(estimate, widened)
-
-
-def _noise(estimate: Array, se: Array, df: Array) -> tuple[float, int]:
-    share = 1 / np.maximum(df[df > 0], 1)
-    # ψ′(df/2)/4 to second order, rounded so that the sum is the same in any order.
-    return float(np.rint((share + share**2) * 2**19).sum() / 2**20), len(se)
+    t = np.maximum(np.abs(t), 1e-4)
+    return t / normal_score(t, df)

@@ -1,0 +1,75 @@
+"""Successes in a number of trials."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from ebrank.core.types import Array
+from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals
+from ebrank.likelihoods.counted import (
+    HALF,
+    Counted,
+    binomial_shape,
+    from_log_odds,
+    log_odds,
+    signed_root,
+    trial_codes,
+)
+from ebrank.likelihoods.scales import PROPORTION, Scale
+
+
+@dataclass(frozen=True)
+class Binomial(Counted):
+    """successes ~ Binomial(trials, expit θ), measured from the study's overall proportion."""
+
+    scale: Scale = PROPORTION
+
+    name = "binomial"
+    columns = ("successes", "trials")
+
+    def status(self, *columns: Array) -> Array:
+        return trial_codes(*columns)
+
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        successes, trials = columns
+        with np.errstate(all="ignore"):
+            inside = np.clip(successes, HALF, trials - HALF) / trials
+            return successes / trials, np.sqrt(inside * (1 - inside) / trials)
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        successes, trials = totals(study)
+        origin = math.log(max(successes, HALF) / max(trials - successes, HALF))
+        return replace(self, scale=replace(self.scale, origin=origin))
+
+    def units(self, *columns: Array) -> Units:
+        successes, trials = columns
+        failures = trials - successes
+        return Units(
+            self, *log_odds(successes / self.overdispersion, failures / self.overdispersion)
+        )
+
+    def effective(self, units: Units) -> tuple[Array, Array]:
+        """The units' successes and trials, both divided by the overdispersion."""
+        successes, failures = from_log_odds(units.estimate, units.se)
+        return successes, np.maximum(successes + failures, 1e-9)
+
+    def shape(self, units: Units) -> Array:
+        return binomial_shape(*from_log_odds(units.estimate, units.se))
+
+    def design_se(self, units: Units) -> Array:
+        origin = self.scale.origin
+        return 1 / np.sqrt(self.effective(units)[1] * expit(origin) * expit(-origin))
+
+    def z_scores(self, units: Units) -> Array:
+        successes, trials = self.effective(units)
+        expected = [trials * expit(sign * self.scale.origin) for sign in (1, -1)]
+        return signed_root([successes, trials - successes], expected)
+
+    def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
+        trials = self.effective(units)[1]
+        whole = np.maximum(np.rint(trials), 1)
+        successes = rng.binomial(whole.astype(np.int64), expit(theta)) * (trials / whole)
+        estimate, se = log_odds(successes, trials - successes)
+        return replace(units, estimate=estimate, se=se)

@@ -1,0 +1,1 @@
+"""Compiled integrals of a likelihood against one normal component of a prior."""

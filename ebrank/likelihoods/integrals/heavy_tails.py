@@ -1,0 +1,207 @@
+"""A Student's t likelihood against a normal prior.
+
+A t is a normal whose precision λ is Gamma(ν/2, ν/2). Given λ everything is in closed form, so
+only log λ is integrated, by the trapezoid rule. A unit's *shape* is the row (se², 1/ν).
+"""
+
+import math
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.mixtures import LOG_ROOT_TWO_PI
+from ebrank.core.types import Array
+
+# The step is about the smaller of this many sds of log λ and this distance, and the rule stops
+# this far below the peak in log density. Integrals are then right to about 1e-6.
+STEP_IN_SDS, LONGEST_STEP, DEPTH = 1.05, 0.7, 15.0
+MOST_NODES = 4096
+# With 1/ν under this, the t is taken to be normal.
+NORMAL_TAILS = 1e-7
+# Posteriors get the number of pieces that keeps probabilities within 0.001, by their ν.
+MOST_PIECES = 5
+FEWER_PIECES_FROM = (5.0, 30.0, 1000.0)
+
+
+@kernel
+def _rule(tails: float) -> tuple[float, float, float]:
+    """For this 1/ν: the first node's log λ, the step, and the log of the nodes' common factor."""
+    if tails < NORMAL_TAILS:
+        return 0.0, 0.0, -LOG_ROOT_TWO_PI
+    half, reach = 0.5 / tails, 2 * (DEPTH + 2) * tails
+    step = 1 / math.sqrt((half + 0.5) / STEP_IN_SDS**2 + 1 / LONGEST_STEP**2)
+    constant = half * math.log(half) - half - math.lgamma(half) + math.log(step) - LOG_ROOT_TWO_PI
+    return math.log1p(reach + math.sqrt(2 * reach)), step, constant
+
+
+@kernel
+def _nodes(
+    noise: float, tails: float, top: float, step: float, gap: float, variance: float, nodes: Array
+) -> tuple[int, float]:
+    """Fill rows of weight and sampling variance. Gives their number, and the weights' log scale.
+
+    There can be two modes: the data are as precise as they claim, or they are an outlier.
+    """
+    if tails < NORMAL_TAILS:
+        nodes[0, 0], nodes[0, 1] = 1 / math.sqrt(variance + noise), noise
+        return 1, -gap * gap / (2 * (variance + noise))
+    half, square = 0.5 / tails, gap * gap / 2
+    outlier = (1 + tails) / (1 + tails * gap * gap / noise)
+    peak = max(
+        -square / (variance + noise),
+        half * (math.log(outlier) - outlier + 1) - square / (variance + noise / outlier),
+    )
+    count, log_precision, precision, shrink = 0, top, math.exp(top), math.exp(-step)
+    # The factor 1/√(variance + noise/λ) is left out of the comparisons with the peak.
+    deepest = 2 * DEPTH - min(math.log(outlier), 0.0) / 2
+    while count < MOST_NODES and precision > 1e-300:
+        sampling = noise / precision
+        value = half * (log_precision - precision + 1) - square / (variance + sampling)
+        peak = max(peak, value)
+        if value < peak - DEPTH and precision < outlier:
+            break
+        if value > peak - deepest:
+            nodes[count, 0], nodes[count, 1] = value, sampling
+            count += 1
+        log_precision, precision = log_precision - step, precision * shrink
+    for i in range(count):
+        nodes[i, 0] = math.exp(nodes[i, 0] - peak) / math.sqrt(variance + nodes[i, 1])
+    return count, peak
+
+
+@kernel
+def student_slopes(shape: Array, offset: Array, variance: Array) -> Array:
+    """The log marginal likelihood and its derivatives, for priors × units."""
+    found = np.empty((3, offset.shape[0], offset.shape[1]))
+    nodes = np.empty((MOST_NODES, 3))
+    for unit in range(offset.shape[1]):
+        noise, tails = shape[unit, 0], shape[unit, 1]
+        top, step, constant = _rule(tails)
+        for prior in range(offset.shape[0]):
+            gap, v = -offset[prior, unit], variance[prior, unit]
+            count, peak = _nodes(noise, tails, top, step, gap, v, nodes)
+            total = first = second = 0.0
+            for i in range(count):
+                precision = 1 / (v + nodes[i, 1])
+                total += nodes[i, 0]
+                first += nodes[i, 0] * precision
+                second += nodes[i, 0] * (gap * precision) ** 2
+            found[0, prior, unit] = constant + peak + math.log(total)
+            found[1, prior, unit] = gap * first / total
+            found[2, prior, unit] = (second - first) / (2 * total)
+    return found
+
+
+@kernel
+def student_pieces(shape: Array, offset: Array, variance: Array) -> tuple[Array, Array]:
+    """Every term's pieces, and where each term's end, for draws × units × components."""
+    pieces = np.empty((MOST_PIECES * offset.size, 3))
+    ends = np.empty(offset.size, np.int64)
+    nodes, work = np.empty((MOST_NODES, 5)), np.empty((4, MOST_PIECES))
+    count = term = 0
+    for draw in range(offset.shape[0]):
+        for unit in range(offset.shape[1]):
+            noise, tails = shape[unit, 0], shape[unit, 1]
+            top, step, constant = _rule(tails)
+            size = MOST_PIECES
+            for limit in FEWER_PIECES_FROM:
+                size -= tails * limit <= 1
+            for k in range(offset.shape[2]):
+                gap, v = -offset[draw, unit, k], variance[draw, unit, k]
+                used, peak = _nodes(noise, tails, top, step, gap, v, nodes)
+                count = _split(nodes[:used], gap, v, constant + peak, size, work, pieces, count)
+                ends[term] = count
+                term += 1
+    return pieces, ends
+
+
+@kernel
+def _split(
+    nodes: Array,
+    gap: float,
+    variance: float,
+    log_scale: float,
+    size: int,
+    work: Array,
+    pieces: Array,
+    count: int,
+) -> int:
+    """Add one posterior's pieces, by Gaussian quadrature in the log of the posterior variance.
+
+    Given λ the posterior has mean gap·gain and variance variance·(1 − gain).
+    """
+    total = gain = rest = 0.0
+    for i in range(len(nodes)):
+        share = nodes[i, 0] / (variance + nodes[i, 1])
+        total, gain, rest = total + nodes[i, 0], gain + share * variance, rest + share * nodes[i, 1]
+    gain, rest, scatter = gain / total, rest / total, 0.0
+    for i in range(len(nodes)):
+        scatter += nodes[i, 0] / total * (nodes[i, 1] / (variance + nodes[i, 1]) - rest) ** 2
+    mean, spread = gap * gain, variance * rest + gap * gap * scatter
+    log_scale += math.log(total)
+    # Where the gain hardly varies, the posterior is normal.
+    if len(nodes) < 2 * size or scatter * (rest**-2 + (gap * gap / spread) ** 2 * scatter) < 1e-6:
+        size = 1
+    if size == 1 or variance == 0:
+        pieces[count, 0], pieces[count, 1], pieces[count, 2] = log_scale, mean, math.sqrt(spread)
+        return count + 1
+    for i in range(len(nodes)):
+        nodes[i, 0] /= total
+        nodes[i, 2] = -math.log1p(variance / nodes[i, 1])
+    _gauss_rule(nodes, size, work)
+    shift = mean
+    for j in range(size):
+        pieces[count + j, 1] = -gap * math.expm1(work[2, j])
+        pieces[count + j, 2] = variance * math.exp(work[2, j])
+        shift -= work[3, j] * pieces[count + j, 1]
+    for j in range(size):
+        pieces[count + j, 1] += shift
+        spread -= work[3, j] * (pieces[count + j, 2] + (pieces[count + j, 1] - mean) ** 2)
+    # The variance that the rule misses is in the far tails, so it goes to the widest piece.
+    pieces[count, 2] = max(pieces[count, 2] + spread / work[3, 0], pieces[count, 2] / 2)
+    for j in range(size):
+        pieces[count + j, 0] = log_scale + math.log(work[3, j])
+        pieces[count + j, 2] = math.sqrt(pieces[count + j, 2])
+    return count + size
+
+
+@kernel
+def _gauss_rule(nodes: Array, size: int, work: Array) -> None:
+    """Gauss's points, largest first, and weights for the nodes, into the last two rows of ``work``.
+
+    Stieltjes' procedure gives the orthogonal polynomials' recurrence, and Newton's method their
+    roots. ``numpy.linalg.eigh`` would take ten times as long as the rest of a term.
+    """
+    previous = 1.0
+    for i in range(len(nodes)):
+        nodes[i, 3], nodes[i, 4] = 0.0, 1.0
+    for j in range(size):
+        norm = centre = 0.0
+        for i in range(len(nodes)):
+            mass = nodes[i, 0] * nodes[i, 4] ** 2
+            norm, centre = norm + mass, centre + mass * nodes[i, 2]
+        a, b, previous = centre / norm, norm / previous, norm
+        work[0, j], work[1, j] = a, b
+        for i in range(len(nodes)):
+            nodes[i, 3], nodes[i, 4] = (
+                nodes[i, 4],
+                (nodes[i, 2] - a) * nodes[i, 4] - b * nodes[i, 3],
+            )
+    tolerance, x = 1e-7 * math.sqrt(work[1, 1]), nodes[len(nodes) - 1, 2]
+    for root in range(size):
+        # From above, with the roots already found divided out, the steps fall monotonically.
+        for _ in range(100):
+            below, value, below_slope, slope = 0.0, 1.0, 0.0, 0.0
+            for j in range(size):
+                a, b = x - work[0, j], work[1, j]
+                below_slope, slope = slope, value + a * slope - b * below_slope
+                below, value = value, a * value - b * below
+            deflated = slope
+            for j in range(root):
+                deflated -= value / (x - work[2, j])
+            step = value / deflated
+            x -= step
+            if abs(step) < tolerance:
+                break
+        work[2, root], work[3, root] = x, previous / (below * slope)
+        x -= 1e4 * tolerance

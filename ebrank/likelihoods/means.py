@@ -1,0 +1,109 @@
+"""Means of a few values each, with their sds."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ebrank.core.checks import LARGEST
+from ebrank.core.errors import InputError
+from ebrank.core.status import first_fault
+from ebrank.core.types import Array
+from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
+from ebrank.likelihoods.scales import MEAN, Scale
+from ebrank.likelihoods.student import Student
+from ebrank.likelihoods.variances import Variances, pool_variances
+
+
+@dataclass(frozen=True)
+class Means(Student):
+    """Student's t for a mean of n values, measured from the mean of all the values.
+
+    The pooled variance follows a trend in the mean. Each mean is roughly shrunk before it is placed
+    on the trend: otherwise one rating of 5 out of 5 would get the tiny variance of the units whose
+    many ratings are all near 5.
+
+    Attributes
+    ----------
+    sd
+        The sd of the values within a typical unit.
+    prior_size
+        In that rough shrinkage, the overall mean counts as this many values.
+    """
+
+    scale: Scale = MEAN
+    sd: float = 1.0
+    prior_size: float = 0.0
+
+    name = "means"
+    columns = ("mean", "sd", "n")
+
+    def status(self, *columns: Array) -> Array:
+        mean, sd, n = columns
+        return first_fault(
+            {
+                "missing estimate": np.isnan(mean),
+                "infinite estimate": np.isinf(mean),
+                "missing sample size": ~(n >= 1),
+                "negative sd": sd < 0,
+                "missing se": np.isnan(sd) & (n > 1),
+                "value out of range": (np.abs(mean) > LARGEST) | (sd > LARGEST) | (n > LARGEST),
+            }
+        )
+
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        mean, sd, n = columns
+        with np.errstate(all="ignore"):
+            return mean, sd / np.sqrt(n)
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        units, size, total, df, squares = totals(study, _within)
+        if not units:
+            return self
+        if not squares:
+            raise InputError(
+                "No unit has two values that differ, so the noise in a mean cannot be estimated: "
+                "give a standard error for each."
+            )
+        average, within = total / size, squares / df
+        between, size_squares = totals(study, partial(_between, average))
+        # The analysis-of-variance estimate, kept from 0 by about its standard error.
+        excess = max(between - (units - 1) * within, within * math.sqrt(2 * units))
+        rough = replace(
+            self,
+            scale=replace(self.scale, origin=average),
+            sd=math.sqrt(within),
+            prior_size=within * (size - size_squares / size) / excess,
+        )
+        variances = pool_variances(study, rough._sample)
+        if not variances.df and units > 1:
+            # One unit alone has a variance, and lends it to the rest.
+            variances = replace(variances, df=min(df, 4.0), log_variance=(math.log(within),))
+        fewest, most = value_range(study, _size)
+        tails = 1 / (fewest - 1 + variances.df) if fewest == most else None
+        return replace(rough, variances=variances, tails=tails)
+
+    def units(self, *columns: Array) -> Units:
+        variance, df = self.variances.moderate(self._sample(*columns))
+        return self._units(columns[0], variance / columns[2], df)
+
+    def design_se(self, units: Units) -> Array:
+        size = np.maximum(self.df(units) - self.variances.df + 1, 0.5)
+        return self.sd * np.sqrt(self.overdispersion / size)
+
+    def _sample(self, mean: Array, sd: Array, n: Array) -> Variances:
+        position = (mean - self.scale.origin) * n / (n + self.prior_size)
+        return Variances(np.where(n > 1, sd**2, 0.0), n - 1, position)
+
+
+def _size(mean: Array, sd: Array, n: Array) -> Array:
+    return n
+
+
+def _within(mean: Array, sd: Array, n: Array) -> tuple[Array, ...]:
+    return np.ones(len(n)), n, n * mean, n - 1, np.where(n > 1, (n - 1) * sd**2, 0.0)
+
+
+def _between(average: float, mean: Array, sd: Array, n: Array) -> tuple[Array, ...]:
+    return n * (mean - average) ** 2, n**2

@@ -1,0 +1,81 @@
+"""Poisson counts: observed against expected, or events in an exposure."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ebrank.core.checks import LARGEST
+from ebrank.core.types import Array
+from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals
+from ebrank.likelihoods.counted import HALF, Counted, count_codes, poisson_shape, signed_root
+from ebrank.likelihoods.scales import RATE, RATIO, Scale
+
+
+@dataclass(frozen=True)
+class Poisson(Counted):
+    """observed ~ Poisson(expected·exp θ)."""
+
+    scale: Scale = RATIO
+
+    name = "poisson"
+    columns = ("observed", "expected")
+
+    def status(self, *columns: Array) -> Array:
+        count, exposure = columns
+        others = {
+            "missing count": np.isnan(exposure),
+            "exposure not positive": exposure <= 0,
+            "value out of range": (exposure < 1 / LARGEST) | (exposure > LARGEST),
+        }
+        # A quasi-likelihood also serves for totals that are not counts, such as costs.
+        return count_codes([count], others, whole=self.overdispersion == 1)
+
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        count, exposure = columns
+        with np.errstate(all="ignore"):
+            return count / exposure, np.sqrt(np.where(count == 0, HALF, count)) / exposure
+
+    def units(self, *columns: Array) -> Units:
+        count, exposure = columns
+        return self._units(count / self.overdispersion, exposure / self.overdispersion)
+
+    def effective(self, units: Units) -> tuple[Array, Array]:
+        """The units' counts and exposures, both divided by the overdispersion."""
+        fitted = units.se**-2
+        return fitted - HALF, fitted * np.exp(-units.estimate)
+
+    def shape(self, units: Units) -> Array:
+        return poisson_shape(units.se**-2 - HALF)
+
+    def design_se(self, units: Units) -> Array:
+        return units.se * np.exp((units.estimate - self.scale.origin) / 2)
+
+    def z_scores(self, units: Units) -> Array:
+        count, exposure = self.effective(units)
+        return signed_root([count], [exposure * math.exp(self.scale.origin)])
+
+    def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
+        exposure = self.effective(units)[1]
+        # NumPy refuses larger means.
+        drawn = self._units(rng.poisson(np.minimum(exposure * np.exp(theta), 1e18)), exposure)
+        return replace(units, estimate=drawn.estimate, se=drawn.se)
+
+    def _units(self, count: Array, exposure: Array) -> Units:
+        fitted = count + HALF
+        return Units(self, np.log(fitted / exposure), 1 / np.sqrt(fitted))
+
+
+@dataclass(frozen=True)
+class Rates(Poisson):
+    """events ~ Poisson(exposure·exp θ), measured from the study's overall rate."""
+
+    scale: Scale = RATE
+
+    name = "rates"
+    columns = ("events", "exposure")
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        events, exposure = totals(study)
+        origin = math.log(max(events, HALF) / exposure) if exposure else 0.0
+        return replace(self, scale=replace(self.scale, origin=origin))

@@ -1,0 +1,145 @@
+"""Pooling sample variances across units, by empirical Bayes (Smyth 2004).
+
+Each true variance is drawn from a scaled inverse χ² law, whose scale may follow a trend. A unit's
+own variance is then averaged with the trend's, in proportion to their degrees of freedom.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from ebrank.core.types import Array
+from ebrank.likelihoods.base import MapColumns
+
+# The trend is linear between these quantiles of the units' positions.
+KNOTS = (0.002, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 0.998)
+# Prior sds of the change in log variance from knot to knot, and of the change in that change.
+SLOPE_SD, BEND_SD = 1.0, 0.15
+# The limits of the prior's degrees of freedom. The lower one keeps a fit from collapsing onto
+# sample variances of 0.
+FEWEST_DF, MOST_DF = 0.5, 1e4
+# Units are tallied in cells: this many to a knot, to a unit of log variance and to one of log df.
+# That changes the fitted variances by under 0.1%.
+PER_KNOT, PER_LOG_VARIANCE, PER_LOG_DF = 2, 8, 4
+CELL_BITS = 16
+# Sums within cells are whole multiples of this, so that they do not depend on the rows' order.
+GRAIN = 2.0**-24
+
+
+class Variances(NamedTuple):
+    """Sample variances, their degrees of freedom, and their positions along the trend."""
+
+    variance: Array
+    df: Array
+    position: Array
+
+
+@dataclass(frozen=True)
+class VariancePrior:
+    """The prior's degrees of freedom, and its log variance at some positions."""
+
+    df: float = 0.0
+    knots: tuple[float, ...] = (0.0,)
+    log_variance: tuple[float, ...] = (0.0,)
+
+    def moderate(self, sample: Variances) -> tuple[Array, Array]:
+        """The posterior variances, and their degrees of freedom."""
+        df = sample.df + self.df
+        if not self.df:
+            return sample.variance, df
+        trend = np.exp(np.interp(sample.position, self.knots, self.log_variance))
+        share = self.df / df
+        return share * trend + (1 - share) * sample.variance, df
+
+
+def pool_variances(study: MapColumns, sample: Callable[..., Variances]) -> VariancePrior:
+    """Fit the prior by marginal likelihood. ``sample`` turns a block's columns into variances."""
+    positions = np.concatenate(list(study(partial(_positions, sample))))
+    if len(positions) < 2:
+        return VariancePrior()
+    positions.sort()
+    knots = np.unique(positions[np.rint(np.multiply(KNOTS, len(positions) - 1)).astype(int)])
+    keys, sums = _added(
+        *map(np.concatenate, zip(*study(partial(_tally, sample, knots)), strict=True))
+    )
+    count = sums[:, 0]
+    place, log_df, log_variance = (_cell_middles(keys) + sums[:, 1:] * GRAIN / count[:, None]).T
+    variance = np.where(log_variance < -700, 0.0, np.exp(log_variance))
+    if not variance.any():
+        return VariancePrior()
+    df, curve = _fit(count, variance, np.exp(log_df), place, len(knots))
+    return VariancePrior(df, tuple(knots.tolist()), tuple(curve.tolist()))
+
+
+def _informative(sample: Variances) -> Variances:
+    rows = (sample.df > 0) & np.isfinite(sample.df)
+    return sample if rows.all() else Variances(*(part[rows] for part in sample))
+
+
+def _positions(sample: Callable[..., Variances], *columns: Array) -> Array:
+    return _informative(sample(*columns)).position
+
+
+_PER_UNIT = np.array([PER_KNOT, PER_LOG_DF, PER_LOG_VARIANCE])
+_SHIFTS = CELL_BITS * np.arange(3)
+_MIDDLE = 1 << (CELL_BITS - 1)
+
+
+def _tally(sample: Callable[..., Variances], knots: Array, *columns: Array) -> tuple[Array, Array]:
+    """The occupied cells' keys, with their counts and the sums of their units' offsets."""
+    variance, df, position = _informative(sample(*columns))
+    place = np.interp(position, knots, np.arange(len(knots)))
+    coordinates = (place, np.log(df), np.log(np.maximum(variance, 1e-307)))
+    keys, sums = np.zeros(len(df), np.int64), np.ones((4, len(df)))
+    for axis, values in enumerate(coordinates):
+        cell = np.rint(values * _PER_UNIT[axis])
+        keys += (cell.astype(np.int64) + _MIDDLE) << _SHIFTS[axis]
+        sums[axis + 1] = np.rint((values - cell / _PER_UNIT[axis]) / GRAIN)
+    return _added(keys, sums.T)
+
+
+def _added(keys: Array, sums: Array) -> tuple[Array, Array]:
+    keys, cell = np.unique(keys, return_inverse=True)
+    return keys, np.column_stack([np.bincount(cell, column, len(keys)) for column in sums.T])
+
+
+def _cell_middles(keys: Array) -> Array:
+    return ((keys[:, None] >> _SHIFTS) % (1 << CELL_BITS) - _MIDDLE) / _PER_UNIT
+
+
+def _fit(count: Array, variance: Array, df: Array, place: Array, knots: int) -> tuple[float, Array]:
+    """The prior's degrees of freedom, and its log variance at the knots."""
+    from scipy.optimize import minimize
+
+    basis = np.maximum(1 - np.abs(place[:, None] - np.arange(knots)), 0)
+    slopes, bends = (np.diff(np.eye(knots), order, axis=0) for order in (1, 2))
+    penalty = slopes.T @ slopes / SLOPE_SD**2 + bends.T @ bends / BEND_SD**2
+    level = np.average(np.log(variance[variance > 0]), weights=count[variance > 0])
+    squares, units = df * variance / np.exp(level), count.sum()
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        prior_df, curve = np.exp(parameters[0]), parameters[1:]
+        log_prior_squares = parameters[0] + basis @ curve
+        ratio, half = squares * np.exp(-log_prior_squares), (prior_df + df) / 2
+        log_ratio = np.log1p(ratio)
+        value = (
+            gammaln(half) - gammaln(prior_df / 2) - df / 2 * log_prior_squares - half * log_ratio
+        )
+        by_level = count * (half * ratio / (1 + ratio) - df / 2)
+        by_df = count @ (digamma(half) - digamma(prior_df / 2) - log_ratio) * prior_df / 2
+        # The term −½ log df keeps a few units from showing that all variances are equal.
+        objective = count @ value - curve @ penalty @ curve / 2 - parameters[0] / 2
+        gradient = np.append(by_df + by_level.sum() - 0.5, by_level @ basis - penalty @ curve)
+        return -objective / units, -gradient / units
+
+    bounds = [(np.log(FEWEST_DF), np.log(MOST_DF)), *[(-50.0, 50.0)] * knots]
+    start, options = np.append(np.log(4), np.zeros(knots)), {"ftol": 1e-14, "gtol": 1e-8}
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    prior_df = float(np.exp(best[0]))
+    # The trend is itself an estimate, with the degrees of freedom that the other units lend it.
+    lent = count @ (df * prior_df / (df + prior_df)) * (1 - 1 / units)
+    return float(1 / (1 / prior_df + 1 / lent)), best[1:] + level
