@@ -29,9 +29,12 @@ LISTED = ("id", "chromosome", "position", "estimate", "se", "z")
 @click.option(
     "--ignore", metavar="COLUMN", multiple=True, help="In a table, a column that is not a SNP."
 )
-def command(
-    genotypes: str, output: Path, model: str, status: str | None, ignore: tuple[str, ...]
-) -> None:
+@click.option(
+    "--x-chromosome",
+    metavar="NAME|none",
+    help="Where males are left out. Default: X, and in human data 23.",
+)
+def command(genotypes: str, output: Path, model: str, **choices: Any) -> None:
     """Test each SNP for a trend in risk, ready for `ebrank rank`.
 
     GENOTYPES is a PLINK .bed with its .bim and .fam, a .traw with its .fam, or a table with a row
@@ -49,13 +52,14 @@ def command(
 
     check_output(output, genotypes)
     scores: Any = model.split(",") if "," in model else model.lower()
-    results = trend_file(genotypes, model=scores, status=status, ignore=ignore)
+    results = trend_file(genotypes, model=scores, **choices)
     tally: Counter[str] = Counter()
     leaders = []
 
     def strongest(frame: pl.DataFrame) -> pl.DataFrame:
-        tested = frame.filter(pl.col("status") == "ok")
-        return tested.sort(-pl.col("z").abs(), maintain_order=True).head(SHOWN)
+        size = pl.col("z").abs().fill_nan(None)
+        tested = frame.filter(size >= size.top_k(SHOWN).min())
+        return tested.sort(-size, maintain_order=True).head(SHOWN)
 
     def watched() -> Iterator[pl.DataFrame]:
         for frame in results.frames:

@@ -41,7 +41,7 @@ def results(run, path, *options):
 
 @pytest.mark.parametrize("model", ["additive", "recessive", "0,1,3"])
 def test_a_bed_gives_what_its_array_does(run, study, tmp_path, monkeypatch, model):
-    monkeypatch.setattr("ebrank.genetics.association.bed.BLOCK", 200)
+    monkeypatch.setattr("ebrank.genetics.association.bed.BLOCK", 50)
     monkeypatch.setattr("ebrank.genetics.association.bed.FRAME", 3)
     calls, status = study
     calls[::2, 4] = np.nan
@@ -75,7 +75,7 @@ def test_plinks_own_results_and_exports(run, study, tmp_path):
     assert_allclose(ours.z**2, pd.read_csv(tmp_path / "study.model", sep=r"\s+").CHISQ, rtol=6e-4)
     for name in ("study.raw", "study.traw"):
         table = results(run, tmp_path / name)
-        assert_allclose(table.z[:4], ours.z[:4])
+        assert_allclose(table.z, ours.z)
         assert list(table.id) == NAMES and set(table.other_allele) == {"A2"}
 
 
@@ -156,3 +156,31 @@ def test_a_line_added_to_the_fam_is_noticed(run, tmp_path):
     fam = tmp_path / "study.fam"
     fam.write_text("new new 0 0 1 2\n" + fam.read_text())
     assert "fewer people" in run("trend", fam, "-o", tmp_path / "out.tsv")[2]
+
+
+@pytest.mark.parametrize(
+    ("chromosomes", "options", "without_males"),
+    [
+        ("1 23 24 26", [], [1]),
+        ("1 23 chrX 2", [], [1, 2]),
+        ("1 23 29 X", [], [3]),
+        ("1 23 26 X", [], [3]),
+        ("1 23 29 30", ["--x-chromosome", "30"], [3]),
+        ("23 23 23 23", ["--x-chromosome", "none"], []),
+    ],
+)
+def test_23_is_x_only_in_people(run, tmp_path, chromosomes, options, without_males):
+    calls = np.random.default_rng(0).binomial(2, 0.3, (40, 4)).astype(float)
+    people = {"pheno": ["1", "2"] * 20, "sex": [1] * 10 + [2] * 30}
+    to_bed(tmp_path / "study.bed", calls, people | {"chromosome": chromosomes.split()})
+    counts = results(run, tmp_path / "study.bed", *options).n
+    assert list(counts) == [30 if snp in without_males else 40 for snp in range(4)]
+
+
+def test_x_shows_in_a_raw_with_no_bim(run, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"IID": range(300), "SEX": [1, 2] * 150, "PHENOTYPE": [1, 1, 2] * 100})
+    table["rs1_A"], table["rs2_A"] = rng.binomial(2, 0.4, (2, 300))
+    table.loc[::2, "rs2_A"] = 2 * rng.binomial(1, 0.4, 150)
+    table.to_csv(tmp_path / "study.raw", sep=" ", index=False)
+    assert list(results(run, tmp_path / "study.raw").n) == [300, 150]

@@ -1,62 +1,62 @@
-"""The trend test on a PLINK .bed file, a block of SNPs at a time."""
+"""The trend test on a PLINK .bed file, a block of SNPs at a time.
 
-import warnings
+Genotypes are counted as they are packed, at two bits each. Unpacking them with bed-reader takes
+ten times as long.
+"""
+
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from bed_reader import open_bed
 
-from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.errors import InputError
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.genetics.association.pedigree import BIM, read_fields, read_people
+from ebrank.genetics.association.sex_chromosome import left_out_on_x
 from ebrank.genetics.association.trend_statistic import case_groups, trend_columns
 
-# Genotypes in one block, a byte each. Smaller ones spend their time starting bed-reader's threads.
-BLOCK = 1 << 22
+# A block of this many bytes stays in the processor's cache while it is counted.
+BLOCK = 1 << 19
 # SNPs in one frame of results.
-FRAME = 50_000
+FRAME = 25_000
 # This many SNPs, or at least the fewest, show where the people end and the padding begins.
 SAMPLED, FEWEST_SAMPLED = 200, 30
 MAGIC = b"\x6c\x1b\x01"
-X_CHROMOSOME = "(?i)^(chr)?(x|23)$"
-MALE = r"(?i)^(1(\.0*)?|m|male)$"
-# bed-reader gives the bytes 0, 1, 2, and 0x81 for a missing call. So these bits mark one copy or
-# a missing call, two copies, and a missing call.
-BITS = (0x01, 0x02, 0x80)
+# A genotype's high and low bits are 00 for two copies of A1, 10 for one, 11 for none, and 01 for a
+# missing call. The first of a byte's four people has its lowest bits.
+TWO_COPIES, ONE_COPY = 0b00, 0b10
+SHIFTS = np.array([0, 2, 4, 6], np.uint8)
+LOW_BITS = np.uint64(0x5555_5555_5555_5555)
 
 
-def bed_trend(path: Path, scores: Array) -> tuple[Array, Iterator[dict]]:
+def bed_trend(path: Path, scores: Array, x_chromosome: str | None) -> tuple[Array, Iterator[dict]]:
     """Each person's status, and the SNPs' names and results a frame at a time."""
     people, status = read_people(path.with_suffix(".fam"))
     snps = read_fields(path.with_suffix(".bim"), BIM)
-    _check(path, people.height, snps.height)
+    check_bed(path, people.height, snps.height)
     _check_padding(path, people.height, snps.height)
     groups = case_groups(status)
-    on_x = snps["chromosome"].str.contains(X_CHROMOSOME).to_numpy()
-    diploid = groups & ~people["sex"].str.contains(MALE).to_numpy()
-    if on_x.any() and (diploid != groups).any():
-        warnings.warn("On chromosome X males are left out, as in PLINK.", EbrankWarning, 2)
-    bed = open_bed(path, iid_count=people.height, sid_count=snps.height)
+    male, on_x = left_out_on_x(people["sex"], snps["chromosome"], x_chromosome)
 
-    def frames() -> Iterator[dict]:
-        for start in range(0, snps.height, FRAME):
-            x = on_x[start : start + FRAME]
-            counts = np.empty((3, 2, x.size))
-            for chosen, members in ((~x, groups), (x, diploid)):
-                counts[..., chosen] = _count(bed, start + np.flatnonzero(chosen), members)
-            weights = (np.ones(3), scores, scores**2, np.arange(3))
-            columns = trend_columns(*(np.einsum("g,gcs->cs", w, counts) for w in weights))
-            yield snps.slice(start, FRAME).drop("cm").to_dict() | columns
+    def frame(start: int) -> dict:
+        x = on_x[start : start + FRAME]
+        counts = _count(path, start, x.size, groups)
+        if x.any():
+            counts[..., x] -= _count(path, start, x.size, groups & male)[..., x]
+        weights = (np.ones(3), scores, scores**2, np.arange(3))
+        columns = trend_columns(*(np.einsum("g,gcs->cs", w, counts) for w in weights))
+        return snps.slice(start, FRAME).drop("cm").to_dict() | columns
 
-    return status, frames()
+    return status, in_threads(frame, range(0, snps.height, FRAME))
 
 
-def _check(path: Path, people: int, snps: int) -> None:
+def check_bed(path: Path, people: int, snps: int) -> None:
+    """Refuse a file that is not a .bed of so many people and SNPs."""
     with path.open("rb") as file:
         if file.read(len(MAGIC)) != MAGIC:
             raise InputError(f"{path} is not a PLINK 1 genotype file. Make one with --make-bed.")
-    size, wanted = path.stat().st_size, len(MAGIC) + snps * -(-people // 4)
+    size, wanted = path.stat().st_size, len(MAGIC) + snps * _row_bytes(people)
     if size != wanted:
         raise InputError(
             f"{path} has {size:,} bytes, but {people:,} people and {snps:,} SNPs take {wanted:,}. "
@@ -64,15 +64,29 @@ def _check(path: Path, people: int, snps: int) -> None:
         )
 
 
+def _row_bytes(people: int) -> int:
+    return -(-people // 4)
+
+
+def _read(path: Path, people: int, start: int, count: int) -> Array:
+    """The packed genotypes of these SNPs: SNPs × bytes."""
+    width = _row_bytes(people)
+    packed = np.fromfile(path, np.uint8, count * width, offset=len(MAGIC) + start * width)
+    if packed.size < count * width:
+        raise InputError(f"{path} changed while it was read. Run the command again.")
+    return packed.reshape(count, width)
+
+
 def _check_padding(path: Path, people: int, snps: int) -> None:
     """Notice a .fam that is a few lines off, which shifts each status to the wrong person.
 
     People are packed four to a byte, so the size cannot show it. Padding reads as two copies.
     """
-    bed = open_bed(path, iid_count=people + -people % 4, sid_count=snps)
-    calls = bed.read(np.s_[:, :: max(snps // SAMPLED, 1)], dtype="int8")
-    twos = (calls[:people] == 2).mean(axis=1)
-    short = (calls[people:] == 1).any()
+    sampled = range(0, snps, max(snps // SAMPLED, 1))
+    packed = np.concatenate([_read(path, people, snp, 1) for snp in sampled])
+    calls = (packed[..., None] >> SHIFTS & 3).reshape(len(packed), -1).T
+    twos = (calls[:people] == TWO_COPIES).mean(axis=1)
+    short = (calls[people:] == ONE_COPY).any()
     long = snps >= FEWEST_SAMPLED and twos[-1] == 1 and twos[:-3].max(initial=0) < 0.9
     if short or long:
         raise InputError(
@@ -81,22 +95,28 @@ def _check_padding(path: Path, people: int, snps: int) -> None:
         )
 
 
-def _count(bed: open_bed, snps: Array, groups: Array) -> Array:
+def _bit_planes(packed: Array) -> tuple[Array, Array]:
+    """The genotypes' low bits and high bits, with 64 people in each word: SNPs × words."""
+    snps, width = packed.shape
+    padded = np.zeros((snps, width + -width % 16), np.uint8)
+    padded[:, :width] = packed
+    words = padded.view(np.uint64).ravel()
+    first, second = words[::2], words[1::2]
+    # Exchange the high bits of the first word with the low bits of the second.
+    exchanged = (first >> 1 ^ second) & LOW_BITS
+    return (first ^ exchanged << 1).reshape(snps, -1), (second ^ exchanged).reshape(snps, -1)
+
+
+def _count(path: Path, start: int, snps: int, groups: Array) -> Array:
     """How many have 0, 1 and 2 copies: genotypes × (controls, cases) × SNPs."""
-    sizes = groups.sum(axis=1)
-    # Each group is padded to whole 64-bit words, so that eight people are counted at a time.
-    words = sizes // 8 + 1
-    order, real = np.zeros(8 * words.sum(), np.intp), np.zeros(8 * words.sum(), np.uint8)
-    starts = np.array([0, words[0]])
-    for group, start, size in zip(groups, 8 * starts, sizes, strict=True):
-        order[start : start + size], real[start : start + size] = np.flatnonzero(group), 1
-    marked = np.empty((3, snps.size, 2), np.uint32)
-    width = max(BLOCK // order.size, 1)
-    for start in range(0, snps.size, width):
-        part = slice(start, start + width)
-        block = bed.read((order, snps[part]), dtype="int8").T.view(np.uint64)
-        for bit, total in zip(BITS, marked, strict=True):
-            ones = np.bitwise_count(block & (real * bit).view(np.uint64))
-            total[part] = np.add.reduceat(ones, starts, axis=1, dtype=np.uint32)
-    odd, two, missing = marked.transpose(0, 2, 1)
-    return np.array([sizes[:, None] - odd - two, odd - missing, two])
+    people = groups.shape[1]
+    members = np.pad(groups, ((0, 0), (0, -people % 4))).reshape(2, -1, 4)
+    masks = _bit_planes((members << SHIFTS).sum(axis=2, dtype=np.uint8))[0][:, None]
+    step = max(BLOCK // _row_bytes(people), 1)
+    totals = np.empty((3, 2, snps), np.uint32)
+    for first in range(0, snps, step):
+        low, high = _bit_planes(_read(path, people, start + first, min(step, snps - first)))
+        for bits, total in zip((low, high, low & high), totals, strict=True):
+            np.bitwise_count(bits & masks).sum(axis=2, out=total[:, first : first + step])
+    low, high, both = totals.astype(float)
+    return np.array([both, high - both, groups.sum(axis=1)[:, None] - low - high + both])

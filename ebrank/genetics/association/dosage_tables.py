@@ -11,7 +11,8 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.genetics.association.pedigree import case_status, read_people
+from ebrank.genetics.association.pedigree import BIM, case_status, read_fields, read_people
+from ebrank.genetics.association.sex_chromosome import left_out_by_genotype, left_out_on_x
 from ebrank.genetics.association.trend_statistic import ROUNDING, dosage_columns
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
@@ -28,6 +29,7 @@ COVARIATE = re.compile(
 )
 # Columns that are SNPs, whatever their values.
 VARIANT = re.compile(r"(?i)(rs|snp_?)\d+.*|(chr)?(\d+|x|y)[:_]\d+.*")
+PLACED_ID = r"(?i)^(?:chr)?(\d+|x|y|xy|mt?)[:_]\d"
 # PLINK's .raw names a column ID_COUNTED, with (/OTHER) after it on request.
 RAW_NAME = r"^(?<id>.*)_(?<effect_allele>[^_(]+)(?:\(/(?<other_allele>.*)\))?$"
 TRAW = {
@@ -41,7 +43,7 @@ TRAW = {
 
 
 def table_trend(
-    path: Path, scores: Array, status_name: str | None, ignore: Sequence[str]
+    path: Path, scores: Array, status_name: str | None, ignore: Sequence[str], x_name: str | None
 ) -> tuple[Array, Iterator[dict]]:
     """Each person's status, and the SNPs' names and results a frame at a time."""
 
@@ -55,7 +57,7 @@ def table_trend(
     table = open_table(path, str(path), known)
     names = table.sample.columns
     if names[: len(TRAW)] == list(TRAW):
-        return _by_snp(table, path.with_name(re.sub(r"\.\w+(\.gz)?$", ".fam", path.name)), scores)
+        return _by_snp(table, _beside(path, ".fam"), scores, x_name)
     if status_name is None:
         found = [name for name in names if STATUS.fullmatch(plain(name))]
         if len(found) != 1:
@@ -65,17 +67,38 @@ def table_trend(
             )
         status_name = found[0]
     left_out = [named(name, names) for name in ignore]
-    return _by_person(table, named(status_name, names), left_out, scores)
-
-
-def _by_person(
-    table: Table, status_name: str, left_out: list[str], scores: Array
-) -> tuple[Array, Iterator[dict]]:
-    names = table.sample.columns
     frame = pl.concat([table.sample.clear(), *table.frames(names, Counter())])
-    raw = {"IID", "PHENOTYPE"} <= set(names)
+    status_name, raw = named(status_name, names), {"IID", "PHENOTYPE"} <= set(names)
     status = case_status(frame[status_name], plink=raw)
-    names = [name for name in names if name != status_name]
+    snps, dosages = _snp_columns(frame.drop(status_name), left_out, table.name, raw=raw)
+    if raw and "SEX" in names:
+        male, on_x = _x_in_raw(frame["SEX"], snps["id"], dosages, _beside(path, ".bim"), x_name)
+        dosages[np.ix_(male, on_x)] = np.nan
+    return status, iter([snps.to_dict() | dosage_columns(dosages, status, scores)])
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(re.sub(r"(\.\w+(\.gz)?)?$", suffix, path.name, count=1))
+
+
+def _x_in_raw(
+    sex: pl.Series, ids: pl.Series, dosages: Array, bim: Path, x_name: str | None
+) -> tuple[Array, Array]:
+    """A .raw has no chromosomes: they come from its .bim, or else from ids such as X:1234."""
+    chromosome = ids.str.extract(PLACED_ID)
+    if bim.is_file():
+        listed = dict(read_fields(bim, BIM)["id", "chromosome"].rows())
+        chromosome = ids.replace_strict(listed, default=None).fill_null(chromosome)
+    if chromosome.null_count() and x_name is None:
+        return left_out_by_genotype(sex, dosages)
+    return left_out_on_x(sex, chromosome, x_name)
+
+
+def _snp_columns(
+    frame: pl.DataFrame, left_out: list[str], file: str, *, raw: bool
+) -> tuple[pl.DataFrame, Array]:
+    """In a table of people, the SNPs' names and their dosages."""
+    names = frame.columns
     candidates = [
         name
         for name in names
@@ -88,25 +111,30 @@ def _by_person(
     for place, name in enumerate(candidates):
         # A few bad cells are mistakes in a SNP. A column full of them is something else.
         if wrong[:, place].any() and (VARIANT.fullmatch(name) or wrong[:, place].mean() < 0.1):
-            raise _not_a_dosage(frame, int(wrong[:, place].argmax()), name, table.name)
+            raise _not_a_dosage(frame, int(wrong[:, place].argmax()), name, file)
     fit = np.flatnonzero(~wrong.any(axis=0))
     snps = pl.Series("id", candidates, pl.String).gather(fit)
     if snps.is_empty():
-        raise InputError(f"{table.name} has no column of dosages from 0 to 2. Give one per SNP.")
+        raise InputError(f"{file} has no column of dosages from 0 to 2. Give one per SNP.")
     taken = set(snps)
     if others := [name for name in names if name not in taken]:
         warnings.warn(f"Not taken as SNPs: {listing(others)}.", EbrankWarning, stacklevel=2)
     labels = snps.to_frame()
     if raw and snps.str.contains(RAW_NAME).all():
         labels = snps.str.extract_groups(RAW_NAME).struct.unnest()
-    return status, iter([labels.to_dict() | dosage_columns(dosages[:, fit], status, scores)])
+    return labels, dosages[:, fit]
 
 
-def _by_snp(table: Table, fam: Path, scores: Array) -> tuple[Array, Iterator[dict]]:
+def _by_snp(
+    table: Table, fam: Path, scores: Array, x_name: str | None
+) -> tuple[Array, Iterator[dict]]:
     people, status = read_people(fam)
     columns = (people["family"] + "_" + people["person"]).to_list()
     if sorted(columns) != sorted(table.sample.columns[len(TRAW) :]):
         raise InputError(f"{table.name} and {fam} list different people. Export them together.")
+    chromosomes = [as_strings(frame["CHR"]) for frame in table.frames(["CHR"], Counter())]
+    chromosome = pl.concat([pl.Series([], dtype=pl.String), *chromosomes])
+    male, on_x = left_out_on_x(people["sex"], chromosome, x_name)
 
     def frames() -> Iterator[dict]:
         before = 0
@@ -114,6 +142,8 @@ def _by_snp(table: Table, fam: Path, scores: Array) -> tuple[Array, Iterator[dic
             dosages, wrong = _dosages(frame, columns)
             for row, place in np.argwhere(wrong)[:1].tolist():
                 raise _not_a_dosage(frame, row, columns[place], table.name, before)
+            if (x := on_x[before : before + frame.height]).any():
+                dosages = np.where(np.outer(x, male), np.nan, dosages)
             before += frame.height
             labels = {new: as_strings(frame[old]) for old, new in TRAW.items() if new != "cm"}
             yield labels | dosage_columns(dosages.T, status, scores)

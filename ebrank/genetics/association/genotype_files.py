@@ -32,6 +32,7 @@ def trend_file(
     model: Model = "additive",
     status: str | None = None,
     ignore: Sequence[str] = (),
+    x_chromosome: str | None = None,
 ) -> TrendResults:
     """Run :func:`trend_test` on a file, in blocks.
 
@@ -44,7 +45,11 @@ def trend_file(
         As for :func:`trend_test`.
     status, ignore
         In a table of people, the column that marks the cases, and columns that are not SNPs.
+    x_chromosome
+        What the files call chromosome X, where males are left out, or ``"none"``. By default it is
+        X, and also 23 unless other chromosomes show that the species is not human.
     """
+    x_name = None if x_chromosome is None else str(x_chromosome)
     scores = genotype_scores(model)
     path = Path(path).expanduser()
     if path.suffix in PLINK_SUFFIXES:
@@ -60,11 +65,11 @@ def trend_file(
 
         if status or ignore:
             raise InputError("A .bed has no columns to name: its cases are marked in the .fam.")
-        cases, parts = bed_trend(path, scores)
+        cases, parts = bed_trend(path, scores, x_name)
     else:
         from ebrank.genetics.association.dosage_tables import table_trend
 
-        cases, parts = table_trend(path, scores, status, ignore)
+        cases, parts = table_trend(path, scores, status, ignore, x_name)
     sizes = case_groups(cases).sum(axis=1).tolist()
     inputs = (path, *(path.with_suffix(suffix) for suffix in PLINK_SUFFIXES))
     return TrendResults(inputs, sizes[0], sizes[1], cases.size - sum(sizes), map(_frame, parts))

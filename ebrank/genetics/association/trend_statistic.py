@@ -1,11 +1,11 @@
 """The trend test of Louis and Ruczinski (2009), with an estimate ready for ranking."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
@@ -145,7 +145,8 @@ def trend_columns(people: Array, score: Array, square: Array, dosage: Array) -> 
         "estimate": z * se,
         "se": se,
         "z": z,
-        "p": 2 * ndtr(-np.abs(z)),
+        # Importing SciPy for this would add a third to the time of `ebrank trend`.
+        "p": np.fromiter(map(math.erfc, (np.abs(z) / math.sqrt(2)).tolist()), float, z.size),
         "n": n.astype(int),
         "frequency": frequency,
         "status": np.array(["ok", *faults], dtype=object)[fault],
