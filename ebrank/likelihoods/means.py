@@ -79,7 +79,7 @@ class Means(Student):
         variances = pool_variances(study, rough._sample)
         if not variances.df and units > 1:
             # One unit alone has a variance, and lends it to the rest.
-            variances = replace(variances, df=min(df, 4.0), log_variance=(math.log(within),))
+            variances = variances._replace(df=min(df, 4.0), log_variance=(math.log(within),))
         fewest, most = value_range(study, _size)
         tails = 1 / (fewest - 1 + variances.df) if fewest == most else None
         return replace(rough, variances=variances, tails=tails)

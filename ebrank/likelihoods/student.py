@@ -12,7 +12,7 @@ from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Slopes, Units, value_range
 from ebrank.likelihoods.integrals.heavy_tails import NORMAL_TAILS, student_pieces, student_slopes
 from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
-from ebrank.likelihoods.variances import VariancePrior, Variances, pool_variances
+from ebrank.likelihoods.variances import UNPOOLED, VariancePrior, Variances, pool_variances
 
 # Units whose 1/df differ by less than this share one df. Probabilities change by under 0.001.
 SAME_TAILS = 2e-5
@@ -37,7 +37,7 @@ class Student(Likelihood):
     """
 
     moderated: bool = False
-    variances: VariancePrior = VariancePrior()
+    variances: VariancePrior = UNPOOLED
     tails: float | None = None
 
     name = "student"
@@ -53,7 +53,7 @@ class Student(Likelihood):
     def calibrated(self, study: MapColumns) -> Likelihood:
         fewest, most = value_range(study, _degrees)
         pooled = not self.moderated and fewest < WELL_KNOWN
-        variances = pool_variances(study, _sample) if pooled else VariancePrior()
+        variances = pool_variances(study, _sample) if pooled else UNPOOLED
         heavy, light = (1 / max(df + variances.df, FEWEST_DF) for df in (fewest, most))
         tails = (heavy + light) / 2 if heavy - light < SAME_TAILS else None
         return replace(self, variances=variances, tails=tails)

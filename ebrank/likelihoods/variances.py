@@ -5,7 +5,6 @@ own variance is then averaged with the trend's, in proportion to their degrees o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -38,8 +37,7 @@ class Variances(NamedTuple):
     position: Array
 
 
-@dataclass(frozen=True)
-class VariancePrior:
+class VariancePrior(NamedTuple):
     """The prior's degrees of freedom, and its log variance at some positions."""
 
     df: float = 0.0
@@ -56,21 +54,23 @@ class VariancePrior:
         return share * trend + (1 - share) * sample.variance, df
 
 
+UNPOOLED = VariancePrior()
+
+
 def pool_variances(study: MapColumns, sample: Callable[..., Variances]) -> VariancePrior:
     """Fit the prior by marginal likelihood. ``sample`` turns a block's columns into variances."""
     positions = np.concatenate(list(study(partial(_positions, sample))))
     if len(positions) < 2:
-        return VariancePrior()
+        return UNPOOLED
     positions.sort()
     knots = np.unique(positions[np.rint(np.multiply(KNOTS, len(positions) - 1)).astype(int)])
-    keys, sums = _added(
-        *map(np.concatenate, zip(*study(partial(_tally, sample, knots)), strict=True))
-    )
+    tallies = zip(*study(partial(_tally, sample, knots)), strict=True)
+    keys, sums = _added(*map(np.concatenate, tallies))
     count = sums[:, 0]
     place, log_df, log_variance = (_cell_middles(keys) + sums[:, 1:] * GRAIN / count[:, None]).T
     variance = np.where(log_variance < -700, 0.0, np.exp(log_variance))
     if not variance.any():
-        return VariancePrior()
+        return UNPOOLED
     df, curve = _fit(count, variance, np.exp(log_df), place, len(knots))
     return VariancePrior(df, tuple(knots.tolist()), tuple(curve.tolist()))
 

@@ -18,9 +18,13 @@ STEP_IN_SDS, LONGEST_STEP, DEPTH = 1.05, 0.7, 15.0
 MOST_NODES = 4096
 # With 1/ν under this, the t is taken to be normal.
 NORMAL_TAILS = 1e-7
-# Posteriors get the number of pieces that keeps probabilities within 0.001, by their ν.
-MOST_PIECES = 5
-FEWER_PIECES_FROM = (5.0, 30.0, 1000.0)
+# A posterior has the fewest pieces that keep probabilities within about 0.001: LONGEST_RULE, less
+# one for each of these that ν reaches.
+LONGEST_RULE = 7
+FEWER_PIECES_FROM = (2.0, 2.0, 3.0, 8.0, 100.0, 5000.0)
+# When prior and data conflict, the pieces' means scatter. Past these shares of their sds, it takes
+# the longest rule, and then a piece for every node that has more than SLIGHT of the weight.
+SOME_CONFLICT, MUCH_CONFLICT, SLIGHT = 0.3, 0.5, 1e-7
 
 
 @kernel
@@ -73,7 +77,7 @@ def _nodes(
 def student_slopes(shape: Array, offset: Array, variance: Array) -> Array:
     """The log marginal likelihood and its derivatives, for priors × units."""
     found = np.empty((3, offset.shape[0], offset.shape[1]))
-    nodes = np.empty((MOST_NODES, 3))
+    nodes = np.empty((MOST_NODES, 2))
     for unit in range(offset.shape[1]):
         noise, tails = shape[unit, 0], shape[unit, 1]
         top, step, constant = _rule(tails)
@@ -95,19 +99,21 @@ def student_slopes(shape: Array, offset: Array, variance: Array) -> Array:
 @kernel
 def student_pieces(shape: Array, offset: Array, variance: Array) -> tuple[Array, Array]:
     """Every term's pieces, and where each term's end, for draws × units × components."""
-    pieces = np.empty((MOST_PIECES * offset.size, 3))
+    pieces = np.empty((4 * offset.size + MOST_NODES, 3))
     ends = np.empty(offset.size, np.int64)
-    nodes, work = np.empty((MOST_NODES, 5)), np.empty((4, MOST_PIECES))
+    nodes, work = np.empty((MOST_NODES, 5)), np.empty((4, LONGEST_RULE))
     count = term = 0
     for draw in range(offset.shape[0]):
         for unit in range(offset.shape[1]):
             noise, tails = shape[unit, 0], shape[unit, 1]
             top, step, constant = _rule(tails)
-            size = MOST_PIECES
+            size = LONGEST_RULE
             for limit in FEWER_PIECES_FROM:
                 size -= tails * limit <= 1
             for k in range(offset.shape[2]):
                 gap, v = -offset[draw, unit, k], variance[draw, unit, k]
+                if count + MOST_NODES > len(pieces):
+                    pieces = np.concatenate((pieces, np.empty_like(pieces)))
                 used, peak = _nodes(noise, tails, top, step, gap, v, nodes)
                 count = _split(nodes[:used], gap, v, constant + peak, size, work, pieces, count)
                 ends[term] = count
@@ -139,10 +145,18 @@ def _split(
         scatter += nodes[i, 0] / total * (nodes[i, 1] / (variance + nodes[i, 1]) - rest) ** 2
     mean, spread = gap * gain, variance * rest + gap * gap * scatter
     log_scale += math.log(total)
+    conflict = abs(gap) * math.sqrt(scatter / (variance * rest)) if variance else 0.0
+    if conflict > MUCH_CONFLICT:
+        for i in range(len(nodes)):
+            if nodes[i, 0] > SLIGHT * total:
+                gain = variance / (variance + nodes[i, 1])
+                pieces[count, 0] = log_scale + math.log(nodes[i, 0] / total)
+                pieces[count, 1], pieces[count, 2] = gap * gain, math.sqrt(gain * nodes[i, 1])
+                count += 1
+        return count
+    size = min(LONGEST_RULE if conflict > SOME_CONFLICT else size, len(nodes) // 2)
     # Where the gain hardly varies, the posterior is normal.
-    if len(nodes) < 2 * size or scatter * (rest**-2 + (gap * gap / spread) ** 2 * scatter) < 1e-6:
-        size = 1
-    if size == 1 or variance == 0:
+    if size <= 1 or (scatter < 1e-5 * rest**2 and conflict < 0.03):
         pieces[count, 0], pieces[count, 1], pieces[count, 2] = log_scale, mean, math.sqrt(spread)
         return count + 1
     for i in range(len(nodes)):

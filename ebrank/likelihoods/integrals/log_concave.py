@@ -30,9 +30,18 @@ ATOM = 1e-14
 MOST_PIECES = 64
 
 # Skewness or excess kurtosis at which one normal, and then three, is 0.001 off in probability.
-ONE_NORMAL, THREE_NORMALS = 0.008, 0.45
+ONE_NORMAL, THREE_NORMALS = 0.008, 0.33
 # Three normals also need a posterior sd under this, for the moments of exp θ to be right.
-WIDEST_OF_THREE = 0.9
+WIDEST_OF_THREE = 0.75
+# The three stand at Gauss-Hermite points, each with this share of the variance. The skewness and
+# kurtosis change their weights, means and variances, by coefficients that were fitted to the exact
+# distribution functions of binomial and Poisson posteriors.
+WITHIN, LEAN, BEND, SLANT = 0.73, -0.53, 0.09, 0.745
+BULGE_BY_KURTOSIS, BULGE_BY_SKEWNESS = 0.275, -0.74
+# Many slices are SPACING local sds apart, and each has an sd of OVERLAP times that. At a distance
+# d from a cliff they are at most √(NEAR + FAR·d) apart. Probabilities are then right to 0.0015,
+# and the mean of exp θ to 0.003 of its sd.
+SPACING, OVERLAP, NEAR, FAR = 1.05, 0.55, 0.5, 0.5
 
 
 @kernel
@@ -261,10 +270,6 @@ def _cumulants(nodes: Array, first: int, end: int) -> tuple[float, float, float,
     return total, mean, sd, third / (second * sd), fourth / (second * sd * sd) - 3
 
 
-# THREE
-THREE = (0.5, 1 / 9, 0.63, 1 / 3, -0.6, 0.0, 0.0)
-
-
 @kernel
 def _three(
     pieces: Array,
@@ -276,14 +281,15 @@ def _three(
     kurtosis: float,
 ) -> int:
     """Add three normals that have this mean and sd, and nearly this skewness and kurtosis."""
-    within, bend, slant, by_kurtosis, by_skewness, lean, _ = THREE
-    bulge = by_kurtosis * kurtosis + by_skewness * skewness**2
+    bulge = BULGE_BY_KURTOSIS * kurtosis + BULGE_BY_SKEWNESS * skewness**2
+    lean = math.exp(LEAN * skewness * math.sqrt(3.0))
+    weights = (1 / lean, 4.0, lean)
+    total = weights[0] + weights[1] + weights[2]
     centre = second = 0.0
     for j in range(3):
-        c = (j - 1) * math.sqrt(3.0)
-        weight = (2 / 3 if j == 1 else 1 / 6) * (1 + lean * skewness * c)
-        place = math.sqrt(1 - within) * c + bend * skewness * (c * c - 1)
-        spread = within * math.exp(slant * skewness * c + bulge * (c * c - 1))
+        c, weight = (j - 1) * math.sqrt(3.0), weights[j] / total
+        place = math.sqrt(1 - WITHIN) * c + BEND * skewness * (c * c - 1)
+        spread = WITHIN * math.exp(SLANT * skewness * c + bulge * (c * c - 1))
         centre, second = centre + weight * place, second + weight * (place * place + spread)
         _put(pieces, count + j, math.log(share * weight), place, math.sqrt(spread))
     scale = sd / math.sqrt(second - centre * centre)
@@ -291,10 +297,6 @@ def _three(
         pieces[j, 1] = mean + scale * (pieces[j, 1] - centre)
         pieces[j, 2] *= scale
     return count + 3
-
-
-# MANY
-SPACING, NEAR, FAR, OVERLAP, SLIGHT = 1.2, 0.6, 0.6, 0.55, 1e-4
 
 
 @kernel
