@@ -44,3 +44,20 @@ def test_each_fault_is_named(trace, words):
 def test_a_prior_without_draws_is_refused():
     with pytest.raises(InputError, match="hierarchical"):
         diagnose(NormalMixture(1, 0, 1))
+
+
+def test_draws_without_a_samplers_statistics_are_checked_for_mixing_alone():
+    theta = xr.DataArray(np.stack([NOISE, -NOISE]), dims=("unit", "chain", "draw"), name="theta")
+    stuck = xr.Dataset({"theta": theta, "stuck": theta[0] + theta.chain})
+    for draws in (theta, theta.to_dataset(), xr.DataTree.from_dict({"posterior": stuck})):
+        found = diagnose(draws, "theta")
+        assert found.passed and found.divergences is None and "divergences" not in str(found)
+    assert not diagnose(stuck).passed
+    with pytest.raises(InputError, match="theta, stuck"):
+        diagnose(stuck, "mu")
+
+
+def test_one_chain_is_compared_with_itself():
+    steady = NOISE.reshape(1, -1)[:, 1:]
+    assert diagnose(record(steady)).passed
+    assert "disagree" in str(diagnose(record(steady + np.linspace(0, 2, steady.size))))

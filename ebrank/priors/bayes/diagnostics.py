@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebrank.core.errors import InputError
-from ebrank.priors.mixture import NormalMixture
+from ebrank.core.types import Array
 
 # The limits of Vehtari et al. (2021), for four chains.
 HIGHEST_R_HAT = 1.01
 LOWEST_ESS = 400
+# Of a larger variable, this many evenly spaced entries are checked.
+MOST_ENTRIES = 2000
 
 
 class Check(NamedTuple):
@@ -25,17 +27,20 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The worst R-hat and the least ESS, bulk or tail, of any parameter; and the divergences."""
+    """The worst R-hat and the least ESS, bulk or tail, of any parameter; and the divergences.
+
+    ``divergences`` is None if the sampler did not record them.
+    """
 
     r_hat: float
     ess: float
-    divergences: int
+    divergences: int | None
 
     @property
     def checks(self) -> tuple[Check, ...]:
-        """The three diagnostics, each with its verdict."""
+        """The diagnostics, each with its verdict."""
         agree, enough = self.r_hat <= HIGHEST_R_HAT, self.ess >= LOWEST_ESS
-        return (
+        mixing = (
             Check(
                 "R-hat",
                 f"{self.r_hat:.3f}",
@@ -50,19 +55,16 @@ class Diagnostics:
                 enough,
                 f"there are {'enough' if enough else 'too few'} independent draws",
             ),
-            Check(
-                "divergences",
-                f"{self.divergences:,}",
-                "none",
-                not self.divergences,
-                f"the sampler {'may have missed part of' if self.divergences else 'could follow'} "
-                "the posterior",
-            ),
         )
+        if self.divergences is None:
+            return mixing
+        verdict = "may have missed part of" if self.divergences else "could follow"
+        words = "divergences", f"{self.divergences:,}", "none"
+        return *mixing, Check(*words, not self.divergences, f"the sampler {verdict} the posterior")
 
     @property
     def passed(self) -> bool:
-        """Whether all three are as they should be."""
+        """Whether all are as they should be."""
         return all(check.passed for check in self.checks)
 
     def __str__(self) -> str:
@@ -73,13 +75,16 @@ class Diagnostics:
         return f"The sampler FAILED its checks ({values}): {faults}."
 
 
-def diagnose(fitted: Any) -> Diagnostics:
+def diagnose(fitted: Any, variable: str | None = None) -> Diagnostics:
     """R-hat, effective sample size and divergences, with plain verdicts.
 
     Parameters
     ----------
     fitted
-        A sampled prior, or the inference data of any PyMC model.
+        A sampled prior; ArviZ's record of any model, from PyMC or Stan; or an xarray Dataset or
+        DataArray of draws, with ``chain`` and ``draw`` dimensions.
+    variable
+        Check only this variable. By default, all are checked.
 
     Returns
     -------
@@ -88,25 +93,43 @@ def diagnose(fitted: Any) -> Diagnostics:
     """
     from arviz_stats.base import array_stats
 
-    record = fitted.inference_data if isinstance(fitted, NormalMixture) else fitted
-    if not (hasattr(record, "posterior") and hasattr(record, "sample_stats")):
-        raise InputError(
-            "There are no sampler's draws to check: fit with prior='hierarchical'. "
-            "A saved prior keeps only the verdict, in its description."
-        )
-    draws = np.concatenate(
-        [
-            variable.values.reshape(*variable.shape[:2], -1)
-            for variable in record.posterior.data_vars.values()
-        ],
-        axis=-1,
-    ).transpose(2, 0, 1)
+    record = getattr(fitted, "inference_data", fitted)
+    draws = np.concatenate([_entries(array) for array in _variables(record, variable)])
+    statistics = getattr(record, "sample_stats", {})
+    divergences = int(statistics["diverging"].sum()) if "diverging" in statistics else None
     # A constant has no R-hat. But if nothing varies, the chains never moved.
     draws = draws[np.ptp(draws, axis=(1, 2)) != 0]
-    divergences = int(record.sample_stats["diverging"].sum())
-    if not len(draws):
+    if not len(draws) or draws.shape[2] < 4:
         return Diagnostics(np.inf, 0.0, divergences)
     with np.errstate(invalid="ignore", divide="ignore"):
         r_hat = array_stats.rhat(draws)
         ess = [array_stats.ess(draws), array_stats.ess(draws, method="tail", prob=(0.05, 0.95))]
     return Diagnostics(float(np.max(r_hat)), float(np.min(ess)), divergences)
+
+
+def _variables(record: Any, name: str | None) -> list[Any]:
+    """The numeric variables that have chains and draws."""
+    posterior = getattr(record, "posterior", record)
+    arrays = dict(posterior.data_vars) if hasattr(posterior, "data_vars") else {name: posterior}
+    sampled = {
+        key: array
+        for key, array in arrays.items()
+        if {"chain", "draw"} <= set(getattr(array, "dims", ())) and array.dtype.kind in "fiub"
+    }
+    if not sampled:
+        raise InputError(
+            "There are no sampler's draws to check: fit with prior='hierarchical', or give ArviZ's "
+            "record of a model. A saved prior keeps only the verdict, in its description."
+        )
+    if name is not None and name not in sampled:
+        raise InputError(f"There is no variable {name!r}: choose from {', '.join(sampled)}.")
+    return list(sampled.values()) if name is None else [sampled[name]]
+
+
+def _entries(array: Any) -> Array:
+    """Entries × chains × draws. A single chain is compared with itself, in two halves."""
+    values = array.transpose(..., "chain", "draw").values
+    chains, draws = values.shape[-2:]
+    values = values.reshape(-1, chains, draws)
+    values = values[:: len(values) // (MOST_ENTRIES + 1) + 1].astype(float)
+    return values if chains > 1 else values[..., draws % 2 :].reshape(len(values), 2, draws // 2)
