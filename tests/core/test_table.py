@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy.special import ndtr
+
+from ebrank.core.cells import Grid
+from ebrank.core.refining import tabulate_twice
+from ebrank.core.table import FEW_UNITS, Axes, tabulate
+
+AXES = Axes(centre=0.0, blur=0.0, height=0.1)
+ALLOWED = 1e-4
+
+
+class Counting:
+    """A function that records how many units it was called on."""
+
+    def __init__(self, function):
+        self.function, self.units = function, 0
+
+    def __call__(self, *coordinates):
+        self.units += len(coordinates[0])
+        return self.function(*coordinates)
+
+
+def tolerance(values, se):
+    return np.full(values.shape, ALLOWED)
+
+
+def study(seed, n=60_000):
+    rng = np.random.default_rng(seed)
+    se = np.exp(rng.normal(0, 0.4, n))
+    estimate = rng.standard_t(3, n) + se * rng.normal(size=n)
+    grid = Grid(0.0, 1.0, 0.2, 0.1)
+    return estimate, se, grid.nodes([grid.cells(estimate, se)])
+
+
+def smooth(estimate, se):
+    return np.array([estimate / (1 + se**2), ndtr(estimate / se - 1)])
+
+
+def cornered(estimate, se):
+    return np.maximum(estimate - se, 0)[None]
+
+
+def stepped(estimate, se):
+    return (estimate > 0.3 * se + 0.5)[None] + np.sin(estimate)
+
+
+def partly_undefined(estimate, se):
+    return np.where(se < 1.5, np.tanh(estimate), np.nan)[None]
+
+
+@pytest.mark.parametrize("make", [tabulate, tabulate_twice])
+@pytest.mark.parametrize("function", [smooth, cornered, stepped, partly_undefined])
+@pytest.mark.parametrize("seed", range(2))
+def test_every_unit_is_within_the_tolerance_whatever_the_function(make, function, seed):
+    estimate, se, nodes = study(seed)
+    table = make(function, nodes, AXES, tolerance)
+    np.testing.assert_allclose(table(estimate, se), function(estimate, se), 0, 2 * ALLOWED)
+
+
+def test_a_smooth_function_is_called_on_few_units():
+    estimate, se, nodes = study(2, 200_000)
+    function = Counting(smooth)
+    tabulate(function, nodes, AXES, tolerance)(estimate, se)
+    assert function.units < len(se) / 10
+
+
+def test_a_unit_gets_the_same_value_in_any_block():
+    estimate, se, nodes = study(3)
+    table = tabulate(stepped, nodes, AXES, tolerance)
+    np.testing.assert_array_equal(table(estimate[::-7], se[::-7]), table(estimate, se)[:, ::-7])
+
+
+def test_units_far_off_the_table_are_exact():
+    table = tabulate(smooth, study(4)[2], AXES, tolerance)
+    estimate, se = np.array([1e30, -1e9, 0.0, 2.0]), np.array([1, 1e-9, 1e40, 1e-40])
+    np.testing.assert_array_equal(table(estimate, se), smooth(estimate, se))
+
+
+def test_the_leaders_are_exact():
+    estimate, se, nodes = study(5)
+    table = tabulate(smooth, nodes, AXES, tolerance).exact_leaders(0, nodes, 3000)
+    exact = smooth(estimate, se)
+    leaders = np.argsort(-exact[0])[:2500]
+    np.testing.assert_array_equal(table(estimate, se)[:, leaders], exact[:, leaders])
+
+
+def test_a_small_study_has_no_table():
+    estimate, se, nodes = study(6, FEW_UNITS - 1)
+    table = tabulate(smooth, nodes, AXES, tolerance)
+    np.testing.assert_array_equal(table(estimate, se), smooth(estimate, se))
