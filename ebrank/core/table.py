@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ebrank.core.cells import Nodes, weighted_quantile
-from ebrank.core.compiled import THREADS, in_threads, kernel
+from ebrank.core.compiled import kernel
+from ebrank.core.threads import THREADS, in_threads
 from ebrank.core.types import Array
 
 # Estimates and standard errors → quantities × units.
@@ -66,25 +67,38 @@ class Table:
     def __call__(self, estimate: Array, se: Array) -> Array:
         if not self.trusted.size:
             return self.function(estimate, se)
-        values, direct = _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
+        values, direct = self.interpolate(estimate, se)
         if direct.size:
             values[:, direct] = self.function(estimate[direct], se[direct])
         return values
+
+    def interpolate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
+        """Quantities × units, and the units that were left unfilled: those on no trusted patch."""
+        return _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
 
     def exact_leaders(self, quantity: int, nodes: Nodes, count: float) -> Self:
         """The table, but evaluating directly about ``count`` units that lead in this quantity."""
         if not self.trusted.size:
             return self
-        values, direct = _gather(self.values, self.trusted, *self.axes.locate(*nodes[:2]))
-        weight = nodes.weight.copy()
-        # Units off the table are evaluated directly anyway; counting none of them errs safely.
-        weight[direct] = 0
-        if not weight.any():
-            return self
-        inside = weight > 0
-        bar = weighted_quantile(values[quantity, inside], weight[inside], 1 - count / weight.sum())
-        leading = _around(self.values[..., quantity], 0, 1).max(axis=(-2, -1)) > bar
-        return replace(self, trusted=self.trusted & ~leading)
+        values, direct = self.interpolate(nodes.estimate, nodes.se)
+        values[quantity, direct] = np.nan
+        bar = leading_bar(values[quantity], nodes.weight, count)
+        return self.distrusting(self.values[..., quantity] > bar)
+
+    def distrusting(self, knots: Array) -> Self:
+        """The table, but evaluating directly on every patch that has one of these at a corner."""
+        return replace(self, trusted=self.trusted & (_box_sum(knots, 0, 1) == 0))
+
+
+def leading_bar(values: Array, weight: Array, count: float) -> float:
+    """The value that ``count`` units pass. NaN stands for nodes that are off the table.
+
+    Those are evaluated directly anyway, and counting none of them errs safely.
+    """
+    inside = ~np.isnan(values)
+    if not inside.any():
+        return np.inf
+    return weighted_quantile(values[inside], weight[inside], 1 - count / weight[inside].sum())
 
 
 def tabulate(
@@ -132,14 +146,10 @@ def tabulate(
     return Table(function, axes, values, _box_sum(doubtful, 0, 1) + _box_sum(unfilled, 1, 2) == 0)
 
 
-def _around(values: Array, before: int, after: int) -> Array:
-    """Each entry's square of neighbours, on two new last axes."""
-    padded = np.pad(values, (before, after), mode="edge")
-    return sliding_window_view(padded, (before + after + 1,) * 2)
-
-
 def _box_sum(values: Array, before: int, after: int) -> Array:
-    return _around(values, before, after).sum(axis=(-2, -1))
+    """The sum over each entry's square of neighbours."""
+    padded = np.pad(values, (before, after), mode="edge")
+    return sliding_window_view(padded, (before + after + 1,) * 2).sum(axis=(-2, -1))
 
 
 @kernel

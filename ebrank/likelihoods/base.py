@@ -25,7 +25,8 @@ class Units:
         A normal approximation to each unit's likelihood, on the link's scale. It places grids and
         breaks ties. With ``extra`` it determines the unit's data, so nothing is lost.
     extra
-        Further coordinates × units, where two are not enough.
+        Further coordinates × units, where two are not enough. One can be compressed and
+        tabulated, so it should be a log or the like, in which results change slowly.
     covariates
         Covariates × units. Text is held as the number of its level, and NaN is missing.
     weight

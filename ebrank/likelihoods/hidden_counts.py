@@ -111,7 +111,7 @@ def find_hidden_counts(
     marked: bool,
     withheld_below: float | None = None,
 ) -> HiddenCounts | None:
-    """How a study's small counts were hidden, if its rows are ``marked`` or stop at a sharp edge."""
+    """How a study's small counts were hidden, if rows are ``marked`` or stop at a sharp edge."""
     if not isinstance(likelihood, Poisson | Binomial):
         return None
     tallies, trials, lowest = zip(*map_units(partial(_tally, likelihood)), strict=True)

@@ -12,7 +12,7 @@ from ebrank.core.status import first_fault
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
 from ebrank.likelihoods.scales import MEAN, Scale
-from ebrank.likelihoods.student import Student
+from ebrank.likelihoods.student import FEWEST_DF, Student
 from ebrank.likelihoods.variances import Variances, pool_variances
 
 
@@ -22,7 +22,7 @@ class Means(Student):
 
     The pooled variance follows a trend in the mean. Each mean is roughly shrunk before it is placed
     on the trend: otherwise one rating of 5 out of 5 would get the tiny variance of the units whose
-    many ratings are all near 5.
+    many ratings are all near 5. A unit's ``extra`` coordinate is log n.
 
     Attributes
     ----------
@@ -81,16 +81,24 @@ class Means(Student):
             # One unit alone has a variance, and lends it to the rest.
             variances = variances._replace(df=min(df, 4.0), log_variance=(math.log(within),))
         fewest, most = value_range(study, _size)
-        tails = 1 / (fewest - 1 + variances.df) if fewest == most else None
+        tails = 1 / max(fewest - 1 + variances.df, FEWEST_DF) if fewest == most else None
         return replace(rough, variances=variances, tails=tails)
 
     def units(self, *columns: Array) -> Units:
-        variance, df = self.variances.moderate(self._sample(*columns))
-        return self._units(columns[0], variance / columns[2], df)
+        mean, _, n = columns
+        variance, _ = self.variances.moderate(self._sample(*columns))
+        return self._units(mean, variance / n, np.log(n))
 
     def design_se(self, units: Units) -> Array:
-        size = np.maximum(self.df(units) - self.variances.df + 1, 0.5)
-        return self.sd * np.sqrt(self.overdispersion / size)
+        n = (
+            self.df(units) - self.variances.df + 1
+            if units.extra is None
+            else np.exp(units.extra[0])
+        )
+        return self.sd * np.sqrt(self.overdispersion / n)
+
+    def _tails_at(self, extra: Array) -> Array:
+        return 1 / np.maximum(np.expm1(extra) + self.variances.df, FEWEST_DF)
 
     def _sample(self, mean: Array, sd: Array, n: Array) -> Variances:
         position = (mean - self.scale.origin) * n / (n + self.prior_size)

@@ -1,6 +1,5 @@
 """Estimates whose standard errors rest on few degrees of freedom."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +19,8 @@ SAME_TAILS = 2e-5
 WELL_KNOWN = 1000.0
 # Tails are no heavier than at this df.
 FEWEST_DF = 0.5
+# The third coordinate is log(1/df + LIGHT_TAILS), which levels off where the t is nearly normal.
+LIGHT_TAILS = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Student(Likelihood):
     variances
         What the units' variances have in common.
     tails
-        1/df after pooling, if all units share it. Otherwise it is their ``extra`` coordinate.
+        1/df after pooling, if all units share it. Otherwise their ``extra`` coordinate gives it.
     """
 
     moderated: bool = False
@@ -60,7 +61,8 @@ class Student(Likelihood):
 
     def units(self, *columns: Array) -> Units:
         variance, df = self.variances.moderate(_sample(*columns))
-        return self._units(columns[0], variance, df)
+        extra = np.log(1 / np.maximum(df, FEWEST_DF) + LIGHT_TAILS)
+        return self._units(columns[0], variance, extra)
 
     def df(self, units: Units) -> Array:
         """The units' degrees of freedom, after pooling."""
@@ -81,12 +83,17 @@ class Student(Likelihood):
     def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
         return replace(units, estimate=theta + units.se * rng.standard_t(self.df(units)))
 
-    def _units(self, estimate: Array, variance: Array, df: Array) -> Units:
-        extra = 1 / np.maximum(df, FEWEST_DF)[None] if self.tails is None else None
-        return Units(self, estimate, np.sqrt(variance) * math.sqrt(self.overdispersion), extra)
+    def _units(self, estimate: Array, variance: Array, extra: Array) -> Units:
+        se = np.sqrt(variance * self.overdispersion)
+        return Units(self, estimate, se, extra[None] if self.tails is None else None)
 
     def _tails(self, units: Units) -> Array:
-        return np.full(len(units), self.tails) if units.extra is None else units.extra[0]
+        if units.extra is None:
+            return np.full(len(units), self.tails)
+        return self._tails_at(units.extra[0])
+
+    def _tails_at(self, extra: Array) -> Array:
+        return np.maximum(np.exp(extra) - LIGHT_TAILS, 0)
 
     def _shape(self, units: Units) -> Array:
         return np.column_stack([units.se**2, self._tails(units)])

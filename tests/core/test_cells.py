@@ -48,3 +48,17 @@ def test_widened_cells_keep_the_mean_and_variance():
 
 def test_weighted_median():
     assert weighted_quantile(np.array([3.0, 1, 2, 2]), np.array([2.0, 2, 1, 1]), 0.5) == 2
+
+
+def test_a_third_coordinate_keeps_the_log_likelihood_in_any_order():
+    y, se = study(100_000)
+    third = 2 * np.log(se) + np.random.default_rng(4).normal(0, 0.4, len(y))
+    nodes, depth = GRID.layered_nodes([GRID.cells(y, se, third=third)])
+
+    def log_density(y, se, third):
+        return norm.logpdf(y, 0.3 * third, np.hypot(se, np.exp(third / 4)))
+
+    exact = log_density(y, se, third).sum()
+    assert nodes.weight @ log_density(*nodes[:2], depth) == pytest.approx(exact, abs=0.5)
+    parts = [GRID.cells(y[i::3], se[i::3], third=third[i::3]) for i in (2, 0, 1)]
+    np.testing.assert_array_equal(GRID.layered_nodes(parts)[1], depth)

@@ -4,6 +4,7 @@ from scipy.special import ndtr
 
 from ebrank.core.cells import Grid
 from ebrank.core.refining import tabulate_twice
+from ebrank.core.slabs import tabulate_slabs
 from ebrank.core.table import FEW_UNITS, Axes, tabulate
 
 AXES = Axes(centre=0.0, blur=0.0, height=0.1)
@@ -89,3 +90,28 @@ def test_a_small_study_has_no_table():
     estimate, se, nodes = study(6, FEW_UNITS - 1)
     table = tabulate(smooth, nodes, AXES, tolerance)
     np.testing.assert_array_equal(table(estimate, se), smooth(estimate, se))
+
+
+def gentle(estimate, se, third):
+    return np.array([estimate / (1 + se**2 * np.exp(third / 2)), ndtr(estimate / se - third / 3)])
+
+
+def abrupt(estimate, se, third):
+    return np.tanh(estimate)[None] + (estimate > 1) * np.abs(third - 1.1)
+
+
+@pytest.mark.parametrize("function", [gentle, abrupt])
+@pytest.mark.parametrize("width", [0.1, 2.5])
+def test_a_third_coordinate_keeps_the_tolerance(function, width):
+    estimate, se, _ = study(7, 400_000)
+    third = np.random.default_rng(7).uniform(0, width, len(se))
+    grid, counting = Grid(0.0, 1.0, 0.2, 0.1), Counting(function)
+    nodes, depth = grid.layered_nodes([grid.cells(estimate, se, third=third)])
+    limits = (third.min(), third.max())
+    table = tabulate_slabs(counting, nodes, depth, limits, AXES, tolerance)
+    table = table.exact_leaders(0, nodes, depth, 1000)
+    found, exact = table(estimate, se, third), function(estimate, se, third)
+    np.testing.assert_allclose(found, exact, 0, 2 * ALLOWED)
+    leaders = np.argsort(-exact[0])[:800]
+    np.testing.assert_array_equal(found[:, leaders], exact[:, leaders])
+    assert counting.units < len(se) / 2
