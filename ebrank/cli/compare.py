@@ -51,10 +51,11 @@ def command(
     ebrank compare study.tsv --prior gaussian,npmle,last-year.json -o scores.csv
     """
     from ebrank.cli import listing
-    from ebrank.cli.pipeline import start_job
-    from ebrank.data.summaries import resolve_by
+    from ebrank.cli.job import start_job
+    from ebrank.core.checks import resolve_by
     from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output, write_table
+    from ebrank.pipeline.settings import Settings
 
     reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
     source = open_study(files, **reading)
@@ -63,12 +64,11 @@ def command(
     if output:
         check_output(output, inputs)
     settings["by"] = resolve_by(settings["by"], genetic=source.genetic)
-    with start_job(source, {"prior": "gaussian", "dependence": None}, output) as job:
+    with start_job(source, Settings(prior="gaussian"), output) as job:
         from ebrank.comparison.comparing import DEFAULT_PRIORS, compare
-        from ebrank.comparison.validation import Units
 
         job.progress.start("Comparing")
-        result = compare(Units.of(job.rows), priors=names or DEFAULT_PRIORS, **settings)
+        result = compare(job.study, priors=names or DEFAULT_PRIORS, **settings)
     if output:
         import polars as pl
 

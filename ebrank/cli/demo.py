@@ -24,24 +24,22 @@ def command(output: Path | None, rng: int) -> None:
     import polars as pl
 
     from ebrank.cli import listing
-    from ebrank.cli.pipeline import start_job
+    from ebrank.cli.job import start_job
     from ebrank.cli.printing import say, say_table
     from ebrank.io.files.tables import MemoryTable
     from ebrank.io.reading import study_of
     from ebrank.io.recognise.choices import Options
     from ebrank.io.write.writing import write_table
+    from ebrank.pipeline.settings import Settings
     from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
 
     study = simulate_study(UNITS, rng)
     if output:
         write_table(study, output)
     source = study_of([(None, MemoryTable(study.drop("truth"), "the demo"))], Options())
-    leaders = listing.Leaders(SHOWN)
-    with start_job(
-        source, {"prior": "auto", "by": "effect", "dependence": None, "rng": rng}
-    ) as job:
-        ranking = job.rank(TOP)
-        table = pl.concat(leaders.watch(ranking.frames(job.rows, {})))
+    with start_job(source, Settings(top=TOP, rng=rng)) as job:
+        result = job.run()
+        table, shown = pl.concat(result.frames()), listing.shown_rows(result, SHOWN)
 
     listing.say_item(
         "Study",
@@ -49,9 +47,7 @@ def command(output: Path | None, rng: int) -> None:
         f"effect. Standard errors run from {SE_RANGE[0]:g} to {SE_RANGE[1]:g}. ebrank is given "
         "only the estimates and their standard errors.",
     )
-    listing.say_prior(ranking.study.prior)
-    listing.say_list(ranking)
-    listing.say_leaders(leaders)
+    listing.say_result(result, shown)
     listing.say_item(
         "Truth", f"Each ranking lists {TOP} units. How many are in the true top {TOP}?"
     )

@@ -15,7 +15,7 @@ from ebrank.cli import options
 @options.columns
 @options.scheduler
 def command(
-    files: tuple[str, ...], output: Path | None, scheduler: str | None, **settings: Any
+    files: tuple[str, ...], output: Path | None, scheduler: str | None, **choices: Any
 ) -> None:
     """Fit a prior to a study, and save it to use again.
 
@@ -26,16 +26,20 @@ def command(
     ebrank rank follow-up.tsv --prior prior.json
     """
     from ebrank.cli import listing
-    from ebrank.cli.pipeline import start_job
+    from ebrank.cli.job import start_job
     from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output
+    from ebrank.pipeline.settings import Settings
 
-    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
-    source = open_study(files, **reading)
+    settings = Settings.taken_from(choices)
+    source = open_study(files, **settings.reading(options.reading(choices)))
     if output:
-        check_output(output, [*source.paths, settings["prior"]], suffixes=(".json",))
+        check_output(output, [*source.paths, str(settings.prior)], suffixes=(".json",))
     with start_job(source, settings, output, scheduler) as job:
-        prior = job.fit().prior
+        from ebrank.pipeline.steps import fit_study
+
+        job.progress.start("Fitting the prior")
+        prior = fit_study(job.study, job.settings).prior
         inflation = job.inflation()
     if output:
         prior.save(output)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import UserString
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from ebrank.cli.pipeline import Job, reasons
+from ebrank.cli.job import Job
 from ebrank.cli.printing import say, say_table, say_wrapped, terminal_width
-from ebrank.core.types import Array
 from ebrank.report.wording import counted
 
 if TYPE_CHECKING:
+    from ebrank.pipeline.results import Result
     from ebrank.priors.mixture import NormalMixture
-    from ebrank.ranking.streaming import Ranking
+    from ebrank.ranking.ranks import Ranking
 
 LABEL_WIDTH = 8
 # Longer ids are cut short here, and only here.
@@ -31,24 +30,12 @@ class Number(UserString):
     """A number as it is to be printed. Unlike text, a table aligns it to the right."""
 
 
-class Leaders:
-    """The best few rows of a table that streams past; of its leads alone, if it has loci."""
-
-    def __init__(self, count: int, *, leads: bool = False) -> None:
-        self.count, self.leads = count, leads
-        self.rows = pl.DataFrame()
-
-    def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Pass the frames on."""
-        key = "locus" if self.leads else "top_rank"
-        for frame in frames:
-            ranks = frame[key].filter(frame["lead"]) if self.leads else frame[key].drop_nulls()
-            if len(ranks) and self.count:
-                near = frame[key] <= ranks.bottom_k(self.count).max()
-                best = frame.filter(near & frame["lead"] if self.leads else near)
-                joined = pl.concat([self.rows, best], how="diagonal")
-                self.rows = joined.sort(key, maintain_order=True).head(self.count)
-            yield frame
+def shown_rows(result: Result, count: int) -> pl.DataFrame:
+    """The head of the list, in order of rank; of its leads alone, if it has loci."""
+    units = result.ranking.list_rows()
+    if "lead" in result.added:
+        units = units[result.added["lead"].read()[units]]
+    return result.rows(units[:count]) if count else pl.DataFrame()
 
 
 def say_item(label: str, text: str) -> None:
@@ -61,16 +48,16 @@ def say_item(label: str, text: str) -> None:
 
 def say_read(job: Job, inflation: float | None = None) -> None:
     """What was read, and what of it could not be used."""
-    rows, paths = job.rows, job.source.paths
+    rows, paths = job.study, job.paths
     total, name = rows.tally.total(), "standard input" if paths == ("-",) else paths[0]
     lines = [
         f"{counted(total, 'row')} from {name if len(paths) == 1 else f'{len(paths)} files'}",
-        job.source.description,
+        str(rows.attrs["description"]),
     ]
-    if job.source.back:
-        lines.append(f"Results are on that scale: {job.source.back}.")
+    if back := rows.attrs.get("back"):
+        lines.append(f"Results are on that scale: {back}.")
     if total > rows.count:
-        lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {reasons(rows)}")
+        lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {rows.reasons()}")
     if inflation is not None:
         lines.append(
             "No inflation factor λ, since the rows look selected by their p-values"
@@ -85,11 +72,19 @@ def say_prior(prior: NormalMixture) -> None:
     say_item("Prior", prior.describe())
 
 
+def say_result(result: Result, shown: pl.DataFrame) -> None:
+    """The prior, what the list is, and its head."""
+    if result.prior:
+        say_prior(result.prior)
+    say_list(result.ranking)
+    say_leaders(shown)
+
+
 def say_list(ranking: Ranking) -> None:
     """What the top list is, and how much of it can be believed."""
-    top, by = ranking.top, ranking.study.by
+    top, by = ranking.top, ranking.by
     rule = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}[by]
-    bar, among = f"{rule} {_threshold(ranking)}", f"{ranking.study.count:,} by {ORDERS[by]}"
+    bar, among = f"{rule} {_threshold(ranking)}", f"{ranking.posterior.count:,} by {ORDERS[by]}"
     hits = ranking.expected_hits
     if top == 1:
         text = f"The best of {among}: a true effect {bar}.\n"
@@ -100,35 +95,22 @@ def say_list(ranking: Ranking) -> None:
     say_item("List", text)
 
 
-def say_loci(listed: Array, window: int) -> None:
-    """How the list falls into loci, and what that assumes. ``listed`` counts it by locus."""
-    loci = int((listed > 0).sum())
-    say_item(
-        "Loci",
-        f"The list falls in {counted(loci, 'locus', 'loci')}. Below, each locus is shown by its "
-        f"lead variant, which stands for all within {window / 1000:,g} kb. That assumes distance "
-        "reflects linkage disequilibrium. The chances treat variants as independent, and a lead "
-        "need not be causal.",
-    )
-
-
-def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
+def say_leaders(rows: pl.DataFrame) -> None:
     """The head of the list, as a table."""
-    rows = leaders.rows
     if rows.is_empty():
         return
     cells: dict[str, Any] = {
-        "top\nrank": [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["top_rank"]],
+        "\nrank": [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["rank"]],
         "\nid": [_shortened(name) for name in rows["id"]],
     }
-    if listed is not None:
+    if "lead" in rows:
         places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
         cells["\nposition"] = places.to_series()
     se = rows["se"]
     cells["\nestimate"], cells["\nse"] = _aligned(rows["estimate"], se), _aligned(se, se)
     cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
     cells["\nsd"] = _aligned(rows["posterior_sd"], se)
-    cells["chance\nin top"] = [_chance(p) for p in rows["top_probability"]]
+    cells["chance\nin top"] = [_chance(p) for p in rows["chance_in_top"]]
     # A kept column may have a result's name, but it is text.
     results = rows.select(pl.selectors.numeric()).columns
     if "rank_lower" in results:
@@ -136,8 +118,6 @@ def say_leaders(leaders: Leaders, listed: Array | None = None) -> None:
         cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
     if "probability_above" in results:
         cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
-    if listed is not None:
-        cells["in\nlist"] = [int(listed[k]) if k < len(listed) else 0 for k in rows["locus"]]
     for spare in SPARE_COLUMNS:
         if _table_width(cells) > terminal_width():
             cells.pop(spare, None)
@@ -163,7 +143,7 @@ def _about(count: float) -> str:
 
 
 def _threshold(ranking: Ranking) -> str:
-    return f"{ranking.threshold:.{_digits(ranking.threshold, ranking.study.nodes.se.mean())}g}"
+    return f"{ranking.threshold:.{_digits(ranking.threshold, ranking.posterior.nodes.se.mean())}g}"
 
 
 def _digits(value: float, se: float) -> int:

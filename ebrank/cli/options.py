@@ -85,8 +85,9 @@ top = click.option(
 )
 by = click.option(
     "--by",
-    type=click.Choice(["effect", "lowest", "magnitude"], case_sensitive=False),
-    help="What is best. Default: magnitude for genetic data, otherwise effect (largest first).",
+    type=click.Choice(["highest", "lowest", "magnitude", "effect"], case_sensitive=False),
+    help="What is best; effect is the same as highest. Default: magnitude for genes and variants, "
+    "otherwise highest.",
 )
 cutoff = click.option(
     "--cutoff",
@@ -109,14 +110,25 @@ seed = click.option(
     help="The seed for anything random. Default: 0.",
 )
 
-# The keywords ``prior``, ``by``, ``cutoff``, ``dependence`` and ``rng`` of ``fit``.
-fitting = together(prior, by, cutoff, dependence, seed)
+covariates = click.option(
+    "--covariates",
+    metavar="COLUMN,...",
+    multiple=True,
+    callback=_names,
+    help="Columns, of numbers or text, that the prior may depend on.",
+)
+fitting = together(prior, by, covariates, cutoff, dependence, seed)
+grouping = together(
+    click.option("--excess", is_flag=True, help="Rank what the covariates leave unexplained."),
+    click.option("--within", metavar="COLUMN", help="Rank inside each of this column's groups."),
+)
 
 window = click.option(
     "--window",
     metavar="KB",
     type=click.IntRange(0, 10**6),
     default=500,
+    callback=lambda context, option, kilobases: 1000 * kilobases,
     help="With positions, how far a locus reaches from its lead. Default: 500; 0 for no loci.",
 )
 scheduler = click.option(

@@ -25,6 +25,12 @@ class Progress:
         """Begin a stage of the work."""
         self.done, self.stage = 0, (stage, total)
 
+    def report(self, stage: str, rows: int = 0) -> None:
+        """The pipeline's callback: the stage that it is at, and the rows that it has done."""
+        if stage != self.stage[0]:
+            self.start(stage)
+        self.done = rows
+
     def through(
         self, stage: str, batches: Iterable[Rows], total: int | None = None
     ) -> Iterator[Rows]:

@@ -12,8 +12,10 @@ from ebrank.cli import options
 from ebrank.cli.printing import say
 
 if TYPE_CHECKING:
-    from ebrank.cli.pipeline import Job
-    from ebrank.ranking.streaming import Ranking
+    from ebrank.cli.job import Job
+    from ebrank.pipeline.results import Result
+
+SUFFIXES = (".html", ".htm")
 
 
 @click.command("report")
@@ -27,10 +29,8 @@ if TYPE_CHECKING:
 def command(
     files: tuple[str, ...],
     output: Path,
-    top: int | None,
-    window: int,
     title: str | None,
-    **settings: Any,
+    **choices: Any,
 ) -> None:
     """Write the ranking as one page, to read and send on.
 
@@ -40,37 +40,34 @@ def command(
     \b
     ebrank report hospitals.csv --by lowest --top 10 -o report.html
     """
-    from ebrank.cli.pipeline import start_job
+    from ebrank.cli.job import start_job
+    from ebrank.core.notes import taking_notes
     from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output
-    from ebrank.report.notes import SUFFIXES, taking_notes
+    from ebrank.pipeline.settings import Settings
 
-    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
+    settings = Settings.taken_from(choices)
     with taking_notes() as doubts:
-        source = open_study(files, **reading)
+        source = open_study(files, **settings.reading(options.reading(choices)))
     check_output(output, source.paths, SUFFIXES)
     with start_job(source, settings, output) as job:
-        write_job_report(job, job.rank(top), output, 1000 * window, doubts(), title)
+        write_job_report(job, job.run(), output, doubts(), title)
     say(f"Wrote {output}. Open it in a browser.")
 
 
 def write_job_report(
-    job: Job, ranking: Ranking, path: Path, window: int, doubts: list[str], title: str | None = None
+    job: Job, result: Result, path: Path, doubts: list[str], title: str | None = None
 ) -> None:
     """Write the page of a ranking that the running subcommand has made.
 
     ``doubts`` are the warnings from before the job, about which columns to read.
     """
     job.progress.start("Making the report")
-    from ebrank.data.summaries import summarise
-    from ebrank.io.datasets import to_dataset
     from ebrank.report.analysis import Analysis
     from ebrank.report.page.document import write_page
 
-    source = job.source
-    ranks = to_dataset(ranking.frames(job.rows, {}), **source.attrs, **ranking.attrs)
-    analysis = Analysis(summarise(ranks), ranking.study, ranks, job.fitting["rng"], window)
-    write_page(analysis, path, title, source.paths, doubts + job.notes(), _command_line())
+    analysis = Analysis.of(result, result.settings.window)
+    write_page(analysis, path, title, job.paths, doubts + job.notes(), _command_line())
 
 
 def _command_line() -> list[str]:
@@ -82,6 +79,7 @@ def _command_line() -> list[str]:
         if context.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
             continue
         value = context.params[name]
+        value = value // 1000 if name == "window" else value
         values = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if isinstance(parameter, click.Argument):
             arguments += values

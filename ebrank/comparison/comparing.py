@@ -12,15 +12,20 @@ from scipy.special import ndtr
 
 from ebrank.comparison.fission import Fission, Verdict, mean_effect, overstated_errors
 from ebrank.comparison.scoreboard import BASELINES, Comparison, Score
-from ebrank.comparison.validation import Units, fits_as_well, held_out_density, scorable, total
-from ebrank.core.checks import whole
+from ebrank.comparison.validation import fits_as_well, held_out_density, scorable, total
+from ebrank.core.checks import require_units, resolve_by, whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.summaries import Summaries, resolve_by, summarise
+from ebrank.data.blocks import Held
+from ebrank.data.compression import Compressed, canonical_order
+from ebrank.data.study import Study
+from ebrank.io.coercion import as_study
+from ebrank.likelihoods.base import Units
 from ebrank.posterior.ensembles import oriented
-from ebrank.priors.evidence import Family
+from ebrank.posterior.independent import Independent
+from ebrank.priors.evidence import Evidence, Family, gather_evidence
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import Compressed, PriorLike, Study, require_units, resolve_prior
+from ebrank.priors.registry import PriorLike, fit_family, resolve_prior
 from ebrank.ranking.ranks import resolve_top, z_scores
 from ebrank.ranking.top_lists import TopList, list_maker, top_list
 
@@ -75,13 +80,13 @@ def compare(
     >>> compare(estimate, 1.0, priors=["gaussian", "scale-mixture"], repeats=2).best
     'scale-mixture'
     """
-    summaries = summarise(data, se, df)
+    summaries = data if isinstance(data, Study) else as_study(data, se, df)
     by = resolve_by(by, genetic=summaries.genetic)
     top = resolve_top(top, summaries.count)
     folds = None if folds is None else whole(folds, "folds", 2)
     repeats = None if repeats is None else whole(repeats, "repeats")
-    units = Compressed(summaries, by == "magnitude", cutoff)
-    return compare_on(units, _labelled(priors, dependence), by, top, rng, folds, repeats)
+    priors = _labelled(priors, dependence)
+    return compare_on(Compressed(summaries), priors, by, top, rng, folds, repeats, cutoff)
 
 
 def compare_on(
@@ -92,27 +97,30 @@ def compare_on(
     rng: Seed,
     folds: int | None = None,
     repeats: int | None = None,
-    known: Study | None = None,
+    cutoff: float | None = None,
+    known: Mapping[str, NormalMixture] | None = None,
 ) -> Comparison:
-    """``compare``, with its options checked. The family of a ``known`` fit is not fitted again."""
+    """``compare``, with its options checked. Fits that are ``known`` are not made again."""
     count, rng = units.blocks.count, np.random.default_rng(rng)
     require_units(count, FEWEST_UNITS, "compare priors")
     # Every fit gets the same seed, so the order of the priors does not matter.
     seed = int(rng.integers(1 << 62))
+    evidence = gather_evidence(units, by, cutoff)
     studies = {
-        name: known if known and known.family == prior else Study.of(units, prior, by, seed)
+        name: _fitted(units, evidence, (known or {}).get(name, prior), by, seed)
         for name, prior in priors.items()
     }
-    given, limit = Units.of(units.blocks), units.evidence.cutoff
-    ordered = given.sorted(folded=all(study.folded for study in studies.values()))
-    refitted = [study for study in studies.values() if study.family is not None]
+    given, limit = units.blocks.held(), evidence.cutoff
+    ordered = given.units.unsigned() if all(s.folded for s in studies.values()) else given.units
+    ordered = ordered[canonical_order(ordered)]
+    refitted = [studies[name] for name in priors if not isinstance(priors[name], NormalMixture)]
     sampled = any(study.prior.inference_data is not None for study in refitted)
     usual_folds, usual_repeats = _effort(count, sampled)
     folds, repeats = min(folds or usual_folds, count), 0 if limit else repeats or usual_repeats
 
     # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-        lists = {name: list_maker(study, top)(given) for name, study in studies.items()}
+        lists = {name: list_maker(study, top, by)(given) for name, study in studies.items()}
         densities = _held_out(priors, ordered, by, rng.permutation(count) % folds, limit, seed)
         verdicts = _fission(studies, Fission.splits(ordered, repeats, rng), by, top)
 
@@ -121,7 +129,7 @@ def compare_on(
         if foreseen.sum() > count / 2:
             densities = {name: density[foreseen] for name, density in densities.items()}
     best = max(studies, key=lambda name: densities[name].sum())
-    lists |= _baseline_lists(given, top, by)
+    lists |= _baseline_lists(given.units, top, by)
     return Comparison(
         scores={name: _score(name, best, densities, verdicts) for name in lists},
         lists=lists,
@@ -136,6 +144,13 @@ def compare_on(
         folds=folds,
         repeats=repeats,
     )
+
+
+def _fitted(
+    units: Compressed, evidence: Evidence, prior: Family | NormalMixture, by: By, seed: int
+) -> Independent:
+    fitted = prior if isinstance(prior, NormalMixture) else fit_family(prior, evidence, seed)
+    return Independent.of(units, fitted, by)
 
 
 def _labelled(priors: Any, dependence: bool | None) -> Priors:
@@ -175,18 +190,19 @@ def _held_out(
     priors: Priors, ordered: Units, by: By, fold: Array, limit: float, seed: int
 ) -> dict[str, Array]:
     """Each unit's log density under each prior, fitted without its fold."""
-    densities = {name: np.empty(ordered.count) for name in priors}
+    densities = {name: np.empty(len(ordered)) for name in priors}
     for held in (fold == k for k in range(fold.max() + 1)):
         # The cut-off was settled once, on the whole study.
-        train = Compressed(ordered.take(~held), by == "magnitude", 2 * ndtr(-limit))
-        test = ordered.take(held)
+        train, test = Compressed(Held(ordered[~held])), Held(ordered[held])
+        evidence = gather_evidence(train, by, 2 * ndtr(-limit))
         for name, prior in priors.items():
-            densities[name][held] = held_out_density(Study.of(train, prior, by, seed), test, limit)
+            trained = _fitted(train, evidence, prior, by, seed)
+            densities[name][held] = held_out_density(trained, test, evidence.selection)
     return densities
 
 
 def _fission(
-    studies: Mapping[str, Study], splits: Iterable[Fission], by: By, top: int
+    studies: Mapping[str, Independent], splits: Iterable[Fission], by: By, top: int
 ) -> dict[str, list[Verdict]]:
     """Each list's verdict in each split.
 
@@ -196,19 +212,19 @@ def _fission(
     verdicts: dict[str, list[Verdict]] = {}
     for split in splits:
         if not verdicts:
-            part = Compressed(split.part, by == "magnitude", None)
+            part = Compressed(Held(split.part))
             makers = {
-                name: list_maker(Study.of(part, Fission.prior(study.prior), by, None), top)
+                name: list_maker(Independent.of(part, Fission.prior(study.prior), by), top, by)
                 for name, study in studies.items()
             }
-        lists = {name: make(split.part) for name, make in makers.items()}
+        lists = {name: make(Held(split.part)) for name, make in makers.items()}
         for name, listed in (lists | _baseline_lists(split.part, top, by)).items():
             verdicts.setdefault(name, []).append(split.judge(listed, by))
     return verdicts
 
 
-def _baseline_lists(units: Summaries, top: int, by: By) -> dict[str, TopList]:
-    scores = z_scores(by, *units.units), oriented(units.units[0], by)
+def _baseline_lists(units: Units, top: int, by: By) -> dict[str, TopList]:
+    scores = z_scores(by, units), oriented(units.estimate, by)
     return {name: top_list(score, top) for name, score in zip(BASELINES, scores, strict=True)}
 
 

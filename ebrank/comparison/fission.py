@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtr
 
 from ebrank.core.types import Array, By
-from ebrank.data.summaries import Summaries
+from ebrank.likelihoods.base import Units
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.top_lists import TopList
 
@@ -28,16 +28,16 @@ SMALLEST_GROUP = 25
 class Fission:
     """Each estimate as two independent ones: Y + τ·se·ε to rank by, and Y − se·ε/τ to judge by."""
 
-    whole: Summaries
+    whole: Units
     noise: Array
-    part: Summaries
+    part: Units
 
     @classmethod
-    def splits(cls, whole: Summaries, repeats: int, rng: np.random.Generator) -> Iterator[Self]:
+    def splits(cls, whole: Units, repeats: int, rng: np.random.Generator) -> Iterator[Self]:
         """Independent splits of the same units."""
         se = whole.se / math.sqrt(KEPT)
         for _ in range(repeats):
-            noise = rng.standard_normal(whole.count)
+            noise = rng.standard_normal(len(whole))
             yield cls(
                 whole,
                 noise,
@@ -88,12 +88,12 @@ def mean_effect(verdicts: list[Verdict], less: list[Verdict] | None = None) -> t
     return effect / len(verdicts), math.sqrt(variance) / len(verdicts)
 
 
-def overstated_errors(units: Summaries, top: int, by: By) -> tuple[int, float] | None:
+def overstated_errors(units: Units, top: int, by: By) -> tuple[int, float] | None:
     """If a list's worth of the noisiest units vary less than their se allows: how many, how much.
 
     The two parts of such an estimate err in opposite ways, so its list is judged too harshly.
     """
-    size = min(max(top, SMALLEST_GROUP), units.count)
+    size = min(max(top, SMALLEST_GROUP), len(units))
     noisiest = units.se >= np.partition(units.se, -size)[-size]
     estimate, se = units.estimate[noisiest], units.se[noisiest]
     centre = 0 if by == "magnitude" else np.average(estimate, weights=(se.min() / se) ** 2)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from ebrank.core.mixtures import log_selected, log_sum
-from ebrank.core.table import tabulate
+from ebrank.core.mixtures import log_sum
 from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks, collect
-from ebrank.data.summaries import Summaries
-from ebrank.posterior.ensembles import working_prior
+from ebrank.data.blocks import Held, collect_units
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.selection import Selection
+from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import Study
-from ebrank.ranking.scores import in_batches, table_axes
 
 # The error allowed in interpolating a log density, as a share of its size past 1.
 DENSITY_ERROR = 1e-6
@@ -29,43 +26,16 @@ CLEAR = 2.0
 SMALL_DIFFERENCE, SMALL_FOR_EACH = 4.0, 2e-5
 
 
-@dataclass(frozen=True, eq=False)
-class Units(Summaries):
-    """Usable units with their working se, which remember how noisy that is for each on average."""
-
-    noise: float = 0.0
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> Self:
-        """A study's units, in memory."""
-        estimate, se = collect(blocks, lambda *pair: np.array(pair))
-        return cls(estimate, se, noise=blocks.se_noise / max(blocks.count, 1))
-
-    @property
-    def se_noise(self) -> float:
-        return self.noise * self.count
-
-    def take(self, rows: Array) -> Self:
-        """Some of the units."""
-        return replace(self, estimate=self.estimate[rows], se=self.se[rows])
-
-    def sorted(self, *, folded: bool) -> Self:
-        """In order of se, then estimate, so that folds and noise ignore the order of the rows."""
-        pairs = np.sort(self.se + 1j * (np.abs(self.estimate) if folded else self.estimate))
-        return replace(self, estimate=pairs.imag.copy(), se=pairs.real.copy())
-
-
-def held_out_density(trained: Study, units: Summaries, cutoff: float) -> Array:
-    """The log density of other units, given that only |estimate/se| above ``cutoff`` is seen."""
-    exact = _Density(working_prior(trained), cutoff)
-    table = tabulate(
-        lambda estimate, se: in_batches(exact.prior, exact, estimate, se),
-        trained.nodes,
-        table_axes(trained)[0],
-        lambda values, se: DENSITY_ERROR * np.maximum(np.abs(values), 1),
+def held_out_density(trained: Independent, held: Held, selection: Selection | None) -> Array:
+    """The log density of other units, given that they were shown."""
+    exact = _Density(trained.marginals.prior, selection)
+    table = trained.tabulate(
+        exact, lambda values, se: DENSITY_ERROR * np.maximum(np.abs(values), 1)
     )
-    density = collect(units, lambda y, se: table(np.abs(y) if trained.folded else y, se))[0]
-    return density - np.log(units.se)
+    density = collect_units(
+        held, lambda units: table(units.unsigned() if trained.folded else units)
+    )
+    return density[0] - np.log(held.units.se)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +43,13 @@ class _Density:
     """The log density of estimate/se, which is free of the unit of measurement."""
 
     prior: NormalMixture
-    cutoff: float
+    selection: Selection | None
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        density = self.prior.log_density(estimate, se) + np.log(se)
-        if self.cutoff:
-            log_weight, mean, sd = self.prior.components(se).pooled()
-            se = se[:, None]
-            density -= log_sum(log_weight + log_selected(mean, sd**2 + se**2, self.cutoff * se))
+    def __call__(self, units: Units) -> Array:
+        density = self.prior.log_marginal(units) + np.log(units.se)
+        if self.selection:
+            log_weight, mean, sd = (part.T for part in self.prior.given(units).pooled())
+            density -= log_sum((log_weight + self.selection.log_chance(units, mean, sd**2)).T)
         return density[None]
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 from ebrank.core.errors import InputError
+from ebrank.core.types import By
 
 # Beyond this, the square of estimate/se overflows.
 LARGEST = 1e70
@@ -48,6 +49,25 @@ def one_of(value: Any, name: str, known: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise InputError(f"{name} is {value!r:.40}: use one of {', '.join(known)}.")
     return value
+
+
+def resolve_by(by: str | None, *, genetic: bool = False) -> By:
+    """What "best" means. In genetic data a sign only says which allele was coded."""
+    if by is None:
+        return "magnitude" if genetic else "effect"
+    for known in get_args(By):
+        if known == ("effect" if by == "highest" else by):
+            return known
+    raise InputError(f"by={by!r} is not known: use highest, effect, lowest or magnitude.")
+
+
+def require_units(count: int, fewest: int, task: str) -> None:
+    """Refuse a study with too few usable rows."""
+    if count < fewest:
+        raise InputError(
+            f"Too few usable rows to {task}: {count}, and it takes {fewest}. "
+            "Each needs its counts, or a finite estimate and a standard error above 0."
+        )
 
 
 def scalar(value: Any) -> Any:

@@ -17,6 +17,8 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 REACH = 9.0
 # Stands for an infinite probit, so that differences of probits stay finite.
 CERTAIN = 1e145
+# A mass below this is summed again in logs.
+UNDERFLOW = 1e-280
 
 # The table behind ``quick_normal_above``.
 PER_SD = 128
@@ -134,32 +136,56 @@ def _log_add(a: float, b: float) -> float:
 
 
 @kernel
+def _split(m: float, s: float, t: float, share: float, folded: bool) -> tuple[float, float]:
+    """One component's mass above and below t, where an atom at t has ``share`` of it above."""
+    m = abs(m) if folded else m
+    if s == 0:
+        up = share if m == t else (1.0 if m > t else 0.0)
+        return up, 1 - up
+    x = (t - m) / s
+    small = normal_above(abs(x))
+    up, down = (small, 1 - small) if x > 0 else (1 - small, small)
+    mirror = normal_above((max(t, 0.0) + m) / s) if folded else 0.0
+    return min(up + mirror, 1.0), max(down - mirror, 0.0)
+
+
+@kernel
+def _log_deep_tail(
+    log_weight: Array, mean: Array, sd: Array, t: float, share: float, folded: bool, upper: bool
+) -> float:
+    """The log of one mixture's mass on one side of t, where that mass would underflow."""
+    total = -math.inf
+    for k in range(len(mean)):
+        m, s = abs(mean[k]) if folded else mean[k], sd[k]
+        if s == 0:
+            term = np.log(_split(m, s, t, share, folded)[0 if upper else 1])
+        else:
+            term = _log_normal_above((t - m) / s if upper else (m - t) / s)
+            if folded:
+                ratio = math.exp(_log_normal_above((max(t, 0.0) + m) / s) - term)
+                term += np.log1p(min(ratio, 1.0) if upper else -min(ratio, 1.0))
+        total = _log_add(total, log_weight[k] + term)
+    return total
+
+
+@kernel
 def _log_tails(
-    log_weight: Array, mean: Array, sd: Array, threshold: float, share: float, folded: bool
+    log_weight: Array, mean: Array, sd: Array, t: float, share: float, folded: bool
 ) -> Array:
-    """For each unit, the logs of its mass above and below the threshold."""
+    """For each unit, the logs of its mass above and below t."""
     tails = np.empty((2, len(mean)))
     for unit in range(len(mean)):
-        above = below = -math.inf
+        above = below = 0.0
         for k in range(mean.shape[1]):
-            if log_weight[unit, k] < min(above, below) - 30:
-                continue
-            m, s = abs(mean[unit, k]) if folded else mean[unit, k], sd[unit, k]
-            if s == 0:
-                part = share if m == threshold else (1.0 if m > threshold else 0.0)
-                up, down = np.log(part), np.log1p(-part)
-            else:
-                x = (threshold - m) / s
-                small = _log_normal_above(abs(x))
-                large = math.log1p(-math.exp(small)) if small > -40 else 0.0
-                up, down = (small, large) if x > 0 else (large, small)
-                if folded:
-                    mirror = _log_normal_above((max(threshold, 0.0) + m) / s)
-                    up = min(_log_add(up, mirror), 0.0)
-                    down += np.log1p(-min(math.exp(mirror - down), 1.0))
-            above = _log_add(above, log_weight[unit, k] + up)
-            below = _log_add(below, log_weight[unit, k] + down)
-        tails[0, unit], tails[1, unit] = above, below
+            weight = math.exp(log_weight[unit, k])
+            if weight > 1e-14 * min(above, below):
+                up, down = _split(mean[unit, k], sd[unit, k], t, share, folded)
+                above, below = above + weight * up, below + weight * down
+        tails[0, unit], tails[1, unit] = np.log(above), np.log(below)
+        if min(above, below) < UNDERFLOW:
+            upper = above < below
+            deep = _log_deep_tail(log_weight[unit], mean[unit], sd[unit], t, share, folded, upper)
+            tails[0 if upper else 1, unit] = deep
     return tails
 
 

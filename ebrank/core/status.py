@@ -24,7 +24,7 @@ STATUS = (
     "missing sample size",
     "negative sd",
     "test failed",
-    "missing group",
+    "missing or infinite draws",
 )
 
 

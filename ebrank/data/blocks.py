@@ -1,12 +1,19 @@
 """A study as blocks of usable units. Fitting and ranking see nothing else of where it is kept."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ebrank.core.compiled import in_threads
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
+
+if TYPE_CHECKING:
+    from ebrank.likelihoods.base import Likelihood, Units
 
 Result = TypeVar("Result")
 
@@ -14,22 +21,74 @@ Result = TypeVar("Result")
 BLOCK = 1 << 16
 
 
-class Blocks(Protocol):
+class Covariate(NamedTuple):
+    """A column that a prior may depend on. Text has ``levels``, and is held as their numbers."""
+
+    name: str
+    levels: tuple[str, ...] | None = None
+
+
+class Blocks(ABC):
     """Usable units, in input order. No result depends on where the blocks are cut."""
 
+    #: The rows of each block's ``Units.covariates``.
+    covariates: tuple[Covariate, ...] = ()
+
     @property
+    @abstractmethod
     def count(self) -> int:
         """The number of units."""
 
     @property
-    def se_noise(self) -> float:
-        """The sampling variance of log se, summed over units; 0 unless they have a ``df``."""
+    @abstractmethod
+    def likelihood(self) -> Likelihood:
+        """How their data arise."""
+
+    @abstractmethod
+    def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
+        """``function`` of each block, in order. On Dask the function is pickled."""
 
     def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
-        """``function(estimate, se)`` of each block, in order. The function can be pickled."""
+        """``function(estimate, se)`` of each block, in order."""
+        return self.map_units(partial(_of_coordinates, function))
+
+    def held(self) -> Held:
+        """All the units, in memory."""
+        blocks = list(self.map_units(_itself))
+        return Held(blocks[0].joined(blocks), self.covariates)
 
 
-def map_arrays(function: Callable[..., Result], *arrays: Array) -> Iterator[Result]:
+class Held(Blocks):
+    """Units that are in memory."""
+
+    def __init__(self, units: Units, covariates: tuple[Covariate, ...] = ()) -> None:
+        self.units, self.covariates = units, covariates
+
+    @property
+    def count(self) -> int:
+        return len(self.units)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.units.likelihood
+
+    def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
+        return map_arrays(function, self.units)
+
+    def held(self) -> Held:
+        return self
+
+    def __getitem__(self, rows: Array | slice) -> Held:
+        return Held(self.units[rows], self.covariates)
+
+
+def batches(units: int, terms: int) -> list[slice]:
+    """Slices of ``units`` units that fit in the cache, when each has this many terms."""
+    step = max(BLOCK // terms, 64)
+    return [slice(start, start + step) for start in range(0, max(units, 1), step)]
+
+
+def map_arrays(function: Callable[..., Result], *arrays: Any) -> Iterator[Result]:
     """Apply a function to matching blocks of arrays, on every core."""
     size = len(arrays[0])
     if size <= BLOCK:
@@ -41,11 +100,21 @@ def map_arrays(function: Callable[..., Result], *arrays: Array) -> Iterator[Resu
 
 
 def collect(blocks: Blocks, function: Callable[[Array, Array], Array]) -> Array:
-    """A function's values for every unit, joined along the last axis."""
+    """``function(estimate, se)`` for every unit, joined along the last axis."""
+    return join(blocks.map(function), blocks.count)
+
+
+def collect_units(blocks: Blocks, function: Callable[[Units], Array]) -> Array:
+    """``function(units)`` for every unit, joined along the last axis."""
+    return join(blocks.map_units(function), blocks.count)
+
+
+def join(parts: Iterable[Array], count: int) -> Array:
+    """Arrays for ``count`` units in all, joined along the last axis without holding them twice."""
     joined, start = np.empty(0), 0
-    for values in blocks.map(function):
+    for values in parts:
         if start == 0:
-            joined = np.empty((*values.shape[:-1], blocks.count), values.dtype)
+            joined = np.empty((*values.shape[:-1], count), values.dtype)
         joined[..., start : start + values.shape[-1]] = values
         start += values.shape[-1]
     return joined
@@ -56,3 +125,11 @@ def in_blocks(function: Callable[[Array], Array], values: Array, out: Array | No
     result = np.empty(values.size) if out is None else out
     list(map_arrays(lambda block, part: np.copyto(part, function(block)), values, result))
     return result
+
+
+def _of_coordinates(function: Callable[[Array, Array], Result], units: Units) -> Result:
+    return function(units.estimate, units.se)
+
+
+def _itself(units: Units) -> Units:
+    return units

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -16,10 +16,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ebrank.core.arrays import as_numbers
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.data.spool import Result, tally_rows, usable_se_noise, usable_units
-from ebrank.data.summaries import Summaries, summarise
+from ebrank.data.blocks import BLOCK, Result
+from ebrank.data.memory import StudyInMemory
+from ebrank.data.study import Study, tally_rows, usable_columns
+from ebrank.likelihoods.base import Likelihood, Units
 
 try:
     import dask
@@ -28,8 +31,6 @@ except ImportError:
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from ebrank.io.reading import Source
 
 # A task works on at most this many of a file's rows: some tens of megabytes.
 TASK_ROWS = 1 << 18
@@ -63,14 +64,15 @@ def connect(address: str) -> Iterator[None]:
             raise InputError(f"The cluster at {address} stopped. Start it again.") from None
 
 
-class Cluster:
-    """``Rows`` on Dask. Each file is read and kept by a worker."""
+class Cluster(Study):
+    """A study on Dask. Each of ``parts`` is one file, which a worker reads and keeps."""
 
-    def __init__(self, source: Source) -> None:
-        files = dask.persist(*(_task(partial(_read, part)) for part in source.parts()))
+    def __init__(self, parts: Sequence[Any], attrs: Mapping[str, Any]) -> None:
+        self.attrs, self._names = attrs, list(parts[0].schema)
+        files = dask.persist(*(_task(partial(_read, part)) for part in parts))
         tallies, notes = zip(*_each(_summary, files), strict=True)
-        self.tally: Counter[str] = sum(tallies, Counter())
-        for part, said in zip(source.parts(), notes, strict=True):
+        self._tally: Counter[str] = sum(tallies, Counter())
+        for part, said in zip(parts, notes, strict=True):
             for note in said:
                 warnings.warn(f"{part.paths[0]}: {note}", EbrankWarning, stacklevel=2)
         self._frames = [
@@ -78,73 +80,66 @@ class Cluster:
             for file, tally in zip(files, tallies, strict=True)
             for start in range(0, tally.total(), TASK_ROWS)
         ]
-        self._units = dask.persist(*(_task(usable_units, frame) for frame in self._frames))
-        self.se_noise = sum(_each(usable_se_noise, self._frames)) if "df" in source.schema else 0.0
+        usable = partial(usable_columns, self.stated.columns)
+        self._usable = dask.persist(*(_task(usable, frame) for frame in self._frames))
 
     @property
-    def count(self) -> int:
-        return self.tally["ok"]
+    def names(self) -> list[str]:
+        return self._names
 
-    def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
-        return _map_units(function, self._units)
+    @property
+    def tally(self) -> Counter[str]:
+        return self._tally
+
+    def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
+        return _map_blocks(function, self._usable)
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         return _each(partial(_select, columns), self._frames)
 
 
-class ChunkedSummaries(Summaries):
+class ChunkedStudy(StudyInMemory):
     """A Dask-backed Dataset. Its columns come into this process only if a result needs them."""
 
-    dataset: xr.Dataset
-    _df: Any
-
-    def __init__(self, dataset: xr.Dataset, df: Any) -> None:
-        if df is not None and np.ndim(df) == 0:
-            summarise([], [], df)  # A number is checked now, while it still is one.
-        vars(self).update(dataset=dataset, _df=df)
-
-    @cached_property
-    def _columns(self) -> list[Any]:
+    def __init__(
+        self, columns: Mapping[str, Any], dataset: xr.Dataset, attrs: Mapping[str, Any]
+    ) -> None:
         import dask.array as da
 
-        estimate = self.dataset["estimate"]
-        df = self.dataset.get("df") if self._df is None else self._df
-        columns = [estimate.data, self.dataset["se"].data, *([] if df is None else [df])]
-        chunks = estimate.chunks or self.dataset["se"].chunks
+        self.dataset, self.attrs = dataset, attrs
+        like = next(column for column in columns.values() if hasattr(column, "dask"))
         try:
-            arrays = [da.broadcast_to(da.asarray(column), estimate.shape) for column in columns]
+            self._chunked = {
+                name: da.broadcast_to(da.asarray(column), like.shape).rechunk(like.chunks)
+                for name, column in columns.items()
+            }
         except ValueError:
             raise InputError("Give one se, and at most one df, for each estimate.") from None
-        return [array.rechunk(chunks) for array in arrays]
+
+    @property
+    def names(self) -> list[str]:
+        return StudyInMemory(self._chunked, self.dataset).names
 
     @cached_property
-    def _units(self) -> Sequence[Any]:
-        return dask.persist(*self._by_chunk(_checked_units))
-
-    @cached_property
-    def _whole(self) -> Summaries:
-        return summarise(*dask.compute(*self._columns))
-
-    estimate = property(lambda self: self._whole.estimate)  # type: ignore[assignment]
-    se = property(lambda self: self._whole.se)  # type: ignore[assignment]
-    df = property(lambda self: self._whole.df)  # type: ignore[assignment]
+    def columns(self) -> Mapping[str, Array]:  # type: ignore[override]
+        (computed,) = dask.compute(self._chunked)
+        return {name: as_numbers(values, name) for name, values in computed.items()}
 
     @cached_property
     def count(self) -> int:
-        return sum(self.map(_count))
+        return sum(self.map_columns(_count))
+
+    def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
+        return _map_blocks(function, self._usable)
+
+    def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
+        return Study.map_units(self, function)
 
     @cached_property
-    def se_noise(self) -> float:
-        if len(self._columns) < 3:  # There is no df.
-            return 0.0
-        return sum(dask.compute(*self._by_chunk(_checked_se_noise)))
-
-    def _by_chunk(self, function: Callable[..., Any]) -> list[Any]:
-        chunks = zip(*(column.to_delayed() for column in self._columns), strict=True)
-        return [_task(function, *chunk) for chunk in chunks]
-
-    def map(self, function: Callable[[Array, Array], Result]) -> Iterator[Result]:
-        return _map_units(function, self._units)
+    def _usable(self) -> Sequence[Any]:
+        columns = (self._chunked[name].to_delayed() for name in self.stated.columns)
+        usable = partial(_usable_rows, self.stated)
+        return dask.persist(*(_task(usable, *chunk) for chunk in zip(*columns, strict=True)))
 
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -159,21 +154,19 @@ def _each(function: Callable[[Any], Result], parts: Sequence[Any]) -> Iterator[R
         del waiting[:FETCHED]
 
 
-def _map_units(function: Callable[[Array, Array], Result], parts: Any) -> Iterator[Result]:
+def _map_blocks(function: Callable[..., Result], parts: Any) -> Iterator[Result]:
     for results in _each(partial(_apply, function), parts):
         yield from results
 
 
-def _apply(function: Callable[[Array, Array], Result], units: tuple[Array, Array]) -> list[Result]:
-    from ebrank.data.blocks import BLOCK
-
+def _apply(function: Callable[..., Result], columns: Sequence[Array]) -> list[Result]:
     # Arrays that crossed the network are read-only, and Numba would compile again for those.
-    estimate, se = (np.require(values, requirements="W") for values in units)
-    blocks = (slice(start, start + BLOCK) for start in range(0, len(se), BLOCK))
-    return [function(estimate[block], se[block]) for block in blocks]
+    columns = [np.require(values, requirements="W") for values in columns]
+    blocks = (slice(start, start + BLOCK) for start in range(0, len(columns[0]), BLOCK))
+    return [function(*(column[block] for column in columns)) for block in blocks]
 
 
-def _read(part: Source) -> tuple[pl.DataFrame, tuple[str, ...]]:
+def _read(part: Any) -> tuple[pl.DataFrame, tuple[str, ...]]:
     return pl.concat([pl.DataFrame(schema=part.schema), *part.batches()]), part.notes
 
 
@@ -189,13 +182,11 @@ def _select(columns: list[str] | None, frame: pl.DataFrame) -> pl.DataFrame:
     return frame if columns is None else frame[columns]
 
 
-def _checked_units(*columns: Array) -> tuple[Array, Array]:
-    return summarise(*columns).units
+def _usable_rows(likelihood: Likelihood, *chunks: Array) -> list[Array]:
+    columns = [as_numbers(*pair) for pair in zip(chunks, likelihood.columns, strict=True)]
+    usable = likelihood.status(*columns) == 0
+    return [column[usable] for column in columns]
 
 
-def _checked_se_noise(*columns: Array) -> float:
-    return summarise(*columns).se_noise
-
-
-def _count(estimate: Array, se: Array) -> int:
-    return len(se)
+def _count(*columns: Array) -> int:
+    return len(columns[0])

@@ -1,6 +1,6 @@
 """Working storage for columns too long to keep in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ebrank.core.types import Array
+from ebrank.data.stores import Column, Store
 
 # A column moves to disk past this size: two million numbers.
 MEMORY_BYTES = 16 << 20
 
 
-class Column:
+class SpooledColumn(Column):
     """Numbers that are appended once and read many times, from any thread.
 
     Its file has no name, so the system reclaims it however the process ends.
@@ -51,23 +52,37 @@ class Column:
             self._file.readinto(values.view(np.uint8).data)
         return values
 
+    def copy(self) -> Array:
+        return self.read()
+
     def close(self) -> None:
         """Give back the space."""
         with self._lock, suppress(OSError):  # On a full disk, closing tries the last write again.
             self._file.close()
 
 
-class Scratch(ExitStack):
+class Scratch(ExitStack, Store):
     """Columns that last until the end of a ``with`` block, in ``folder`` or the system's own."""
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
         self.folder = folder
 
-    def column(self, parts: Iterable[Array] = (), dtype: DTypeLike = float) -> Column:
-        """A new column, which starts with these values."""
-        column = Column(self.folder, dtype)
+    def column(self, dtype: DTypeLike = float) -> SpooledColumn:
+        """A new, empty column."""
+        column = SpooledColumn(self.folder, dtype)
         self.callback(column.close)
-        for part in parts:
-            column.append(part)
         return column
+
+    def keep(self, values: Array) -> Column:
+        column = self.column(values.dtype)
+        column.append(values)
+        return column
+
+    def keep_blocks(self, blocks: Iterable[Sequence[Array]], count: int) -> list[Column]:
+        columns: list[SpooledColumn] = []
+        for block in blocks:
+            columns = columns or [self.column(values.dtype) for values in block]
+            for column, values in zip(columns, block, strict=True):
+                column.append(values)
+        return list(columns)

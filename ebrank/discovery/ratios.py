@@ -7,13 +7,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import special
 
+from ebrank.core.arrays import as_numbers
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import as_numbers
 from ebrank.discovery.inputs.count_tests import checked_counts
 from ebrank.discovery.lognormal import Ordinary, fit_ordinary, mode
 from ebrank.discovery.signal.rails import pointwise_rails, spread_ranks
-from ebrank.io.labelled import aligned
+from ebrank.io.coercion import aligned
 
 LEVELS = (0.05, 0.01)
 # With one set aside, the spread's posterior needs three more.

@@ -8,14 +8,17 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ebrank.core.checks import check_rate, number, whole
+from ebrank.api import fit
+from ebrank.core.arrays import for_each_unit
+from ebrank.core.checks import check_rate, number, resolve_by, whole
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
+from ebrank.core.status import status_codes
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.summaries import Summaries, for_each_unit, resolve_by, status_codes, summarise
-from ebrank.io.labelled import aligned
+from ebrank.data.memory import StudyInMemory
+from ebrank.io.coercion import aligned, as_study
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import PriorLike, fit
+from ebrank.priors.registry import PriorLike
 
 # A sampled prior is averaged over this many draws, which moves a chance by about 0.01 at most.
 DRAWS = 100
@@ -57,13 +60,15 @@ def plan_follow_up(
         and ``posterior_sd``. ``expected_replications`` is an attribute.
     """
     check_rate(alpha, "alpha")
-    first, against = summarise(data, se), number(against, "against")
+    first, against = as_study(data, se), number(against, "against")
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
     carry = None if carry is None else whole(carry, "carry", 1, first.count)
     by = resolve_by(by, genetic=first.genetic)
-    direction = np.where(first.units[0] < against if by == "magnitude" else by == "lowest", -1, 1)
+    direction = np.where(
+        first.estimates[0] < against if by == "magnitude" else by == "lowest", -1, 1
+    )
     direction = np.broadcast_to(direction, later_se.shape)
 
     def summary(posterior: Mixture, part: slice) -> list[Array]:
@@ -117,7 +122,7 @@ def combine_stages(
         ``posterior_mean``, ``posterior_sd`` and ``lfsr`` given both stages; the two-sided
         ``follow_up_p``; and ``pooled_estimate``, the usual weighted mean, which is biased.
     """
-    first, against = summarise(data, se), number(against, "against")
+    first, against = as_study(data, se), number(against, "against")
     later = _for_usable(follow_up_estimate, "follow_up_estimate", first, data)
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     followed = ~np.isnan(later)
@@ -138,7 +143,7 @@ def combine_stages(
         return [*posterior.moments(), np.minimum(*tails)]
 
     mean, sd, lfsr = _summarise(first, fit(first, prior=prior, by=by, rng=rng), summary)
-    estimate, first_se = first.units
+    estimate, first_se = first.estimates
     weight = first_se**2 / (first_se**2 + later_se**2)
     columns = {"posterior_mean": mean, "posterior_sd": sd, "lfsr": lfsr}
     columns["follow_up_p"] = 2 * ndtr(-np.abs(later - against) / later_se)
@@ -146,16 +151,16 @@ def combine_stages(
     return first.table(columns)
 
 
-def _for_usable(values: ArrayLike, name: str, first: Summaries, data: Any) -> Array:
+def _for_usable(values: ArrayLike, name: str, first: StudyInMemory, data: Any) -> Array:
     values = aligned(values, data, f"The first stage and {name}")
     return for_each_unit(values, name, first.estimate)[first.usable]
 
 
 def _summarise(
-    first: Summaries, prior: NormalMixture, summary: Callable[[Mixture, slice], list[Array]]
+    first: StudyInMemory, prior: NormalMixture, summary: Callable[[Mixture, slice], list[Array]]
 ) -> Array:
-    """Summaries of the first stage's posteriors, a few units at a time."""
-    estimate, se = first.units
+    """StudyInMemory of the first stage's posteriors, a few units at a time."""
+    estimate, se = first.estimates
     prior = prior.thinned(DRAWS)
     parts = []
     for part in prior.batches(first.count):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, collect
-from ebrank.data.summaries import summarise
+from ebrank.io.coercion import as_study
 from ebrank.likelihoods.cutoff_detection import LOWEST_CUTOFF, could_be_cut
-from ebrank.priors.registry import require_units
 
 # The median of χ² on one degree of freedom.
 NULL_MEDIAN = 0.4549364231195724
@@ -34,7 +34,7 @@ def inflation_factor(data: Any, se: ArrayLike | None = None) -> float:
     >>> round(inflation_factor([0.1, -0.6745, 3.0], [1.0, 1.0, 1.0]), 3)
     1.0
     """
-    inflation = inflation_of(summarise(data, se))
+    inflation = inflation_of(as_study(data, se))
     if np.isnan(inflation):
         raise InputError("Hardly any rows have large p-values. Inflation needs the whole study.")
     return inflation

@@ -16,7 +16,7 @@ import polars as pl
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import BLOCK, map_arrays
-from ebrank.io.datasets import dataset_to_frame, is_dataset
+from ebrank.data.datasets import dataset_to_frame, is_dataset
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
-from ebrank.io.datasets import dataset_to_frame, is_dataset, to_series
+from ebrank.data.datasets import dataset_to_frame, is_dataset, to_series
 from ebrank.io.files.layout import distinct_names
 from ebrank.io.files.tables import MemoryTable
 from ebrank.io.reading import study_of

@@ -15,9 +15,9 @@ import polars as pl
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.data.datasets import is_table, to_dataset
 from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.rows import main_rows
-from ebrank.io.datasets import is_table, to_dataset
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.paths import expand, rereadable
 from ebrank.io.files.tables import Table

@@ -13,6 +13,8 @@ BLUR = 0.15
 # A loose bound on the chance of seeing a cut-off in a whole study, which in trials is under 1e-3.
 FALSE_ALARM = 1e-2
 FEWEST_ONE_SIDED = 100
+# This share of rows may lie past a cut-off, having been selected on another test.
+STRAGGLERS = 0.05
 USUAL_CUTOFFS = np.outer(10.0 ** -np.arange(1, 13), [5, 2, 1]).ravel()
 
 
@@ -21,6 +23,15 @@ def z_cutoff(p: float) -> float:
     if not 0 < p <= 1:
         raise InputError(f"The cut-off {p} is not a p-value: give one above 0 and at most 1.")
     return abs(float(ndtri(p / 2)))
+
+
+def check_cutoff(cutoff: float, beyond: int, count: int) -> None:
+    """Refuse a stated cut-off if too many rows, ``beyond`` of ``count``, miss it by over BLUR."""
+    if beyond > STRAGGLERS * count:
+        raise InputError(
+            f"The cut-off {cutoff:g} cannot be right: {beyond:,} rows have p well above it. A "
+            "cut-off says how the rows were already selected: give the right one, or leave it out."
+        )
 
 
 def could_be_cut(near_zero: int, count: int) -> bool:

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ebrank.core.checks import one_of
+from ebrank.api import fit
+from ebrank.core.checks import one_of, resolve_by
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
 from ebrank.core.types import By, Seed
-from ebrank.data.summaries import resolve_by, summarise
+from ebrank.io.coercion import as_study
 from ebrank.performance.laws import law_of
 from ebrank.performance.scenarios.populations import NEGLIGIBLE, Population
 from ebrank.performance.scenarios.scenario import Scenario
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import PriorLike, fit, resolve_prior
+from ebrank.priors.registry import PriorLike, resolve_prior
 from ebrank.ranking.ranks import resolve_top
 
 # Gauss–Legendre nodes for the part of a component beyond a threshold.
@@ -81,7 +82,7 @@ def list_loss(
     0.6
     """
     one_of(method, "method", ("threshold", "general", "z"))
-    summaries = summarise(data, se)
+    summaries = as_study(data, se)
     by = resolve_by(by, genetic=summaries.genetic)
     top, units = resolve_top(top, summaries.count), summaries.count
 

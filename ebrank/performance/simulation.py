@@ -3,27 +3,30 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from ebrank.api import rank
 from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.rivals import rival_tree
 from ebrank.core.types import Array, Seed
-from ebrank.data.blocks import collect
-from ebrank.data.summaries import summarise
+from ebrank.data.blocks import Held
+from ebrank.data.stores import MEMORY
+from ebrank.likelihoods.normal import NORMAL
 from ebrank.performance.laws import METHODS, one_prior, require_method, require_scenario
 from ebrank.performance.scenarios.populations import Population
 from ebrank.performance.scenarios.scenario import Scenario, usable
 from ebrank.performance.score_laws import tie_broken
 from ebrank.performance.tallies import Simulation
-from ebrank.posterior.ensembles import Ensemble, oriented_ensembles
+from ebrank.posterior.ensembles import Ensemble, oriented
+from ebrank.posterior.independent import Independent, Updated
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import prepare
-from ebrank.ranking.ranks import rank, z_scores
-from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
+from ebrank.ranking.ranks import z_scores
+from ebrank.ranking.scores import SIGNS, Scores, make_scorer
 
 # Competitors that are drawn once come in this many independent pools, which give their error.
 POOLS = 16
@@ -159,20 +162,26 @@ class _Contest(NamedTuple):
         rivals, by = self._rivals(count), self.scenario.by
         shares = self._unranked(spikes, rivals)
         if self._bayes:
-            summaries = summarise(rivals.estimate, rivals.se)
-            study = prepare(summaries, rivals.working, by)
-            scorer = make_scorer(study, self._top(count))
-            own: Any = scorer
+            theirs, mine = (NORMAL.units(units.estimate, units.se) for units in (rivals, spikes))
+            posterior = Independent.of(Held(theirs), rivals.working, by)
+            scorer = own = make_scorer(posterior, self._top(count), by, chances=False)
             if not one_prior(self.scenario.competitors, self.scenario.spike):
-                h = Ensemble.average(oriented_ensembles(study))
+                h = Ensemble.average(posterior.oriented_ensembles(by))
                 trees = [rival_tree(h.weight, h.mean, h.sd, count, h.folded)] * spikes.working.draws
-                own = replace(scorer.exact, prior=spikes.working, rivals=trees)
-            mine, theirs = own(spikes.estimate, spikes.se), collect(summaries, scorer.__call__)
-            my_z, their_z = z_scores(by, *spikes[:2]), z_scores(by, *rivals[:2])
-            for method, row in (("general", RANK_SCORE), ("threshold", TOP_SCORE)):
-                keys = tie_broken(mine[row], my_z), tie_broken(theirs[row], their_z)
-                shares[method] = _share_above(*keys, spikes.luck)
-            expected_rank = (count + 1) * expit(-mine[RANK_SCORE])
+                marginals = Updated(spikes.working)
+                exact = replace(scorer.exact, marginals=marginals, rivals=trees, points=SIGNS)
+                own = replace(
+                    scorer, exact=exact, table=partial(marginals.in_batches, exact), folded=False
+                )
+            my_scores = own(mine)
+            their_scores = Scores(
+                *(c.read() for c in MEMORY.keep_blocks(Held(theirs).map_units(scorer), count))
+            )
+            for method, name in (("general", "rank_score"), ("threshold", "top_score")):
+                my_key = tie_broken(getattr(my_scores, name), z_scores(by, mine))
+                their_key = tie_broken(getattr(their_scores, name), z_scores(by, theirs))
+                shares[method] = _share_above(my_key, their_key, spikes.luck)
+            expected_rank = (count + 1) * expit(-my_scores.rank_score)
             shares["expected"] = np.clip((expected_rank - 0.5) / count, 0, 1)
         return np.array([shares[method] for method in self.methods])
 
@@ -191,8 +200,8 @@ class _Contest(NamedTuple):
         """The methods that need no ensemble."""
 
         def turned(units: _Units, method: str) -> Array:
-            values = (units.estimate, units.se) if method == "z" else (units.draw, np.ones(1))
-            return z_scores(self.scenario.by, *values)
+            values = units.estimate / units.se if method == "z" else units.draw
+            return oriented(values, self.scenario.by)
 
         return {
             method: _share_above(turned(spikes, method), turned(rivals, method), spikes.luck)

@@ -7,23 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.cells import Grid, Nodes
-from ebrank.core.compiled import in_threads
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.summaries import resolve_by, summarise
-from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import PriorLike, Study, prepare
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import EFFECT, Scale
 
 # More posterior components than this are compressed as units are, in cells of this size.
 FEW_COMPONENTS = 2000
 COMPONENT_CELL = (0.15, 0.1)
 # A component that holds less than this much of one unit is dropped.
 NEGLIGIBLE = 1e-13
-# Draws × units × components that a ranking may evaluate. With more units the hyperparameters are
-# better known, so fewer draws serve.
-TERMS = 600_000
-FEWEST_DRAWS, MOST_DRAWS = 16, 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,27 +29,31 @@ class Ensemble:
     mean: Array
     sd: Array
     folded: bool
+    #: The scale of the values that ``sf``, ``cdf``, ``ppf`` and ``sample`` take and give.
+    scale: Scale = EFFECT
 
     def sf(self, t: ArrayLike) -> Any:
         """The share of true effects above t."""
-        return _each(lambda at: min(self._above(at)[0], 1.0), t)
+        return _each(lambda at: min(self._above(at)[0], 1.0), self._working(t))
 
     def cdf(self, t: ArrayLike) -> Any:
         """The share of true effects at or below t."""
-        return _each(lambda at: max(1 - self._above(at)[0], 0.0) if at > -np.inf else 0.0, t)
+        return _each(
+            lambda at: max(1 - self._above(at)[0], 0.0) if at > -np.inf else 0.0, self._working(t)
+        )
 
     def ppf(self, q: ArrayLike) -> Any:
         """The smallest t with ``cdf(t) >= q``."""
         if np.any(np.less(q, 0) | np.greater(q, 1)):
             raise InputError("A quantile's q must be between 0 and 1.")
-        return _each(self._quantile, q)
+        return self.scale.natural(_each(self._quantile, q))
 
     def sample(self, n: int | tuple[int, ...], rng: Seed = None) -> Array:
         """``n`` independent draws."""
         rng = np.random.default_rng(rng)
         component = rng.choice(len(self.weight), n, p=self.weight / self.weight.sum())
         draws = self.mean[component] + self.sd[component] * rng.standard_normal(n)
-        return np.abs(draws) if self.folded else draws
+        return self.scale.natural(np.abs(draws) if self.folded else draws)
 
     def threshold(self, tail: float) -> tuple[float, float]:
         """The t with a share ``tail`` beyond it, and how much of an atom at t that takes in."""
@@ -63,13 +62,21 @@ class Ensemble:
         above, at = self._above(t)
         return t, float(np.clip((tail - above) / at, 0, 1)) if at else 0.0
 
-    def mirrored(self) -> Self:
-        """The ensemble of −θ."""
-        return type(self)(self.weight, -self.mean, self.sd, self.folded)
+    def oriented(self, by: By) -> Self:
+        """The ensemble of θ, −θ or |θ|: whichever is larger for a better unit."""
+        mean = -self.mean if by == "lowest" else self.mean
+        return type(self)(self.weight, mean, self.sd, by == "magnitude")
+
+    def mean_value(self, scale: Scale) -> float:
+        """The average true value, on the natural scale."""
+        law = Mixture(np.log(self.weight)[None], self.mean[None], self.sd[None])
+        return float(scale.moments(law)[0][0])
 
     @classmethod
     def average(cls, parts: list[Self]) -> Self:
         """The mean of equally likely ensembles."""
+        if len(parts) == 1:
+            return parts[0]
         weight, mean, sd = map(
             np.concatenate, zip(*((p.weight, p.mean, p.sd) for p in parts), strict=True)
         )
@@ -79,6 +86,11 @@ class Ensemble:
         low, middle, high = self.ppf([0.05, 0.5, 0.95])
         of = "|θ|" if self.folded else "θ"
         return f"<Ensemble of {of}: median {middle:.4g}, 90% from {low:.4g} to {high:.4g}>"
+
+    def _working(self, t: ArrayLike) -> Array:
+        lowest, highest = self.scale.natural(np.array([-np.inf, np.inf]))
+        with np.errstate(divide="ignore"):
+            return self.scale.working(np.clip(np.asarray(t, float), lowest, highest))
 
     def _above(self, t: float) -> tuple[float, float]:
         return mass_above(self.weight, self.mean, self.sd, float(t), self.folded)
@@ -91,63 +103,38 @@ class Ensemble:
         return float(ends.max() if q else ends.min())
 
 
-def ensemble(
-    data: Any,
-    se: ArrayLike | None = None,
-    *,
-    prior: PriorLike = "auto",
-    by: By | None = None,
-    df: ArrayLike | None = None,
-    **options: Any,
-) -> Ensemble:
-    """H̄, the estimated distribution of these units' true effects.
-
-    With ``by="magnitude"`` it is the distribution of |θ|. The arguments are those of ``fit``.
-
-    Examples
-    --------
-    >>> H = ensemble([-2.0, 2.0], [1.0, 1.0], prior=NormalMixture([1], [0], [1]))
-    >>> round(H.cdf(0.0), 3)
-    0.5
-    """
-    summaries = summarise(data, se, df)
-    study = prepare(summaries, prior, resolve_by(by, genetic=summaries.genetic), **options)
-    return Ensemble.average(ensembles_by_draw(study))
-
-
-def working_prior(study: Study) -> NormalMixture:
-    """The study's prior, with as many of its draws as a ranking averages over."""
-    terms = study.count * study.prior.weights.shape[-1]
-    return study.prior.thinned(int(np.clip(TERMS / terms, FEWEST_DRAWS, MOST_DRAWS)))
-
-
-def ensembles_by_draw(study: Study) -> list[Ensemble]:
-    """H̄ given each draw of ``working_prior``."""
-    prior, nodes = working_prior(study), study.nodes
+def ensembles_of(marginals: Any, nodes: Units) -> list[Ensemble]:
+    """H̄ given each draw: the mean of the nodes' laws, which ``marginals`` gives."""
     # Cells are measured from a fixed place, so that those of different batches add.
-    grid = Grid(float(np.median(nodes.estimate)), float(np.median(nodes.se)), *COMPONENT_CELL)
-    many = len(nodes.weight) * prior.weights.shape[-1] > FEW_COMPONENTS
+    centre = float(np.median(nodes.estimate)) - nodes.likelihood.scale.origin
+    grid = Grid(centre, float(np.median(nodes.se)), *COMPONENT_CELL)
+    many = len(nodes) * marginals.components > FEW_COMPONENTS
+    counts = nodes.counts
 
     def components(batch: slice) -> list[tuple[Any, Nodes]]:
         """For each draw, the batch's normal components (as cells, if many) and its atoms."""
-        posterior = prior.posterior(nodes.estimate[batch], nodes.se[batch])
-        units = posterior.weight * nodes.weight[batch, None]
+        laws = marginals(nodes[batch])
         found = []
-        for draw in zip(posterior.mean, posterior.sd, units, strict=True):
-            kept, atom = draw[2] > NEGLIGIBLE, draw[1] == 0
-            normals, atoms = (Nodes(*(a[kept & kind] for a in draw)) for kind in (~atom, atom))
+        for mean, sd, units in zip(
+            laws.mean, laws.sd, laws.weight * counts[batch, None], strict=True
+        ):
+            kept, atom = units > NEGLIGIBLE, sd == 0
+            normal = kept & ~atom
+            normals = Nodes(mean[normal], sd[normal], units[normal])
+            atoms = Nodes(mean[kept & atom], sd[kept & atom], units[kept & atom])
             found.append((grid.cells(*normals) if many else normals, atoms))
         return found
 
-    ensembles = []
-    for found in zip(*in_threads(components, prior.batches(len(nodes.weight))), strict=True):
+    ensembles, count = [], round(counts.sum())
+    for found in zip(*in_threads(components, marginals.batches(len(nodes))), strict=True):
         normals, atoms = zip(*found, strict=True)
+        parts = [grid.nodes(normals)] if many else list(normals)
         places, _, units = map(np.concatenate, zip(*atoms, strict=True))
-        places, which = np.unique(places, return_inverse=True)
-        points = Nodes(places, np.zeros(len(places)), np.bincount(which, units))
-        parts = [*([grid.nodes(normals)] if many else normals), points]
+        if len(places):
+            places, which = np.unique(places, return_inverse=True)
+            parts.append(Nodes(places, np.zeros(len(places)), np.bincount(which, units)))
         mean, sd, units = map(np.concatenate, zip(*parts, strict=True))
-        ensembles.append(Ensemble(units / study.count, mean, sd, study.by == "magnitude"))
+        ensembles.append(Ensemble(units / count, mean, sd, False))
     return ensembles
 
 
@@ -159,11 +146,6 @@ def oriented(theta: Array, by: By) -> Array:
 def oriented_posterior(posterior: Mixture, by: By) -> Mixture:
     """That of −θ, if lowest is best. Magnitudes are left to the functions that take ``folded``."""
     return posterior._replace(mean=-posterior.mean) if by == "lowest" else posterior
-
-
-def oriented_ensembles(study: Study) -> list[Ensemble]:
-    """H̄ given each draw of the prior; that of −θ if lowest is best."""
-    return [h.mirrored() if study.by == "lowest" else h for h in ensembles_by_draw(study)]
 
 
 def _each(function: Any, values: ArrayLike) -> Any:

@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from ebrank.core.compiled import in_threads, kernel
+from ebrank.core.compiled import kernel
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, Seed
-from ebrank.priors.mixture import NormalMixture
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.protocol import Marginals
 
 # Fewer values than this are drawn sooner than threads are started.
 FEW_VALUES = 1 << 18
@@ -16,42 +18,42 @@ FEW_VALUES = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """Draws × units. All units of a draw share one draw of the prior, ``given``.
+    """Draws × units. All units of a draw share one draw of the hyperparameters, ``given``.
 
     Each value comes from its own place in one random stream, so it is the same whenever it is
-    asked for. A unit whose estimate is NaN has NaN draws.
+    asked for.
     """
 
-    prior: NormalMixture
-    estimate: Array
-    se: Array
+    marginals: Marginals
+    units: Units
     given: Array
     key: np.uint64
 
     @classmethod
-    def start(cls, prior: NormalMixture, estimate: Array, se: Array, draws: int, rng: Seed) -> Self:
-        """Choose the stream, and spread the draws evenly over those of the prior."""
+    def start(cls, marginals: Marginals, units: Units, draws: int, rng: Seed) -> Self:
+        """Choose the stream, and spread the draws evenly over those of the hyperparameters."""
         rng = np.random.default_rng(rng)
-        given = ((rng.permutation(draws) + rng.random()) * prior.draws / draws).astype(int)
+        given = ((rng.permutation(draws) + rng.random()) * marginals.draws / draws).astype(int)
         key = rng.integers(1 << 64, dtype=np.uint64)
-        return cls(prior, estimate, se, np.minimum(given, prior.draws - 1), key)
+        return cls(marginals, units, np.minimum(given, marginals.draws - 1), key)
 
-    def __call__(self, draws: Array, units: Array) -> Array:
+    def __call__(self, draws: Array, rows: Array) -> Array:
         """The values at these positions."""
-        values = np.empty((len(draws), len(units)))
+        values = np.empty((len(draws), len(rows)))
         if not values.size:
             return values
         needed, given = np.unique(self.given[draws], return_inverse=True)
-        prior = self.prior.take(needed)
-        starts = draws * len(self.se)
+        marginals = self.marginals.take(needed)
+        starts = draws * len(self.units)
 
         def fill(batch: slice) -> None:
-            some = units[batch]
-            posterior = prior.posterior(self.estimate[some], self.se[some])
-            reached = np.cumsum(posterior.weight, axis=-1)
-            values[:, batch] = _draw(reached, *posterior[1:], given, starts, some, self.key)
+            some = rows[batch]
+            laws = marginals(self.units[some])
+            reached = np.cumsum(laws.weight, axis=-1)
+            values[:, batch] = _draw(reached, laws.mean, laws.sd, given, starts, some, self.key)
 
-        list((map if values.size < FEW_VALUES else in_threads)(fill, prior.batches(len(units))))
+        each = map if values.size < FEW_VALUES else in_threads
+        list(each(fill, marginals.batches(len(rows))))
         return values
 
 

@@ -9,31 +9,37 @@ import numpy as np
 
 from ebrank.core.cells import (
     EXACT_BITS,
-    Cells,
     Grid,
     Nodes,
     weighted_distribution,
     weighted_quantile,
 )
+from ebrank.core.checks import require_units
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks, collect
-from ebrank.likelihoods.cutoff_detection import LOWEST_CUTOFF, could_be_cut, find_cutoff, z_cutoff
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import Blocks, Covariate, collect
+from ebrank.data.compression import FEW_NODES, Compressed, regridded
+from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.likelihoods.cutoff_detection import (
+    BLUR,
+    LOWEST_CUTOFF,
+    check_cutoff,
+    could_be_cut,
+    find_cutoff,
+    z_cutoff,
+)
+from ebrank.likelihoods.selection import Cutoff, Selection
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.fitting.count_errors import se_is_from_counts
 from ebrank.priors.mixture import NormalMixture
 
-# Up to this many units or nodes are used as they are.
-FEW_NODES = 2000
-# Cells for the ensemble, in se and in log se. Its tails are then right to about 1e-4 of themselves.
-FINE_CELL = (0.2, 0.1)
+# A centre and a spread cannot be told from fewer.
+FEWEST_UNITS = 3
 # Cells for fitting, which cost at most about 0.1 of log-likelihood in a million units.
 COARSE_CELL = (0.5, 0.25)
 # In fitting, no unit counts as more than this many times as precise as the lower quartile. One
 # that did could win any likelihood by drawing an atom to itself.
 MOST_PRECISE = 1000.0
-# The sampling variance of log se at about 25 degrees of freedom.
-NOISY_SE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,22 +48,47 @@ class Evidence:
 
     Attributes
     ----------
-    estimate, se, weight
-        At most a few thousand nodes. Up to 2,000 units are their own nodes, sorted.
+    nodes
+        At most a few thousand, with an ``estimate``, ``se`` and ``weight``.
+        Up to 2,000 units are their own nodes, sorted.
     symmetric
         The prior must be symmetric about 0. The estimates have then lost their signs.
-    cutoff
-        Only units with |estimate/se| above this were kept; 0 for a whole study.
+    selection
+        The rule by which some units were left out; None for a whole study.
     observed
         The usable units themselves.
     """
 
-    estimate: Array
-    se: Array
-    weight: Array
+    nodes: Units
     symmetric: bool
-    cutoff: float
+    selection: Selection | None
     observed: Blocks
+
+    @property
+    def estimate(self) -> Array:
+        return self.nodes.estimate
+
+    @property
+    def se(self) -> Array:
+        return self.nodes.se
+
+    @cached_property
+    def weight(self) -> Array:
+        return self.nodes.counts
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.nodes.likelihood
+
+    @property
+    def covariates(self) -> tuple[Covariate, ...]:
+        """The names and levels of the rows of ``nodes.covariates``."""
+        return self.observed.covariates
+
+    @property
+    def cutoff(self) -> float:
+        """Only units with |estimate/se| above this were kept; 0 if there was no such cut-off."""
+        return self.selection.z if isinstance(self.selection, Cutoff) else 0.0
 
     @cached_property
     def count(self) -> int:
@@ -83,7 +114,7 @@ class Evidence:
     @cached_property
     def se_follows_estimate(self) -> bool:
         """Whether se shares its estimate's noise, from a count or a widening for ``df``."""
-        if self.observed.se_noise > NOISY_SE * self.observed.count:
+        if not self.likelihood.mirrors:
             return True
         return se_is_from_counts(self.observed, Nodes(self.estimate, self.se, self.weight))
 
@@ -93,13 +124,13 @@ class Evidence:
 
     def subset(self, nodes: Array) -> Self:
         """The evidence of some of the nodes."""
-        estimate, se, weight = self.estimate[nodes], self.se[nodes], self.weight[nodes]
-        return replace(self, estimate=estimate, se=se, weight=weight)
+        return replace(self, nodes=self.nodes[nodes])
 
     def standardised(self, curves: Dependence) -> Self:
         """The evidence on the scale of u, for θ = centre(se) + scale(se)·u."""
         centre, scale = (curve[0] for curve in curves(self.se))
-        return replace(self, estimate=(self.estimate - centre) / scale, se=self.se / scale)
+        estimate, se = (self.estimate - centre) / scale, self.se / scale
+        return replace(self, nodes=replace(self.nodes, estimate=estimate, se=se))
 
     @cached_property
     def _se_distribution(self) -> tuple[Array, Array]:
@@ -113,65 +144,47 @@ class Family(Protocol):
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture: ...
 
 
-def compress(blocks: Blocks, *, folded: bool) -> Nodes:
-    """The study's nodes, in one order whatever that of its rows; of |estimate| if ``folded``."""
-    if blocks.count <= FEW_NODES:
-        estimate, se = collect(blocks, _both)
-        estimate = np.abs(estimate) if folded else estimate
-        order = np.lexsort([estimate, se])
-        return Nodes(estimate[order], se[order], np.ones(blocks.count))
-    centre = 0.0
-    if not folded:
-        estimates = collect(blocks, _estimate)
-        estimates.partition(blocks.count // 2)
-        centre = float(estimates[blocks.count // 2])
-        del estimates
-    grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL, units=blocks.count)
-    return grid.nodes(blocks.map(partial(_cells, grid, folded)))
-
-
-def gather_evidence(
-    blocks: Blocks, nodes: Nodes, *, symmetric: bool, cutoff: float | None = None
-) -> Evidence:
+def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> Evidence:
     """Coarsen a study's nodes for fitting, and settle the p-value ``cutoff`` it was cut at."""
+    blocks = units.blocks
+    require_units(blocks.count, FEWEST_UNITS, "fit a prior")
+    symmetric = signless(blocks, by)
+    nodes = units.nodes(folded=symmetric)
     limit = _selection(blocks, cutoff, symmetric)
     # Rows of one sign may be all that were kept. A symmetric prior suits them either way.
     if limit and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
-        symmetric, nodes = True, nodes._replace(estimate=np.abs(nodes.estimate))
-    centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, nodes.weight, 0.5))
-    se = max(nodes.se.min(), weighted_quantile(nodes.se, nodes.weight, 0.25) / MOST_PRECISE)
-    fine = nodes = nodes._replace(se=_moderated(np.maximum(nodes.se, se), nodes.weight, blocks))
+        symmetric, nodes = True, nodes.unsigned()
+    weight = nodes.counts
+    centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, weight, 0.5))
+    se = float(nodes.se.min())
+    if blocks.likelihood.mirrors:
+        se = max(se, weighted_quantile(nodes.se, weight, 0.25) / MOST_PRECISE)
+        nodes = replace(nodes, se=np.maximum(nodes.se, se))
+    fine = nodes
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
-        if len(nodes.weight) <= FEW_NODES * (1 if nodes is fine else 2):
+        if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.has_two_coordinates:
             break
-        nodes = Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits).compress(nodes)
-    return Evidence(*nodes, symmetric, limit, blocks)
+        nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
+    return Evidence(nodes, symmetric, Cutoff(limit) if limit else None, blocks)
 
 
-def _moderated(se: Array, weight: Array, blocks: Blocks) -> Array:
-    """Standard errors with the small ones raised by as much as chance alone has lowered them.
-
-    A noisy se that came out small makes its unit's z large. Taken at its word, it would teach the
-    prior that precise units have effects.
-    """
-    if not (noise := blocks.se_noise / blocks.count):
-        return se
-    deviation = np.log(se) - np.average(np.log(se), weights=weight)
-    chance = noise / max(np.average(deviation**2, weights=weight), noise)
-    return se * np.exp(-chance * np.minimum(deviation, 0))
+def signless(blocks: Blocks, by: By) -> bool:
+    """Whether signs are arbitrary, so that a fitted prior must be symmetric about 0."""
+    likelihood = blocks.likelihood
+    return by == "magnitude" and likelihood.mirrors and not likelihood.scale.origin
 
 
 def _selection(blocks: Blocks, cutoff: float | None, symmetric: bool) -> float:
     """The |z| below which rows were left out: as given, or as the data plainly show."""
+    if blocks.likelihood.scale.name != "effect":
+        if cutoff is not None and z_cutoff(cutoff):
+            raise InputError("A p-value cut-off goes with estimates: give the whole table.")
+        return 0.0
     if cutoff is not None:
-        limit = z_cutoff(cutoff)
-        below = sum(blocks.map(partial(_count_within, 0.9 * limit))) if limit else 0
-        if below > 0.02 * blocks.count:
-            raise InputError(
-                f"{below:,} rows have p well above the cut-off {cutoff:g}. A cut-off says how the "
-                "rows were already selected: give the right one, or leave it out."
-            )
+        if limit := z_cutoff(cutoff):
+            beyond = sum(blocks.map(partial(_count_within, limit - BLUR)))
+            check_cutoff(cutoff, beyond, blocks.count)
         return limit
     if not could_be_cut(sum(blocks.map(partial(_count_within, LOWEST_CUTOFF))), blocks.count):
         return 0.0
@@ -187,21 +200,5 @@ def _selection(blocks: Blocks, cutoff: float | None, symmetric: bool) -> float:
     return z_cutoff(found)
 
 
-def _both(estimate: Array, se: Array) -> Array:
-    return np.array([estimate, se])
-
-
-def _estimate(estimate: Array, se: Array) -> Array:
-    return estimate
-
-
-def _smallest_se(estimate: Array, se: Array) -> float:
-    return float(se.min(initial=np.inf))
-
-
 def _count_within(z: float, estimate: Array, se: Array) -> int:
     return int(np.count_nonzero(np.abs(estimate) < z * se))
-
-
-def _cells(grid: Grid, folded: bool, estimate: Array, se: Array) -> Cells:
-    return grid.cells(np.abs(estimate) if folded else estimate, se)

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, log_joint, log_sum, update
+from ebrank.core.mixtures import Mixture, log_sum, update
 from ebrank.core.types import Array
-from ebrank.data.summaries import summarise
+from ebrank.data.blocks import batches
+from ebrank.io.coercion import as_study
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.normal import NORMAL
 from ebrank.priors.dependence import Dependence
-
-# Work on this many (draw, unit, component) terms at a time, to stay in the processor's cache.
-TERMS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -123,22 +123,30 @@ class NormalMixture:
         estimate, se = np.broadcast_arrays(*np.atleast_1d(estimate, np.asarray(se, float)))
         return update(self._components(se), estimate, se)
 
-    def log_density(self, estimate: Array, se: Array) -> Array:
-        """Each unit's marginal log density, averaged over the draws."""
-        parts = [
-            log_sum(log_sum(log_joint(self._components(se[part]), estimate[part], se[part])).T)
-            for part in self.batches(len(se))
-        ]
+    def given(self, units: Units) -> Mixture:
+        """The prior of each of these units, with axes of length 1 where it does not vary."""
+        return self._components(units.likelihood.design_se(units))
+
+    def log_marginal(self, units: Units) -> Array:
+        """The log probability or density of each unit's data, averaged over the draws."""
+        parts = []
+        for batch in self.batches(len(units)):
+            log_weight, mean, sd = (part.swapaxes(1, 2) for part in self.given(units[batch]))
+            joint = log_weight + units.likelihood.log_marginal(units[batch], mean, sd**2)
+            parts.append(log_sum(joint.reshape(self.weights.size, -1).T))
         return np.concatenate(parts) - np.log(self.draws)
+
+    def log_density(self, estimate: Array, se: Array) -> Array:
+        """``log_marginal`` of normal estimates."""
+        return self.log_marginal(NORMAL.units(estimate, se))
 
     def log_likelihood(self, estimate: Any, se: ArrayLike | None = None) -> float:
         """The exact marginal log-likelihood of the usable units, summed, constants included."""
-        return float(sum(part.sum() for part in summarise(estimate, se).map(self.log_density)))
+        return float(sum(map(np.sum, as_study(estimate, se).map_units(self.log_marginal))))
 
     def batches(self, units: int) -> list[slice]:
         """Slices of ``units`` units whose posteriors are small enough to hold at once."""
-        step = max(TERMS // self.weights.size, 64)
-        return [slice(start, start + step) for start in range(0, max(units, 1), step)]
+        return batches(units, self.weights.size)
 
     def thinned(self, draws: int) -> Self:
         """At most this many draws, evenly spaced, without the sampler's record."""

@@ -1,110 +1,128 @@
-"""``rank``: the three rankings of Louis & Ruczinski, section 2."""
-
-from __future__ import annotations
+"""The three rankings of Louis & Ruczinski, section 2, from any posterior."""
 
 import math
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
-from ebrank.core.checks import whole
-from ebrank.core.compiled import in_threads, kernel
+from ebrank.core.checks import require_units, whole
+from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.mixtures import REACH, normal_above
 from ebrank.core.order import midranks, percentiles
-from ebrank.core.types import Array, By, Seed
-from ebrank.data.blocks import collect, map_arrays
-from ebrank.data.summaries import Summaries, resolve_by, summarise
-from ebrank.posterior.ensembles import oriented
-from ebrank.priors.registry import PriorLike, Study, prepare, require_units
-from ebrank.ranking.scores import LFSR, MEAN, RANK_SCORE, SD, TOP_SCORE, make_scorer
+from ebrank.core.threads import in_threads
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import BLOCK, collect_units, map_arrays
+from ebrank.data.stores import MEMORY, Column, Derived, Store
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.draws import Draws
+from ebrank.posterior.ensembles import Ensemble, oriented
+from ebrank.posterior.protocol import Posterior
+from ebrank.ranking.joint_ranks import rank_averages
+from ebrank.ranking.scores import Point, make_scorer
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-COLUMNS = (
-    "posterior_mean",
-    "posterior_sd",
-    "lfsr",
-    "expected_rank",
-    "rank",
-    "percentile",
-    "top_probability",
-    "top_rank",
-    "top_percentile",
-    "z_percentile",
-)
+# The column ``verdict`` holds places in this list, from −1 to 1.
+VERDICTS = ("unclear", "higher", "lower")
 # Top probabilities sum to N within this share of N.
 TOTAL_ERROR = 1e-9
+# A sort takes 16 bytes a unit. Up to this many units, the three of them run side by side.
+SORTED_TOGETHER = 12_000_000
 
 
-def rank(
-    data: Any,
-    se: ArrayLike | None = None,
-    *,
-    prior: PriorLike = "auto",
-    top: int | None = None,
-    by: By | None = None,
-    dependence: bool | None = None,
-    cutoff: float | None = None,
-    df: ArrayLike | None = None,
-    rng: Seed = None,
-) -> xr.Dataset:
-    """Rank units by their true effects.
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Ranked units. ``expected_hits`` of the ``listed`` ones are expected to belong on the list.
 
-    Parameters
-    ----------
-    data, se
-        Two arrays; or a Dataset, a pandas or Polars frame, or a file's path.
-    prior
-        A family to fit, as for ``fit``; or a prior, which is used as given.
-    top
-        The size N of the list wanted. By default √n, rounded: 3 of 8, and 1,000 of a million.
-    by
-        ``effect`` (largest first), ``lowest`` or ``magnitude``. By default ``magnitude`` for
-        genetic data, and otherwise ``effect``.
-    dependence, cutoff, df, rng
-        As for ``fit``.
-
-    Returns
-    -------
-    Dataset
-        Over ``unit``, in input order. ``top_rank`` is the best order for a list of N, and
-        ``rank`` for the whole table; 1 is best. A row that cannot be used has empty results, and
-        a ``status`` that says why.
-
-    Examples
-    --------
-    >>> rank([2.0, 9.0, 0.1, -1.0], [0.5, 8.0, 0.5, 0.5], top=1).top_rank.values
-    array([1., 2., 3., 4.])
+    ``threshold``, the value that it takes to belong, and ``reference``, which verdicts compare
+    with, are on the natural scale. With groups they are NaN, since each group has its own.
     """
-    summaries = summarise(data, se, df)
-    by = resolve_by(by, genetic=summaries.genetic)
-    top = resolve_top(top, summaries.count)
-    study = prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng)
-    return ranking_table(summaries, study, top)
+
+    posterior: Posterior
+    by: By
+    top: int
+    listed: int
+    threshold: float
+    reference: float
+    expected_hits: float
+    columns: Mapping[str, Column]
+
+    def __getitem__(self, name: str) -> Array:
+        """One column, for every unit."""
+        return self.columns[name].read()
+
+    def list_rows(self) -> Array:
+        """The positions of the listed units, which ``top_rank`` picks, in order of ``rank``."""
+        top_rank = self["top_rank"]
+        rows = np.flatnonzero(top_rank <= np.partition(top_rank, self.listed - 1)[self.listed - 1])
+        rows = rows[np.argsort(top_rank[rows], kind="stable")[: self.listed]]
+        return rows[np.argsort(self["rank"][rows], kind="stable")]
 
 
-def ranking_table(summaries: Summaries, study: Study, top: int) -> xr.Dataset:
-    """The Dataset that ``rank`` returns, for a study that is ready."""
-    scorer = make_scorer(study, top)
-    scores = collect(summaries, scorer)
-    z = collect(summaries, partial(z_scores, study.by))
-    ranks = list(
-        in_threads(partial(order, study, z), (None, scores[RANK_SCORE], scores[TOP_SCORE]))
+def rank_posterior(
+    posterior: Posterior,
+    top: int,
+    by: By,
+    *,
+    above: float | None = None,
+    pooled_average: bool = True,
+    store: Store = MEMORY,
+) -> Ranking:
+    """Score and sort the units, with at most three of their columns in memory at once.
+
+    Verdicts are against ``above``, or else the average. If ``top`` is not less than the number of
+    units, all are listed.
+    """
+    count, listed = posterior.count, min(top, posterior.count)
+    reference = _reference(posterior, by, above, pooled_average)
+    scorer = make_scorer(posterior, top, by, reference)
+    scores = store.keep_blocks(posterior.blocks.map_units(scorer), count)
+    mean, sd, rank_score, top_score, excess, lfsr, verdict = scores
+    shift = top_shift(top_score.read(), top) if top < count else np.inf
+    top_probability = Derived(lambda score: ndtr(score + shift), top_score)
+    expected_rank: Column = Derived(lambda score: (count + 1) * expit(-score), rank_score)
+    chance: Column = Derived(
+        lambda score, more: (ndtr(score + shift) + more).clip(0, 1), top_score, excess
     )
-    columns = ranking_columns(scores, ranks, study.count, top_shift(scores[TOP_SCORE], top))
-    return summaries.table(columns, **ranking_attrs(study, top, scorer.threshold))
-
-
-def ranking_attrs(study: Study, top: int, threshold: float) -> dict[str, Any]:
-    """What a ranking records of how it was made."""
-    settings = {"by": study.by, "top": top, "threshold": threshold}
-    return settings | {"family": study.prior.family, "prior": study.prior.describe()}
+    if isinstance(posterior, Draws):
+        expected_rank, chance = map(store.keep, rank_averages(posterior.joint(), top, by))
+        # Draws have no Z-scores, and often tie in their share beyond the threshold.
+        rank = store.keep(midranks(-expected_rank.read()))
+        top_rank = store.keep(midranks(top_score.read(), -expected_rank.read()))
+        z_rank = None
+    else:
+        z_rank, rank, top_rank = _sorted(posterior, by, store, None, rank_score, top_score)
+    top_rank = top_rank if top < count else rank
+    percentile = partial(Derived, partial(percentiles, units=count))
+    columns = {
+        "posterior_mean": mean,
+        "posterior_sd": sd,
+        "lfsr": lfsr,
+        "expected_rank": expected_rank,
+        "rank": rank,
+        "percentile": percentile(rank),
+        "top_probability": top_probability,
+        "top_rank": top_rank,
+        "top_percentile": percentile(top_rank),
+        **({"z_percentile": percentile(z_rank)} if z_rank else {}),
+        "chance_in_top": chance,
+        "verdict": verdict,
+    }
+    leading = top_score.copy()
+    leading.partition(-listed)
+    return Ranking(
+        posterior,
+        by,
+        top,
+        listed,
+        threshold=scorer.threshold if top < count else np.nan,
+        reference=float(posterior.scale.natural(np.array(reference.value))),
+        expected_hits=float(ndtr(leading[-listed:] + shift).sum()),
+        columns=columns,
+    )
 
 
 def resolve_top(top: int | None, units: int) -> int:
@@ -121,31 +139,26 @@ def resolve_top(top: int | None, units: int) -> int:
     return top
 
 
-def z_scores(by: By, estimate: Array, se: Array) -> Array:
+def z_scores(by: By, units: Units) -> Array:
     """Z-scores, turned so that larger is better."""
-    return oriented(estimate / se, by)
+    return oriented(units.likelihood.z_scores(units), by)
 
 
-def order(study: Study, z: Array, score: Array | None, out: Array | None = None) -> Array:
-    """Mid-ranks by a score, or by Z-score if it is None.
+def order(posterior: Posterior, by: By, z: Array, score: Array) -> Array:
+    """Mid-ranks by a score, which is overwritten.
 
     Scores that rounding cannot tell apart, as far beyond a prior's last atom, go by Z-score.
     """
-    if score is None:
-        return midranks(z, out=out)
-    if study.prior.is_point:
+    if posterior.is_point:
         warnings.warn(
             "The prior is a single point, so every unit ties. The auto prior allows for "
             "differences too small to detect.",
             EbrankWarning,
             stacklevel=2,
         )
-        return midranks(np.zeros(len(z)), out=out)
-    # With one se for all, every score rises with Z, and Z is free of interpolation error.
-    se = study.nodes.se
-    if se.min() == se.max() and (study.folded or study.by != "magnitude"):
-        return midranks(z, out=out)
-    return midranks(score, z, out=out)
+        return np.full(len(z), (len(z) + 1) / 2)
+    # Where it gives the same order, Z is better, being free of interpolation error.
+    return midranks(z, out=score) if posterior.follows_z(by) else midranks(score, z, out=score)
 
 
 def top_shift(top_scores: Array, top: int) -> float:
@@ -165,31 +178,40 @@ def top_shift(top_scores: Array, top: int) -> float:
     return shift
 
 
-def ranking_columns(
-    scores: Array, ranks: list[Array], units: int, shift: float
-) -> dict[str, Array]:
-    """``COLUMNS``, for any stretch of units, from their scores, which are overwritten.
+def compared_with(posterior: Posterior, by: By, above: float) -> Point:
+    """The user's value ``above``, as a point of the posterior."""
+    scale = posterior.scale
+    lowest, highest = scale.natural(np.array([-np.inf, np.inf]))
+    if not lowest < above < highest:
+        limits = f"between {lowest:g} and {highest:g}" if highest < np.inf else f"above {lowest:g}"
+        raise InputError(
+            f"above is {above:g}, but the results are {scale.name}s: give one {limits}."
+        )
+    value = float(scale.working(np.array(above)))
+    return Point(abs(value), folded=True) if by == "magnitude" else Point(value)
 
-    ``ranks`` are by Z-score, by expected rank and by top probability.
-    """
-    z_rank, general, specific = ranks
-    percentile, top_percentile = np.empty((2, len(z_rank)))
 
-    def convert(expected: Array, probability: Array, *pairs: Array) -> None:
-        expected[:] = (units + 1) / (1 + np.exp(expected))
-        ndtr(probability + shift, out=probability)
-        for source, target in zip(pairs[::2], pairs[1::2], strict=True):
-            target[:] = percentiles(source, units)
+def _reference(posterior: Posterior, by: By, above: float | None, pooled_average: bool) -> Point:
+    """What a verdict compares a unit with."""
+    if above is not None:
+        return compared_with(posterior, by, above)
+    # Magnitudes are measured from the origin, and an origin other than 0 is the pooled average.
+    if by == "magnitude" or (pooled_average and posterior.scale.origin):
+        return Point(0.0)
+    average = Ensemble.average(posterior.ensembles).mean_value(posterior.scale)
+    return Point(float(posterior.scale.working(np.array(average))))
 
-    expected_rank, top_probability = scores[RANK_SCORE], scores[TOP_SCORE]
-    pairs = (general, percentile, specific, top_percentile, z_rank, z_rank)
-    list(map_arrays(convert, expected_rank, top_probability, *pairs))
-    values = (
-        *(scores[MEAN], scores[SD], scores[LFSR]),
-        *(expected_rank, general, percentile),
-        *(top_probability, specific, top_percentile, z_rank),
-    )
-    return dict(zip(COLUMNS, values, strict=True))
+
+def _sorted(posterior: Posterior, by: By, store: Store, *scores: Column | None) -> list[Column]:
+    """Mid-ranks by each score, or by Z-score in place of None."""
+    z = collect_units(posterior.blocks, partial(z_scores, by))
+    if posterior.follows_z(by) and not posterior.is_point:
+        return [store.keep(midranks(z, out=z))] * len(scores)
+
+    def ranked(score: Column | None) -> Column:
+        return store.keep(midranks(z) if score is None else order(posterior, by, z, score.copy()))
+
+    return list((in_threads if BLOCK < posterior.count <= SORTED_TOGETHER else map)(ranked, scores))
 
 
 @kernel

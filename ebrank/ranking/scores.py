@@ -4,21 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
-from ebrank.core.cells import weighted_quantile
 from ebrank.core.mixtures import Mixture
 from ebrank.core.rivals import contest, rival_tree
-from ebrank.core.table import Axes, Function, Table, tabulate
 from ebrank.core.types import Array, By
-from ebrank.posterior.ensembles import (
-    Ensemble,
-    oriented_ensembles,
-    oriented_posterior,
-    working_prior,
-)
-from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import Study
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Scale
+from ebrank.posterior.ensembles import oriented_posterior
+from ebrank.posterior.protocol import Marginals, Posterior, Summary
+from ebrank.ranking.chances import Ladder, excess_chance, ladders
 
 # The error allowed in interpolating a probit, as a share of its size past 1. Twice this is allowed
 # in the log-odds of the expected rank, and in means and sds as a share of the se (or of twice the
@@ -26,130 +21,160 @@ from ebrank.priors.registry import Study
 TOLERANCE = 3e-4
 # Between these probits, chances of 1e-4 and 1e-7, the error allowed grows tenfold.
 DEEP_TAIL = (3.7, 5.2)
+# The error allowed in interpolating the chance of being in the top list.
+CHANCE_ERROR = 2e-3
 # The top list, a quarter as many again and LEADERS more are evaluated directly, up to a limit.
 LEADERS, MOST_LEADERS = 200, 12_000
+# A verdict of higher or lower is wrong with at most this chance.
+FALSE_SIGN_RATE = 0.05
 
-# The rows of ``Scorer``'s result. RANK_SCORE is log((n + 1 − r)/r) for the expected rank r, and
-# TOP_SCORE is the probit of being beyond the threshold.
-MEAN, SD, RANK_SCORE, TOP_SCORE, LFSR = range(5)
-
-
-def in_batches(prior: NormalMixture, function: Function, estimate: Array, se: Array) -> Array:
-    """A function of the units' posteriors, holding only a few of those at a time."""
-    return np.concatenate([function(estimate[b], se[b]) for b in prior.batches(len(se))], axis=1)
+# The first rows of ``ExactScores``. The probits of being above some points follow them.
+MEAN, SD, RANK_SCORE, TOP_SCORE, EXCESS, SIDES = range(6)
 
 
-class Shrinkage(NamedTuple):
-    """A first guess at the posterior mean. What remains is small, whatever the se."""
+class Scores(NamedTuple):
+    """Each unit's scores. ``mean`` and ``sd`` are on the natural scale."""
 
-    centre: float
-    spread: float
+    mean: Array
+    sd: Array
+    #: log((n + 1 − r)/r), for the expected rank r.
+    rank_score: Array
+    #: The probit of being beyond the list's threshold.
+    top_score: Array
+    #: The chance of a true rank within the list, less the chance of being beyond the threshold.
+    excess: Array
+    lfsr: Array
+    #: 1 if the unit is clearly above the reference, −1 if clearly below, and otherwise 0.
+    verdict: Array
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        gain = self.spread**2 / (self.spread**2 + se * se)
-        return self.centre + gain * (estimate - self.centre)
+
+class Point(NamedTuple):
+    """A value that θ, or |θ| if ``folded``, may exceed. ``share`` of an atom on it counts."""
+
+    value: float
+    share: float = 0.0
+    folded: bool = False
 
 
-def table_axes(study: Study) -> tuple[Axes, Shrinkage]:
-    """Axes along which the study's posteriors are smooth, and its prior's typical shrinkage."""
-    nodes, prior = study.nodes, working_prior(study)
-    components = prior.components(weighted_quantile(nodes.se, nodes.weight, [0.05, 0.5, 0.95]))
-    centre = 0.0 if prior.symmetric else weighted_quantile(nodes.estimate, nodes.weight, 0.5)
-    blur = components.sd[components.log_weight > -np.inf].min()
-    # Where a dependence levels off, it bends faster than anything else does in log se.
-    height = 0.05 if prior.dependence and prior.dependence.limits else 0.1
-    spread = components.pooled().moments()[1][1]
-    return Axes(float(centre), float(blur), height), Shrinkage(float(centre), float(spread))
+# θ > 0 and θ ≥ 0, which give the local false sign rate.
+SIGNS = [Point(0.0), Point(0.0, share=1.0)]
 
 
 @dataclass(frozen=True, eq=False)
-class _Posteriors:
-    """The exact scores, in the form that interpolates best."""
+class ExactScores:
+    """The scores in the form that interpolates best, from each unit's own law."""
 
-    prior: NormalMixture
+    marginals: Marginals
+    scale: Scale
     by: By
     units: int
     rivals: list[Array]
-    threshold: float
-    share: float
-    guess: Shrinkage
+    ladders: list[Ladder]
+    threshold: Point
+    points: list[Point]
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        return in_batches(self.prior, self._scores, estimate, se)
+    def __call__(self, units: Units) -> Array:
+        folded = self.by == "magnitude"
+        given_draw = self.marginals(units)
+        laws = given_draw.pooled()
+        given_draw = oriented_posterior(given_draw, self.by)
+        rows = np.zeros((SIDES + len(self.points), len(units)))
+        rows[MEAN], rows[SD] = self.scale.moments(laws)
+        rows[MEAN] -= self.scale.natural(self.marginals.guess(units))
+        rows[TOP_SCORE] = _probit(oriented_posterior(laws, self.by), self.threshold)
+        if self.rivals:
+            # Units are independent only given the hyperparameters, so each draw has its own rivals.
+            chances = sum(
+                contest(tree, Mixture(*parts), folded)
+                for tree, *parts in zip(self.rivals, *given_draw, strict=True)
+            )
+            from_top, from_bottom = self.units * np.maximum(chances, 0) / len(self.rivals) + 0.5
+            rows[RANK_SCORE] = np.log(from_bottom / from_top)
+        if self.ladders:
+            rows[EXCESS] = excess_chance(self.ladders, given_draw, ndtr(rows[TOP_SCORE]), folded)
+        for row, point in enumerate(self.points, SIDES):
+            rows[row] = _probit(laws, point)
+        return rows
 
     def tolerance(self, values: Array, se: Array) -> Array:
         size = np.abs(values)
         allowed = np.maximum(size, 1.0) * np.interp(size, DEEP_TAIL, [1, 10])
-        allowed[[MEAN, SD]] = 2 * np.minimum(se, 2 * self.guess.spread)
-        allowed[RANK_SCORE] = 2.0
+        linear = self.scale.link.name == "identity"
+        allowed[[MEAN, SD]] = 2 * (
+            np.minimum(se, 2 * self.marginals.spread) if linear else size[SD]
+        )
+        allowed[RANK_SCORE], allowed[EXCESS] = 2.0, CHANCE_ERROR / TOLERANCE
         return TOLERANCE * allowed
-
-    def _scores(self, estimate: Array, se: Array) -> Array:
-        folded = self.by == "magnitude"
-        given_draw = self.prior.posterior(estimate, se)
-        posterior = given_draw.pooled()
-        given_draw, oriented = (oriented_posterior(p, self.by) for p in (given_draw, posterior))
-        mean, sd = posterior.moments()
-        # Units are independent only given the hyperparameters, so each draw has its own rivals.
-        chances = sum(
-            contest(tree, Mixture(*parts), folded)
-            for tree, *parts in zip(self.rivals, *given_draw, strict=True)
-        )
-        from_top, from_bottom = self.units * np.maximum(chances, 0) / self.prior.draws + 0.5
-        positive = posterior.probit_above(0.0)
-        return np.array(
-            [
-                mean - self.guess(estimate, se),
-                sd,
-                np.log(from_bottom / from_top),
-                oriented.probit_above(self.threshold, share=self.share, folded=folded),
-                positive,
-                -(
-                    posterior.probit_above(0.0, share=1.0)
-                    if (self.prior.sds == 0).any()
-                    else positive
-                ),
-            ]
-        )
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Estimates and standard errors → the rows MEAN, SD, RANK_SCORE, TOP_SCORE and LFSR.
+    """Units → their ``Scores``, which do not depend on the block that they come in."""
 
-    A unit's scores do not depend on the block it comes in.
-    """
-
-    exact: _Posteriors
-    table: Table
+    exact: ExactScores
+    table: Summary
     folded: bool
+    reference: Point
 
     @property
     def threshold(self) -> float:
-        """H̄⁻¹(1 − N/n), on the scale of θ."""
-        return -self.exact.threshold if self.exact.by == "lowest" else self.exact.threshold
+        """H̄⁻¹(1 − N/n), on the natural scale."""
+        value = self.exact.threshold.value
+        return float(
+            self.exact.scale.natural(np.array(-value if self.exact.by == "lowest" else value))
+        )
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        seen = np.abs(estimate) if self.folded else estimate
-        scores = self.table(seen, se)
-        scores[MEAN] += self.exact.guess(seen, se)
+    def __call__(self, units: Units) -> Scores:
+        seen = units.unsigned() if self.folded else units
+        rows = self.table(seen)
+        rows[MEAN] += self.exact.scale.natural(self.exact.marginals.guess(seen))
+        positive, negative = self._sides(rows, Point(0.0))
+        higher, lower = self._sides(rows, self.reference)
+        clear = -ndtri(FALSE_SIGN_RATE)
+        verdict = (higher >= clear).view(np.int8) - (lower >= clear).view(np.int8)
         if self.folded:
-            scores[MEAN] *= np.sign(estimate)
-        np.maximum(scores[SD], 0, out=scores[SD])
-        ndtr(-np.maximum(scores[LFSR], scores[LFSR + 1]), out=scores[LFSR])
-        return scores[: LFSR + 1]
+            rows[MEAN] *= np.sign(units.estimate)
+            if not self.reference.folded:
+                np.negative(verdict, out=verdict, where=units.estimate < 0)
+        lfsr = ndtr(-np.maximum(positive, negative))
+        sd = np.maximum(rows[SD], 0)
+        return Scores(
+            rows[MEAN], sd, rows[RANK_SCORE], rows[TOP_SCORE], rows[EXCESS], lfsr, verdict
+        )
+
+    def _sides(self, rows: Array, point: Point) -> tuple[Array, Array]:
+        """The probits of being strictly above a point, and strictly below it."""
+        points = self.exact.points
+        inclusive = point._replace(share=1.0) if self.exact.marginals.has_atoms else point
+        return rows[SIDES + points.index(point)], -rows[SIDES + points.index(inclusive)]
 
 
-def make_scorer(study: Study, top: int) -> Scorer:
-    """Form the ensemble, find the top list's threshold, and tabulate the scores."""
-    ensembles = oriented_ensembles(study)
-    rivals = [rival_tree(h.weight, h.mean, h.sd, study.count, h.folded) for h in ensembles]
-    threshold, share = Ensemble.average(ensembles).threshold(top / study.count)
-    axes, guess = table_axes(study)
-    exact = _Posteriors(
-        working_prior(study), study.by, study.count, rivals, threshold, share, guess
+def make_scorer(
+    posterior: Posterior, top: int, by: By, reference: Point | None = None, *, chances: bool = True
+) -> Scorer:
+    """Find the top list's threshold, and tabulate the scores. Verdicts are against ``reference``.
+
+    Where the units are not independent, the scores that concern ranks are left at 0.
+    """
+    count, folded = posterior.count, by == "magnitude"
+    # When every unit is listed, any threshold will do.
+    threshold = Point(*posterior.threshold(min(top, max(count - 1, 0.5)), by), folded)
+    rivals, steps = [], []
+    if posterior.independent:
+        ensembles = posterior.oriented_ensembles(by)
+        rivals = [rival_tree(h.weight, h.mean, h.sd, count, folded) for h in ensembles]
+        steps = ladders(posterior, top, by, threshold.value) if chances and top < count else []
+    reference = reference or Point(0.0)
+    points = list(dict.fromkeys([Point(0.0), reference]))
+    if posterior.marginals.has_atoms:
+        points += [point._replace(share=1.0) for point in points]
+    exact = ExactScores(
+        posterior.marginals, posterior.scale, by, count, rivals, steps, threshold, points
     )
-    table = tabulate(exact, study.nodes, axes, exact.tolerance)
-    for score in (RANK_SCORE, TOP_SCORE):
-        table = table.exact_leaders(score, study.nodes, min(1.25 * top + LEADERS, MOST_LEADERS))
-    return Scorer(exact, table, study.folded)
+    leaders = dict.fromkeys((RANK_SCORE, TOP_SCORE), min(1.25 * top + LEADERS, MOST_LEADERS))
+    table = posterior.tabulate(exact, exact.tolerance, leaders=leaders)
+    return Scorer(exact, table, posterior.folded, reference)
+
+
+def _probit(laws: Mixture, point: Point) -> Array:
+    return laws.probit_above(point.value, share=point.share, folded=point.folded)

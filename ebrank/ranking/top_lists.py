@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.order import midranks
-from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks, collect
-from ebrank.posterior.ensembles import Ensemble, oriented_ensembles
-from ebrank.priors.registry import Study
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import Blocks, collect_units
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.protocol import Posterior
 from ebrank.ranking.ranks import order, z_scores
 from ebrank.ranking.tails import tail_table
 
@@ -38,20 +38,19 @@ def top_list(score: Array, top: int, ranks: Callable[[Array], Array] | None = No
     return TopList(units, np.clip((top + 0.5 - rank) / sizes[group] + 0.5, 0, 1))
 
 
-def list_maker(study: Study, top: int) -> Callable[[Blocks], TopList]:
+def list_maker(posterior: Posterior, top: int, by: By) -> Callable[[Blocks], TopList]:
     """The way to list the units whose ``top_rank`` is at most ``top``.
 
-    It serves for the study's own estimates, and for any others of the same effects and precision.
+    It serves for the posterior's own units, and for other data on the same effects and precision.
     """
-    threshold = Ensemble.average(oriented_ensembles(study)).threshold(top / study.count)
-    table = tail_table(study, [threshold])
+    table = tail_table(posterior, by, [posterior.threshold(top, by)])
 
-    def scores(estimate: Array, se: Array) -> Array:
-        score = table(np.abs(estimate) if study.folded else estimate, se)[0]
-        return np.array([score, z_scores(study.by, estimate, se)])
+    def scores(units: Units) -> Array:
+        score = table(units.unsigned() if posterior.folded else units)[0]
+        return np.array([score, z_scores(by, units)])
 
     def best(blocks: Blocks) -> TopList:
-        score, z = collect(blocks, scores)
-        return top_list(score, top, lambda units: order(study, z[units], score[units]))
+        score, z = collect_units(blocks, scores)
+        return top_list(score, top, lambda rows: order(posterior, by, z[rows], score[rows]))
 
     return best

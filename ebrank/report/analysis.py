@@ -19,14 +19,17 @@ from ebrank.core.checks import whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.summaries import Summaries, resolve_by, summarise
+from ebrank.data.datasets import to_series
+from ebrank.data.memory import StudyInMemory
 from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
-from ebrank.io.datasets import to_series
-from ebrank.priors.evidence import Evidence
+from ebrank.io.coercion import as_study
+from ebrank.pipeline.results import Result
+from ebrank.pipeline.settings import Settings
+from ebrank.pipeline.steps import run
+from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import PriorLike, Study, prepare
-from ebrank.ranking.ranks import ranking_table, resolve_top
-from ebrank.ranking.uncertainty.extras import extra_columns
+from ebrank.priors.registry import PriorLike
+from ebrank.ranking.uncertainty.extras import with_extras
 from ebrank.report.natural_scales import NATURAL, NaturalScale
 
 # The probability in every interval.
@@ -46,24 +49,37 @@ class Loci(NamedTuple):
 class Analysis:
     """A study with its prior and its ranks. `analyse` makes one, and every plot takes it."""
 
-    summaries: Summaries
-    study: Study
+    summaries: StudyInMemory
+    result: Result
     ranks: xr.Dataset
     seed: int
     window: int
 
+    @classmethod
+    def of(cls, result: Result, window: int) -> Analysis:
+        """The analysis of a result of the pipeline."""
+        ranks, seed = result.to_dataset(), result.settings.rng or 0
+        if not isinstance(seed, int):
+            seed = int(np.random.default_rng(seed).integers(2**32))
+        in_memory = isinstance(result.study, StudyInMemory)
+        return cls(as_study(result.study if in_memory else ranks), result, ranks, seed, window)
+
+    @property
+    def posterior(self) -> Any:
+        return self.result.posterior
+
     @property
     def prior(self) -> NormalMixture:
-        return self.study.prior
+        return self.posterior.prior
 
     @property
     def by(self) -> By:
-        return self.study.by
+        return self.result.ranking.by
 
     @property
     def count(self) -> int:
         """The number of usable units."""
-        return self.study.count
+        return self.posterior.count
 
     @property
     def top(self) -> int:
@@ -79,7 +95,9 @@ class Analysis:
         """What a family is fitted to: it knows the data's centre, and any cut-off."""
         # Under a given prior, a remark on how the fit allows for a cut-off would be untrue.
         with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-            return self.study.units.evidence
+            return self.result.evidence or gather_evidence(
+                self.posterior.compressed, self.by, self.result.settings.cutoff
+            )
 
     @property
     def cutoff(self) -> float:
@@ -102,8 +120,8 @@ class Analysis:
     @cached_property
     def baseline(self) -> float:
         """What a test compares a unit with: 0, unless that lies outside the estimates."""
-        nodes = self.study.nodes
-        low, high = weighted_quantile(nodes.estimate, nodes.weight, [0.02, 0.98])
+        nodes = self.posterior.nodes
+        low, high = weighted_quantile(nodes.estimate, nodes.counts, [0.02, 0.98])
         return 0.0 if low < 0 < high else self.centre
 
     @cached_property
@@ -130,7 +148,12 @@ class Analysis:
     @cached_property
     def intervals(self) -> dict[str, Array]:
         """The ends of the usable units' intervals for θ and for their ranks."""
-        return dict(extra_columns(self.study, interval=LEVEL))
+        sure = with_extras(self.result.ranking, interval=LEVEL)
+        return {
+            n: sure[n]
+            for n in sure.columns
+            if n not in self.result.ranking.columns or n.endswith(("_lower", "_upper"))
+        }
 
     @cached_property
     def standing(self) -> Array:
@@ -151,7 +174,7 @@ class Analysis:
 
     @property
     def equal_se(self) -> bool:
-        return not np.ptp(self.study.nodes.se)
+        return not np.ptp(self.posterior.nodes.se)
 
     def usable(self, column: str) -> Array:
         """A column of the ranks, without the rows that could not be used."""
@@ -227,14 +250,10 @@ def analyse(
         return data
     earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
     window = WINDOW if window is None else whole(window, "window", 0)
-    summaries = summarise(data, se, df)
-    by = resolve_by(by or earlier.get("by"), genetic=summaries.genetic)
-    top = resolve_top(earlier.get("top") if top is None else top, summaries.count)
-    study = prepare(summaries, prior, by, dependence=dependence, cutoff=cutoff, rng=rng)
-    ranks = ranking_table(summaries, study, top)
+    top = earlier.get("top") if top is None else top
+    settings = Settings(prior, top, by, dependence=dependence, cutoff=cutoff, rng=rng)
+    analysis = Analysis.of(run(as_study(data, se, df), settings), window)
+    by, ranks = analysis.by, analysis.ranks
     if default and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
         raise InputError("These ranks were not made with the default prior: pass theirs as prior=.")
-    seed = rng or 0
-    if not isinstance(seed, int):
-        seed = int(np.random.default_rng(seed).integers(2**32))
-    return Analysis(summaries, study, ranks, seed, window)
+    return analysis

@@ -16,8 +16,7 @@ from polars.testing import assert_frame_equal
 import ebrank
 from ebrank.data import scratch, spool
 from ebrank.io.files import text
-from ebrank.ranking import streaming
-from ebrank.ranking.ranks import COLUMNS
+from ebrank.ranking import ranks
 
 
 def table(path, **options):
@@ -60,7 +59,7 @@ def streamed(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 30_000)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 50_000)
     monkeypatch.setattr(scratch, "MEMORY_BYTES", 4096)
-    monkeypatch.setattr(streaming, "SORTED_TOGETHER", 0)
+    monkeypatch.setattr(ranks, "SORTED_TOGETHER", 0)
 
 
 @pytest.mark.parametrize("by", ["effect", "lowest", "magnitude"])
@@ -69,7 +68,10 @@ def test_the_table_is_that_of_rank_in_python(run, gwas, tmp_path, by):
     written, expected = table(tmp_path / "ranks.tsv"), ebrank.rank(gwas, top=40, by=by)
     assert status == 0
     assert written["id"].to_list() == list(expected.unit.values)
-    for name in COLUMNS:
+    assert written["verdict"].fill_null("").to_list() == list(expected.verdict.values)
+    for name in expected.drop_vars(["estimate", "se", "status", "verdict"]).data_vars:
+        if expected[name].dtype.kind != "f":
+            continue
         np.testing.assert_allclose(written[name].to_numpy(), expected[name], rtol=1e-12)
     hits = written["top_probability"].drop_nulls().top_k(40).sum()
     assert f"Expect about {hits:.0f} of these 40" in out
@@ -259,14 +261,16 @@ def test_a_full_disk_leaves_the_earlier_output(run, gwas, streamed, monkeypatch,
 # Stalls once writing has begun, so that the signal is sure to arrive then.
 STALLED = """
 import time
-from ebrank.cli import listing, main
+from ebrank.cli import main
+from ebrank.pipeline.results import Result
 from ebrank.data import scratch
 from ebrank.data import spool
 scratch.MEMORY_BYTES, spool.MEMORY_BYTES = 4096, 0
-def stall(self, frames):
-    yield from frames
+frames = Result.frames
+def stall(self):
+    yield from frames(self)
     time.sleep(60)
-listing.Leaders.watch = stall
+Result.frames = stall
 main.main()
 """
 

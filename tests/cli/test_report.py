@@ -8,7 +8,7 @@ import pytest
 
 from ebrank.data.spool import Spool
 from ebrank.io.reading import Source
-from ebrank.priors import registry as fitting
+from ebrank.pipeline import steps
 from ebrank.priors.families.auto import Auto
 
 
@@ -46,11 +46,11 @@ def test_a_report_reads_compresses_and_fits_the_whole_study_once(run, study, mon
     monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     with (
         patch.object(Source, "batches", autospec=True, side_effect=Source.batches) as read,
-        patch.object(fitting, "gather_evidence", wraps=fitting.gather_evidence) as gather,
+        patch.object(steps, "gather_evidence", wraps=steps.gather_evidence) as gather,
         patch.object(Auto, "fit", autospec=True, side_effect=Auto.fit) as fit,
     ):
         assert not run("rank", study.name, "--report", "r.html")[0]
-    whole = [call for call in gather.mock_calls if isinstance(call.args[0], Spool)]
+    whole = [call for call in gather.mock_calls if isinstance(call.args[0].blocks, Spool)]
     fits = [call for call in fit.mock_calls if isinstance(call.args[1].observed, Spool)]
     assert (read.call_count, len(whole), len(fits)) == (1, 1, 1)
 

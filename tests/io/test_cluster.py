@@ -11,7 +11,7 @@ import xarray as xr
 
 import ebrank
 from ebrank.data import cluster as on_dask
-from ebrank.ranking import streaming
+from ebrank.ranking import ranks
 
 distributed = pytest.importorskip("distributed")
 
@@ -78,7 +78,7 @@ def test_a_chunked_dataset_gives_the_same_ranks(client, study):
 
 def test_fitting_a_chunked_dataset_does_not_load_it(study, monkeypatch):
     data = xr.Dataset({name: ("unit", study[name].to_numpy()) for name in ("estimate", "se")})
-    monkeypatch.delattr(on_dask.ChunkedSummaries, "_whole")
+    monkeypatch.delattr(on_dask.ChunkedStudy, "columns")
     chunked, whole = (ebrank.fit(d, prior="gaussian", df=9) for d in (data.chunk(unit=550), data))
     assert (chunked.means, chunked.sds) == (whole.means, whole.sds)
 
@@ -101,7 +101,7 @@ def test_an_absent_scheduler_is_one_line(run, expected, tmp_path, monkeypatch):
 
 
 def test_a_worker_ended_mid_run_changes_nothing(run, client, expected, tmp_path, monkeypatch):
-    make_scorer, ended = streaming.make_scorer, []
+    make_scorer, ended = ranks.make_scorer, []
 
     def end_a_worker(*arguments):
         workers = client.run(lambda dask_worker: (len(dask_worker.data), os.getpid()))
@@ -109,7 +109,7 @@ def test_a_worker_ended_mid_run_changes_nothing(run, client, expected, tmp_path,
         os.kill(ended[0][1], getattr(signal, "SIGKILL", signal.SIGTERM))
         return make_scorer(*arguments)
 
-    monkeypatch.setattr(streaming, "make_scorer", end_a_worker)
+    monkeypatch.setattr(ranks, "make_scorer", end_a_worker)
     output, address = tmp_path / "dask.tsv", client.scheduler.address
     status, _, err = run("rank", tmp_path / "chr*.csv", "--scheduler", address, "-o", output)
     assert status == 0, err

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import ebrank
-from ebrank.data.summaries import summarise
+from ebrank.io.coercion import as_study
 
 PRIOR = ebrank.NormalMixture([1.0], [0.0], [2.0])
 COLUMNS = {"id": list("abcd"), "estimate": [3.0, -4.0, 0.5, 1.0], "se": [1.0, 1.0, 2.0, 0.5]}
@@ -30,24 +30,24 @@ def test_every_kind_of_table_keeps_its_ids(make):
 def test_a_frames_columns_can_be_named():
     frame = pd.DataFrame(COLUMNS).assign(gain=7.0, noise=8.0, nu=9.0)
     assert list(ebrank.read(frame, estimate="gain").estimate) == [7] * 4
-    named = summarise(frame, "noise", "nu")
-    assert (list(named.se), list(named.df)) == ([8] * 4, [9] * 4)
+    named = as_study(frame, "noise", "nu")
+    assert (list(named.columns["se"]), list(named.columns["df"])) == ([8] * 4, [9] * 4)
 
 
 def test_labelled_degrees_of_freedom_go_with_their_units():
     frame = pd.DataFrame(COLUMNS).set_index("id").assign(df=[3, 4, 5, 6])
-    assert list(summarise(frame.estimate, frame.se, frame.df[::-1]).df) == [3, 4, 5, 6]
+    assert list(as_study(frame.estimate, frame.se, frame.df[::-1]).columns["df"]) == [3, 4, 5, 6]
 
 
 def test_a_list_of_files_is_one_study(save):
     paths = [save(pl.DataFrame(COLUMNS).write_csv(), name) for name in ("a.csv", "b.csv")]
-    assert summarise(paths).count == 8
+    assert as_study(paths).count == 8
 
 
 def test_a_dataset_with_alleles_is_genetic():
     data = xr.Dataset({name: ("snp", v) for name, v in (COLUMNS | {"A1": list("ACGT")}).items()})
-    assert summarise(data).genetic
-    assert not summarise(data.drop_vars("A1")).genetic
+    assert as_study(data).genetic
+    assert not as_study(data.drop_vars("A1")).genetic
 
 
 def test_an_edited_dataset_is_judged_by_its_numbers():
@@ -70,4 +70,4 @@ def test_a_kept_column_is_not_lost_to_a_result():
 
 
 def test_pandas_own_missing_value_among_objects():
-    assert summarise(pd.Series([pd.NA, 1.0, 2.0], dtype=object), 1.0).count == 2
+    assert as_study(pd.Series([pd.NA, 1.0, 2.0], dtype=object), 1.0).count == 2

@@ -7,7 +7,7 @@ from scipy import stats
 import ebrank
 from ebrank import EbrankWarning, InputError, NormalMixture, compare
 from ebrank.comparison.fission import Fission, mean_effect
-from ebrank.data.summaries import summarise
+from ebrank.io.coercion import as_study
 from ebrank.ranking.top_lists import top_list
 
 NARROW, WIDE = NormalMixture(1, 0, 0.3), NormalMixture(1, 0, 2)
@@ -69,7 +69,7 @@ def test_fission_is_unbiased_and_knows_its_error(by):
     errors = []
     for _ in range(300):
         verdicts, truths = [], []
-        for split in Fission.splits(summarise(rng.normal(theta, se), se), 6, rng):
+        for split in Fission.splits(as_study(rng.normal(theta, se), se).units, 6, rng):
             sign = np.sign(split.part.estimate) if by == "magnitude" else 1
             listed = top_list(sign * split.part.estimate, 20)
             verdicts.append(split.judge(listed, by))

@@ -12,9 +12,9 @@ from scipy import stats
 
 import ebrank
 from ebrank import InputError, NormalMixture, posterior_draws, rank_draws
-from ebrank.posterior import draws as module
+from ebrank.posterior import draw_arrays as module
+from ebrank.posterior import draws as drawn
 from ebrank.priors.dependence import Dependence
-from ebrank.ranking import draw_sums
 
 NORMAL = NormalMixture(1, 0, 1)
 PRIORS = {
@@ -76,7 +76,7 @@ def test_lazy_draws_are_the_same_draws(monkeypatch, tmp_path):
     options = {"prior": PRIORS["uncertain"], "draws": 40, "rng": 3}
     held = posterior_draws(*study(50), **options)
     monkeypatch.setattr(module, "MOST_HELD", 0)
-    monkeypatch.setattr(draw_sums, "CHUNK", 150)
+    monkeypatch.setattr(drawn, "CHUNK", 150)
     lazy = posterior_draws(*study(50), **options)
     for part in ({"unit": 7}, {"chain": 0, "draw": [9, 2]}, {"draw": 3, "unit": slice(9, 0, -2)}):
         xr.testing.assert_identical(lazy.isel(part), held.isel(part))
@@ -88,7 +88,7 @@ def test_lazy_draws_are_the_same_draws(monkeypatch, tmp_path):
 
 def test_memory_does_not_grow_with_the_draws(monkeypatch):
     monkeypatch.setattr(module, "MOST_HELD", 0)
-    monkeypatch.setattr(draw_sums, "CHUNK", 1 << 15)
+    monkeypatch.setattr(drawn, "CHUNK", 1 << 15)
     rank_draws(posterior_draws(*study(5), prior=NORMAL, draws=2))
     tracemalloc.start()
     theta = posterior_draws(*study(10_000), prior=NORMAL, draws=300)

@@ -9,12 +9,13 @@ from scipy.special import ndtr, ndtri
 
 import ebrank
 from ebrank import InputError, NormalMixture, uncertainty
-from ebrank.data.summaries import summarise
-from ebrank.posterior.ensembles import oriented_ensembles
+from ebrank.data.blocks import Held
+from ebrank.io.coercion import as_study
+from ebrank.posterior.independent import Independent
 from ebrank.priors.dependence import Dependence
-from ebrank.priors.registry import prepare
-from ebrank.ranking.uncertainty.extras import extra_columns
-from ebrank.ranking.uncertainty.first_place import chance_of_first
+from ebrank.ranking.ranks import rank_posterior
+from ebrank.ranking.uncertainty.extras import with_extras
+from ebrank.ranking.uncertainty.rank_intervals import chance_of_first
 
 NORMAL = NormalMixture(1, 0, 1)
 SPARSE = NormalMixture([0.7, 0.3], 0, [0, 2])
@@ -110,11 +111,9 @@ def test_few_units_get_equal_tails(n, prior, by):
 def test_among_many_units_a_fair_chance_of_first_place_reaches_rank_1(by):
     y, se, _ = study(1100)
     y, se = 0.8 * y, np.maximum(se, 0.7)
-    ready = prepare(summarise(y, se), SPARSE, by)
-    units, chances = chance_of_first(ready, oriented_ensembles(ready))
+    chances = chance_of_first(Independent.of(as_study(y, se), SPARSE, by), by)
     first = (simulated_ranks(y, se, SPARSE, by, 3000) == 1).mean(axis=0)
-    assert_allclose(chances, first[units], atol=0.025)  # The simulation error is up to 0.009.
-    assert np.delete(first, units).max() < 0.02
+    assert_allclose(chances, first, atol=0.025)  # The simulation error is up to 0.009.
     assert_array_equal(dict(extra_columns(ready, interval=0.9))["rank_lower"][first > 0.06], 1)
 
 
@@ -210,26 +209,32 @@ def test_the_ranking_is_that_of_rank():
     assert result.expected_true_members == pytest.approx(float(listed.sum()))
 
 
+def columns_of(blocks, prior, by, **extras):
+    ranking = with_extras(rank_posterior(Independent.of(blocks, prior, by), 10, by), **extras)
+    return {name: ranking[name] for name in ranking.columns}
+
+
 def test_every_function_can_be_sent_to_another_process():
-    summaries = summarise(*study(6000)[:2])
+    summaries = as_study(*study(6000)[:2])
 
-    class Remote:
-        count = summaries.count
+    class Remote(Held):
+        def map_units(self, function):
+            return super().map_units(pickle.loads(pickle.dumps(function)))
 
-        def map(self, function):
-            return summaries.map(pickle.loads(pickle.dumps(function)))
+        def __reduce__(self):
+            raise AssertionError("The study itself must stay where it is.")
 
     here, there = (
-        dict(extra_columns(prepare(blocks, SPARSE, "magnitude"), **EVERYTHING))
-        for blocks in (summaries, Remote())
+        columns_of(blocks, SPARSE, "magnitude", **EVERYTHING)
+        for blocks in (summaries, Remote(summaries.units))
     )
     assert_array_equal(list(here.values()), list(there.values()))
 
 
 @given(st.integers(0, 1000), st.integers(1001, 1500), st.floats(0.05, 0.9))
 def test_wider_intervals_hold_narrower_ones(seed, n, level):
-    ready = prepare(summarise(*study(n, seed)[:2]), NORMAL, "effect")
-    inner, outer = (dict(extra_columns(ready, interval=p)) for p in (level, level + 0.09))
+    ready = as_study(*study(n, seed)[:2])
+    inner, outer = (columns_of(ready, NORMAL, "effect", interval=p) for p in (level, level + 0.09))
     for name in ("posterior", "rank"):
         ends = [outer[f"{name}_lower"], inner[f"{name}_lower"]]
         ends += [inner[f"{name}_upper"], outer[f"{name}_upper"]]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ebrank.core.arrays import as_numbers
 from ebrank.core.checks import check_rate
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import as_numbers, summarise
+from ebrank.io.coercion import as_study
 from ebrank.io.convert.recipes import RECIPES
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def null_estimate(against: float | None, data: xr.Dataset, back: str) -> float |
         if against is not None:
             check_rate(against, "For rates, --against")
             return float(np.arcsin(np.sqrt(against)))
-        estimate, se = summarise(data).units
+        estimate, se = as_study(data).estimates
         if "log_p" in data or not estimate.size:
             return None
         mean = float(np.average(estimate, weights=se**-2))
@@ -81,7 +82,7 @@ def null_estimate(against: float | None, data: xr.Dataset, back: str) -> float |
 
 
 def _dataset(data: Any) -> xr.Dataset:
-    from ebrank.io.datasets import is_dataset
+    from ebrank.data.datasets import is_dataset
     from ebrank.io.reading import read
 
     if is_dataset(data) and set(data.dims) == {"unit"} and {"estimate", "se"} <= set(data):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from os import PathLike
 from typing import Any, get_args
 
@@ -13,12 +12,13 @@ from numpy.typing import ArrayLike
 from ebrank.core.checks import LARGEST, number
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import summarise
+from ebrank.data.memory import StudyInMemory
 from ebrank.discovery.inputs.arguments import numbers, refuse, table_inputs
 from ebrank.discovery.inputs.count_tests import count_test
 from ebrank.discovery.inputs.cutoffs import with_cutoff
 from ebrank.discovery.inputs.p_scales import Alternative, PValues
 from ebrank.discovery.inputs.zeros import without_zeros
+from ebrank.io.coercion import as_study
 
 BASES = {
     "p": "p-values",
@@ -83,7 +83,7 @@ def pvalues(
         z = np.copysign(PValues(given_log_p=log_p).z, inputs["estimate"])
     if dataset is None:
         # The index of a pandas Series names the units.
-        dataset = summarise(next(iter(inputs.values())), 1.0).dataset
+        dataset = as_study(next(iter(inputs.values())), 1.0).dataset
     basis = next(words for name, words in BASES.items() if name in inputs)
     given = PValues(alternative, 1.0, log_p, z, dataset, basis)
     given.require(1, "any test", "Missing values do not count.")
@@ -118,9 +118,10 @@ def _log_p_and_z(
     if kind == {"observed", "expected"}:
         return count_test(inputs["observed"], inputs["expected"], against, alternative)
     if kind - {"df"} == {"estimate", "se"}:
-        summaries = summarise(inputs["estimate"], inputs["se"], inputs.get("df"))
-        summaries = replace(summaries, estimate=summaries.estimate - (against or 0))
-        return None, summaries.spread(np.divide(*summaries.units))
+        summaries = as_study(inputs["estimate"], inputs["se"], inputs.get("df"))
+        columns = {**summaries.columns, "estimate": summaries.columns["estimate"] - (against or 0)}
+        summaries = StudyInMemory(columns, attrs={"moderated": 1})
+        return None, summaries.spread(summaries.likelihood.z_scores(summaries.units))
     if kind == {"z"}:
         z = numbers(inputs["z"], "z")
         if infinite := np.count_nonzero(np.isinf(z)):

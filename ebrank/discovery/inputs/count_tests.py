@@ -10,7 +10,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import map_arrays
 from ebrank.discovery.inputs.arguments import numbers
-from ebrank.io.labelled import aligned
+from ebrank.io.coercion import aligned
 
 
 def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:

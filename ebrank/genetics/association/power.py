@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ebrank.core.arrays import as_numbers
 from ebrank.core.checks import check_rate
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import as_numbers
 from ebrank.genetics.association.trend_statistic import Model, genotype_scores
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebrank.core.arrays import as_numbers
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import as_numbers
-from ebrank.io.labelled import aligned
+from ebrank.io.coercion import aligned
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -164,7 +164,7 @@ def write_table(
     """
     import polars as pl
 
-    from ebrank.io.datasets import dataset_to_frame, is_dataset
+    from ebrank.data.datasets import dataset_to_frame, is_dataset
 
     check_output(path, inputs)
     given: Any = dataset_to_frame(table) if is_dataset(table) else table

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ebrank.core.checks import number, scalar
+from ebrank.core.checks import number, resolve_by, scalar
 from ebrank.core.errors import InputError
 from ebrank.core.types import By
-from ebrank.data.summaries import resolve_by
 from ebrank.performance.scenarios.populations import Population
 from ebrank.performance.scenarios.standard_errors import StandardErrors
 from ebrank.priors.mixture import NormalMixture

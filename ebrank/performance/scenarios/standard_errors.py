@@ -13,7 +13,8 @@ from scipy.special import ndtr
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.summaries import Summaries, summarise
+from ebrank.data.memory import StudyInMemory
+from ebrank.io.coercion import as_study
 
 # Up to this many distinct values are used as they are.
 FEW_VALUES = 24
@@ -104,12 +105,12 @@ class StandardErrors:
 def _listed(se: Any, quantile: Any, name: str) -> tuple[Array, Array | None]:
     """Values, with their weights unless they are equal."""
     if (
-        isinstance(se, PathLike | str | Summaries)
+        isinstance(se, PathLike | str | StudyInMemory)
         or hasattr(se, "columns")
         or hasattr(se, "data_vars")
     ):
         try:
-            return summarise(se).units[1], None
+            return as_study(se).units.se, None
         except InputError as error:
             raise InputError(f"{name} was taken to be a study. {error}") from None
     try:

@@ -11,9 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ebrank.core.checks import number, one_of, whole
+from ebrank.core.checks import number, one_of, resolve_by, whole
 from ebrank.core.errors import InputError
-from ebrank.data.summaries import resolve_by
 from ebrank.performance.laws import METHODS, list_gamma, preposterior, require_method
 from ebrank.performance.percentiles import MOST_SPIKES, VIEWS, Law
 from ebrank.performance.scenarios.scenario import Scenario

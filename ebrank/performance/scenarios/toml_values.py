@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ebrank.api import fit
 from ebrank.core.checks import number, one_of, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By
-from ebrank.data.summaries import Summaries, summarise
+from ebrank.data.memory import StudyInMemory
+from ebrank.io.coercion import as_study
 from ebrank.performance.scenarios.scenario import normal
 from ebrank.performance.scenarios.standard_errors import StandardErrors
 from ebrank.performance.sweeps import MOST_CELLS
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import FAMILIES, fit
+from ebrank.priors.registry import FAMILIES
 from ebrank.priors.storage import load_prior
 
 # A continuous law of standard errors: its name in SciPy, its keys, and SciPy's arguments from them.
@@ -78,7 +80,7 @@ class Values:
     """Makes priors and standard errors. Files are found from ``folder``, and each is read once."""
 
     folder: Path
-    studies: dict[Path, Summaries] = field(default_factory=dict)
+    studies: dict[Path, StudyInMemory] = field(default_factory=dict)
     paths: list[Path] = field(default_factory=list)
     made: dict[str, Any] = field(default_factory=dict)
 
@@ -99,11 +101,11 @@ class Values:
         """The standard errors that a number, a list or a table describes."""
         return self._once(self._se, value, name)
 
-    def study(self, name: Any) -> Summaries:
+    def study(self, name: Any) -> StudyInMemory:
         """The study in a file."""
         path = self._path(name, "data")
         if path not in self.studies:
-            self.studies[path] = summarise(path)
+            self.studies[path] = as_study(path)
         return self.studies[path]
 
     def _once(self, make: Any, *arguments: Any) -> Any:

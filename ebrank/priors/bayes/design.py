@@ -153,7 +153,9 @@ def _standardised(evidence: Evidence, origin: float, unit: float) -> Evidence:
     # adds a variance under a hundredth of the least that the study as a whole can detect.
     floor = 0.1 * evidence.se_quantile(0.25) * evidence.count**-0.25
     se = np.maximum(evidence.se, floor) / unit
-    return replace(evidence, estimate=_rounded(estimate), se=_rounded(se))
+    return replace(
+        evidence, nodes=replace(evidence.nodes, estimate=_rounded(estimate), se=_rounded(se))
+    )
 
 
 def _coarse(study: Evidence) -> Nodes:

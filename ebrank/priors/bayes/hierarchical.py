@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebrank.core.checks import LARGEST, number, one_of, whole
+from ebrank.core.checks import LARGEST, number, one_of, require_units, resolve_by, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
-from ebrank.data.summaries import resolve_by, summarise
+from ebrank.data.compression import Compressed
+from ebrank.io.coercion import as_study
 from ebrank.priors.bayes.design import Design, lay_out
 from ebrank.priors.bayes.shape_choice import COSTS
-from ebrank.priors.evidence import Evidence
+from ebrank.priors.evidence import FEWEST_UNITS, Evidence, gather_evidence
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import FEWEST_UNITS, Compressed, require_units
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -127,10 +127,10 @@ class Hierarchical:
         """The ``pm.Model`` that ``fit`` would sample, given the same arguments."""
         from ebrank.priors.bayes.model import build_model
 
-        summaries = summarise(data, se, df)
+        summaries = as_study(data, se, df)
         require_units(summaries.count, FEWEST_UNITS, "fit a prior")
-        symmetric = resolve_by(by, genetic=summaries.genetic) == "magnitude"
-        return build_model(lay_out(Compressed(summaries, symmetric, cutoff).evidence, self))
+        by = resolve_by(by, genetic=summaries.genetic)
+        return build_model(lay_out(gather_evidence(Compressed(summaries), by, cutoff), self))
 
 
 class SampledPrior(NormalMixture):

@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ebrank.core.errors import FitError
-from ebrank.core.mixtures import log_normal, log_selected, log_sum
+from ebrank.core.mixtures import log_sum
 from ebrank.core.solver import GAP, solve_weights
 from ebrank.core.types import Array
+from ebrank.likelihoods.base import Slopes
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
@@ -126,26 +127,23 @@ class Fit:
         evidence = self.evidence
         weights, means, sds = self._used
         centre, scale = (curve.T for curve in self.curves(evidence.se))
-        shift, own = scale * means, (scale * sds) ** 2
-        mean, variance = centre + shift, own + evidence.se[:, None] ** 2
-        sd = np.sqrt(variance)
-        z = (evidence.estimate[:, None] - mean) / sd
-        joint = np.log(weights) + log_normal(z * sd, variance)
-        shares = np.exp(joint - log_sum(joint)[:, None])
-        by_mean, by_log_sd = shares * z / sd, shares * (z * z - 1)
-        if evidence.cutoff:
-            limit = evidence.cutoff * evidence.se[:, None]
-            selected = np.log(weights) + log_selected(mean, variance, limit)
-            total = log_sum(selected)[:, None]
-            shares = shares - np.exp(selected - total)
-            for sign in (1, -1):
-                edge = (sign * mean - limit) / sd
-                density = weights * np.exp(log_normal(edge, np.ones(1)) - total)
-                by_mean, by_log_sd = by_mean - sign * density / sd, by_log_sd + edge * density
+        shift, variance = (scale * means).T, (scale * sds).T ** 2
+        prior = evidence.nodes, centre.T + shift, variance
+        shares, by_mean, by_variance = _weighted(evidence.likelihood.slopes(*prior), weights)
+        if evidence.selection:
+            shown = _weighted(evidence.selection.slopes(*prior), weights)
+            shares, by_mean, by_variance = np.subtract((shares, by_mean, by_variance), shown)
         if self.shape.mirrored:
-            shares = sum(np.split(shares, 2, axis=1))
-        by_log_scale = by_mean * shift + by_log_sd * own / variance
-        return {"centre": by_mean.sum(axis=1), "log_scale": by_log_scale.sum(axis=1)}, shares
+            shares = sum(np.split(shares, 2))
+        by_log_scale = by_mean * shift + 2 * by_variance * variance
+        return {"centre": by_mean.sum(axis=0), "log_scale": by_log_scale.sum(axis=0)}, shares.T
+
+
+def _weighted(slopes: Slopes, weights: Array) -> tuple[Array, Array, Array]:
+    """Each component's share of each node, and its slopes times that share."""
+    joint = np.log(weights)[:, None] + slopes.value
+    shares = np.exp(joint - log_sum(joint.T))
+    return shares, shares * slopes.by_mean, shares * slopes.by_variance
 
 
 def flat_curves(evidence: Evidence, limits: tuple[float, float] | None = None) -> Dependence:
@@ -186,16 +184,16 @@ def weigh(
     """The best weights for a shape at this centre and scale."""
     # Arrays are components × nodes, so that every loop runs along the long axis.
     centre, scale = curves(evidence.se)
-    variance = (scale * shape.sds[:, None]) ** 2 + evidence.se**2
+    variance = (scale * shape.sds[:, None]) ** 2
     shift = scale * shape.means[:, None]
     means = centre + (np.array([shift, -shift]) if shape.mirrored else shift[None])
-    logs = log_normal(evidence.estimate - means, variance)
+    logs = evidence.likelihood.log_marginal(evidence.nodes, means, variance)
     peak = logs.max(axis=(0, 1))
     # The floor, far below any weight that matters, spares the arithmetic from subnormal numbers.
     likelihood = np.exp(np.maximum(logs - peak, -100)).mean(axis=0).T
-    if evidence.cutoff:
-        limit = evidence.cutoff * evidence.se
-        selected = np.exp(log_selected(means, variance, limit)).mean(axis=0).T
+    if evidence.selection:
+        shown = evidence.selection.log_chance(evidence.nodes, means, variance)
+        selected = np.exp(shown).mean(axis=0).T
         weights, total = _selected_weights(likelihood, selected + 1e-300, evidence.weight, start)
     else:
         weights = solve_weights(likelihood, evidence.weight, start)

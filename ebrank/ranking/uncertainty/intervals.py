@@ -7,14 +7,11 @@ import numpy as np
 
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
-from ebrank.core.refining import tabulate_twice
-from ebrank.core.table import Table
 from ebrank.core.types import Array
-from ebrank.data.blocks import collect
-from ebrank.posterior.ensembles import working_prior
-from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import Study
-from ebrank.ranking.scores import Shrinkage, in_batches, table_axes
+from ebrank.data.blocks import collect_units
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Scale
+from ebrank.posterior.protocol import Marginals, Posterior, Summary
 
 # The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that
 # is less. At a corner it can be five times this.
@@ -25,13 +22,12 @@ ON_ATOM, NEAR_ATOM = 0.02, 10.0
 NEGLIGIBLE = 1e-10
 
 
-def effect_intervals(study: Study, level: float) -> Array:
-    """The lower and upper ends, for each usable unit."""
-    axes, guess = table_axes(study)
-    prior = working_prior(study)
-    ends = _Ends(prior, (1 - level) / 2, guess)
-    table = tabulate_twice(partial(in_batches, prior, ends), study.nodes, axes, ends.tolerance)
-    return collect(study.blocks, partial(_intervals, ends, table, study.folded))
+def effect_intervals(posterior: Posterior, level: float) -> Array:
+    """The lower and upper ends, on the natural scale, for each usable unit."""
+    ends = _Ends(posterior.marginals, (1 - level) / 2)
+    table = posterior.tabulate(ends, ends.tolerance, corners=True)
+    intervals = partial(_intervals, ends, table, posterior.scale, posterior.folded)
+    return collect_units(posterior.blocks, intervals)
 
 
 def posterior_quantiles(posterior: Mixture, tails: Array, folded: bool) -> Array:
@@ -43,50 +39,36 @@ def posterior_quantiles(posterior: Mixture, tails: Array, folded: bool) -> Array
 class _Ends:
     """The exact ends, less a first guess."""
 
-    prior: NormalMixture
+    marginals: Marginals
     tail: float
-    guess: Shrinkage
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        posterior = self.prior.posterior(estimate, se).pooled()
-        ends, _ = posterior_quantiles(posterior, np.array([1 - self.tail, self.tail]), False)
-        return ends - self.guess(estimate, se)
+    def __call__(self, units: Units) -> Array:
+        laws = self.marginals(units).pooled()
+        if laws.sd.any() or np.ptp(laws.log_weight):
+            ends, _ = posterior_quantiles(laws, np.array([1 - self.tail, self.tail]), False)
+        else:  # Equally likely atoms, as draws are.
+            ends = np.quantile(laws.mean, [self.tail, 1 - self.tail], axis=1, method="inverted_cdf")
+        return ends - self.marginals.guess(units)
 
     def tolerance(self, values: Array, se: Array) -> Array:
-        return np.broadcast_to(END_ERROR * np.minimum(se, self.guess.spread), values.shape)
+        return np.broadcast_to(END_ERROR * np.minimum(se, self.marginals.spread), values.shape)
 
 
-def _intervals(exact: _Ends, table: Table, folded: bool, estimate: Array, se: Array) -> Array:
-    seen = np.abs(estimate) if folded else estimate
-    ends = table(seen, se) + exact.guess(seen, se)
-    atom = _nearest_atom(exact.prior, ends, se)
+def _intervals(exact: _Ends, table: Summary, scale: Scale, folded: bool, units: Units) -> Array:
+    seen, marginals = units.unsigned() if folded else units, exact.marginals
+    ends = table(seen) + marginals.guess(seen)
+    atom = marginals.nearest_atom(ends, seen)
     if atom is not None:
         # Whether an interval takes in an atom matters more than its last digits do.
-        error = exact.tolerance(ends, se) + 4 * np.spacing(np.abs(atom)) / ON_ATOM
+        error = exact.tolerance(ends, units.se) + 4 * np.spacing(np.abs(atom)) / ON_ATOM
         distance = np.abs(ends - atom)
         unsure = ((distance > ON_ATOM * error) & (distance < NEAR_ATOM * error)).any(axis=0)
         if unsure.any():
-            units = seen[unsure], se[unsure]
-            ends[:, unsure] = in_batches(exact.prior, exact, *units) + exact.guess(*units)
+            some = seen[unsure]
+            ends[:, unsure] = marginals.in_batches(exact, some) + marginals.guess(some)
         ends = np.where(np.abs(ends - atom) <= ON_ATOM * error, atom, ends)
     ends[1] = np.maximum(*ends)
-    # Adding 0 turns −0 into 0.
-    return np.where(estimate < 0, -ends[::-1], ends) + 0.0 if folded else ends
-
-
-def _nearest_atom(prior: NormalMixture, ends: Array, se: Array) -> Array | None:
-    """Of the atoms that are at one place in every draw, if there are any."""
-    means, sds = np.atleast_2d(prior.means, prior.sds)
-    atoms = np.unique(means[0, ~sds.any(axis=0) & (means == means[0]).all(axis=0)])
-    centre, scale = 0.0, 1.0
-    if prior.dependence is not None:
-        if np.ptp(np.atleast_2d(prior.dependence.centre), axis=0).any():
-            return None
-        centre, scale = (curve[0] for curve in prior.dependence.take(0)(se))
-    if not atoms.size:
-        return None
-    between = (atoms[1:] + atoms[:-1]) / 2
-    return centre + scale * atoms[np.searchsorted(between, (ends - centre) / scale)]
+    return scale.natural(np.where(units.estimate < 0, -ends[::-1], ends) if folded else ends)
 
 
 @kernel

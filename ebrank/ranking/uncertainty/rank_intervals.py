@@ -5,79 +5,92 @@ is, and given its θ the count is. With few units the ranks are simulated. With 
 nearly normal, and the two spreads add in quadrature.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtr, ndtri
 
-from ebrank.core.cells import Grid, weighted_quantile
-from ebrank.core.compiled import in_threads, kernel
+from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, mass_above
-from ebrank.core.refining import tabulate_twice
 from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
-from ebrank.posterior.ensembles import (
-    Ensemble,
-    oriented_ensembles,
-    oriented_posterior,
-    working_prior,
-)
-from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import Study
-from ebrank.ranking.scores import in_batches, table_axes
-from ebrank.ranking.tails import for_units
-from ebrank.ranking.uncertainty.first_place import chance_of_first
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.draws import Draws
+from ebrank.posterior.ensembles import Ensemble, oriented_posterior
+from ebrank.posterior.protocol import Marginals, Posterior
+from ebrank.posterior.sampling import Sampler
+from ebrank.ranking.chances import Ladder, excess_chance, ladders
+from ebrank.ranking.joint_ranks import rank_quantiles
+from ebrank.ranking.scores import CHANCE_ERROR
 from ebrank.ranking.uncertainty.intervals import posterior_quantiles
-from ebrank.ranking.uncertainty.rank_simulation import simulated_intervals
 
-# Up to this many units the ranks are simulated. Such units are their own nodes.
+# Up to this many units the ranks are simulated.
 FEW_UNITS = 1000
+# Values simulated, in at most this many draws. The error in a 5% tail is then 0.1% to 0.35%.
+VALUES, MOST_DRAWS = 4_000_000, 40_000
 # The error allowed in interpolating an end, as a share of the interval's width.
 WIDTH_ERROR = 3e-3
 # The count's variance needs only two digits: coarse cells, few draws of the prior, and a ladder
 # with a rung for each of the outer nodes and a few between.
-COARSE_CELL = (1.0, 0.7)
 VARIANCE_DRAWS = 4
 OUTER_RUNGS, INNER_RUNGS = 150, 64
-# How far apart the nodes' atoms can be told, in log se.
-ATOM_BLUR = 0.05
 
 
-def rank_intervals(study: Study, level: float) -> Array:
+def rank_intervals(posterior: Posterior, by: By, level: float) -> Array:
     """The best and the worst rank of the interval, for each usable unit."""
-    tail = (1 - level) / 2
-    if study.count <= FEW_UNITS:
-        return simulated_intervals(study, tail)
-    study = _blur_moving_atoms(study)
-    ensembles = oriented_ensembles(study)
-    rivals = [_Rivals.of(ensemble, study.count) for ensemble in ensembles]
-    variance = _count_variance(study, -ndtri(tail))
-    exact = _Ends(working_prior(study), study.by, study.count, tail, rivals, variance)
-    function = partial(in_batches, exact.prior, exact)
-    table = tabulate_twice(function, study.nodes, table_axes(study)[0], _tolerance)
-    ends = for_units(study, table)
+    tail, count = (1 - level) / 2, posterior.count
+    if isinstance(posterior, Draws):
+        return rank_quantiles(posterior.joint, count, by, tail, ties=True)
+    if count <= FEW_UNITS:
+        return _simulated(posterior, by, tail)
+    posterior = posterior.with_moving_atoms_blurred()
+    rivals = [_Rivals.of(ensemble, count) for ensemble in posterior.oriented_ensembles(by)]
+    variance = _count_variance(posterior, by, -ndtri(tail))
+    exact = _Ends(posterior.marginals, by, count, tail, rivals, variance)
+    ends = posterior.collect(posterior.tabulate(exact, _tolerance, corners=True))
     expit(ends, out=ends)
-    ends *= study.count + 1
-    contenders, chances = chance_of_first(study, ensembles)
-    ends[0, contenders[chances > tail]] = 1
-    return np.rint(ends, out=ends).clip(1, study.count, out=ends)
+    ends *= count + 1
+    # A normal count of rivals is too rough for the very first place.
+    ends[0, chance_of_first(posterior, by) > tail] = 1
+    return np.rint(ends, out=ends).clip(1, count, out=ends)
 
 
-def _blur_moving_atoms(study: Study) -> Study:
-    """An atom that moves with the se is known to the ensemble only at its nodes, so widen it."""
-    prior, nodes = study.prior, study.nodes
-    if prior.dependence is None or not (prior.sds == 0).any():
-        return study
-    low, high = np.log(weighted_quantile(nodes.se, nodes.weight, [0.01, 0.99]))
-    log_se = np.linspace(low, high, 20)
-    if log_se[0] == log_se[1]:
-        return study
-    scale = prior.dependence(np.exp(log_se[1:]))[1][..., None]
-    slope = np.diff(prior.components(np.exp(log_se)).mean, axis=1) / (log_se[1] - log_se[0])
-    blur = ATOM_BLUR * np.abs(slope / scale).mean(axis=1).reshape(prior.sds.shape)
-    return replace(study, prior=replace(prior, sds=np.where(prior.sds == 0, blur, prior.sds)))
+def chance_of_first(posterior: Posterior, by: By) -> Array:
+    """Each unit's chance of being the best of all."""
+    threshold = posterior.threshold(1, by)
+    exact = _First(posterior.marginals, by, threshold, ladders(posterior, 1, by, threshold[0]))
+    table = posterior.tabulate(exact, lambda values, se: np.full(values.shape, CHANCE_ERROR))
+    return posterior.collect(table)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class _First:
+    marginals: Marginals
+    by: By
+    threshold: tuple[float, float]
+    ladders: list[Ladder]
+
+    def __call__(self, units: Units) -> Array:
+        laws, folded = oriented_posterior(self.marginals(units), self.by), self.by == "magnitude"
+        value, share = self.threshold
+        passing = ndtr(laws.pooled().probit_above(value, share=share, folded=folded))
+        return (passing + excess_chance(self.ladders, laws, passing, folded))[None]
+
+
+def _simulated(posterior: Posterior, by: By, tail: float) -> Array:
+    """The ends, from simulating all the units together. The seed and their order are fixed."""
+    (units, places), count = posterior.in_order(), posterior.count
+    draws = min(VALUES // count, MOST_DRAWS)
+    theta = Sampler.start(posterior.marginals, units, draws, 0)(np.arange(draws), np.arange(count))
+    ends = rank_quantiles(lambda: [theta], count, by, tail, ties=posterior.marginals.has_atoms)
+    # Units with the same data get the ends of the first of them.
+    data = np.vstack(
+        [v for v in (units.estimate, units.se, units.extra, units.covariates) if v is not None]
+    )
+    differs = np.append(True, (data[:, 1:] != data[:, :-1]).any(axis=0))
+    return ends[:, np.flatnonzero(differs)[np.cumsum(differs) - 1][places]]
 
 
 class _Rivals(NamedTuple):
@@ -107,17 +120,17 @@ class _Rivals(NamedTuple):
 class _Ends:
     """The ends r, before rounding, as log(r/(n + 1 − r))."""
 
-    prior: NormalMixture
+    marginals: Marginals
     by: By
     units: int
     tail: float
     rivals: list[_Rivals]
     variance: tuple[Array, Array]
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
+    def __call__(self, units: Units) -> Array:
         own = np.array([[self.tail], [0.5], [1 - self.tail]])
-        log_weight, mean, sd = oriented_posterior(self.prior.posterior(estimate, se), self.by)
-        counts, variances = np.empty((2, self.prior.draws, len(own), len(se)))
+        log_weight, mean, sd = oriented_posterior(self.marginals(units), self.by)
+        counts, variances = np.empty((2, self.marginals.draws, len(own), len(units)))
         for draw, rivals in enumerate(self.rivals):
             posterior = Mixture(log_weight[draw], mean[draw], sd[draw])
             t, share = posterior_quantiles(posterior, own.ravel(), self.by == "magnitude")
@@ -146,19 +159,16 @@ def _tolerance(ends: Array, se: Array) -> Array:
     return np.clip(allowed, RELATIVE_ERROR / 8, 0.01)
 
 
-def _count_variance(study: Study, z: float) -> tuple[Array, Array]:
+def _count_variance(posterior: Posterior, by: By, z: float) -> tuple[Array, Array]:
     """A ladder of t, and on it Σ S(1 − S), where S is a unit's chance of being above t."""
-    nodes, prior = study.nodes, study.prior.thinned(VARIANCE_DRAWS)
-    grid = Grid(float(np.median(nodes.estimate)), float(np.median(nodes.se)), *COARSE_CELL)
-    nodes = grid.compress(nodes)
-    folded = study.by == "magnitude"
+    nodes, marginals = posterior.rough_nodes(), posterior.marginals.thinned(VARIANCE_DRAWS)
+    folded = by == "magnitude"
 
-    def posterior(batch: slice) -> Mixture:
-        given_draw = prior.posterior(nodes.estimate[batch], nodes.se[batch])
-        return oriented_posterior(given_draw.pooled(), study.by)
+    def laws(batch: slice) -> Mixture:
+        return oriented_posterior(marginals(nodes[batch]).pooled(), by)
 
-    batches = prior.batches(len(nodes.se))
-    mean, sd = np.concatenate([posterior(batch).moments() for batch in batches], axis=1)
+    batches = marginals.batches(len(nodes))
+    mean, sd = np.concatenate([laws(batch).moments() for batch in batches], axis=1)
     # A unit that stands alone has a rung at each of its own ends, so that it cancels exactly.
     rungs = (mean + np.array([[-z], [0], [z]]) * sd).ravel()
     rungs = np.unique(np.abs(rungs) if folded else rungs)
@@ -168,8 +178,8 @@ def _count_variance(study: Study, z: float) -> tuple[Array, Array]:
         rungs = np.concatenate([rungs[:OUTER_RUNGS], inner, rungs[-OUTER_RUNGS:]])
 
     def variance(batch: slice) -> Array:
-        part = posterior(batch)
-        return _variance(part.weight, part.mean, part.sd, nodes.weight[batch], rungs, folded)
+        part = laws(batch)
+        return _variance(part.weight, part.mean, part.sd, nodes.counts[batch], rungs, folded)
 
     return rungs, np.sum(list(in_threads(variance, batches)), axis=0)
 

@@ -4,19 +4,18 @@ The best list of N holds the N units most likely to be beyond H̄⁻¹(1 − N/n
 N/n for the shortest such list that it makes.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ebrank.core.cells import weighted_quantile
-from ebrank.core.compiled import in_threads, kernel
-from ebrank.core.table import Table, tabulate
-from ebrank.core.types import Array
-from ebrank.posterior.ensembles import oriented_ensembles
-from ebrank.priors.registry import Study
-from ebrank.ranking.scores import table_axes
-from ebrank.ranking.tails import for_units, list_thresholds, tail_table
+from ebrank.core.compiled import kernel
+from ebrank.core.threads import in_threads
+from ebrank.core.types import Array, By
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.protocol import Posterior, Summary
+from ebrank.ranking.tails import list_thresholds, tail_table
 
 # Lists of this many sizes are drawn up, evenly spaced in log-odds; sizes between are interpolated.
 LISTS = 64
@@ -26,20 +25,20 @@ TERMS, FEWEST_DRAWS = 60_000, 8
 TOLERANCE = 3e-3
 
 
-def r_values(study: Study) -> Array:
+def r_values(posterior: Posterior, by: By) -> Array:
     """The r-value of each usable unit."""
-    count, nodes = study.count, study.nodes
-    draws = max(TERMS // (count * study.prior.weights.shape[-1]), FEWEST_DRAWS)
-    study = replace(study, prior=study.prior.thinned(draws))
-    if study.prior.is_point:  # Every unit ties, so no list short of all can be drawn up.
+    count, nodes = posterior.count, posterior.nodes
+    if posterior.is_point or count == 1:  # Every unit ties, so the only list is that of all.
         return np.ones(count)
+    terms = count * posterior.marginals.components
+    posterior = posterior.thinned(max(TERMS // terms, FEWEST_DRAWS))
     sizes = _list_sizes(count)
-    probits = tail_table(study, list_thresholds(study, oriented_ensembles(study), sizes), TOLERANCE)
-    at_nodes = probits(nodes.estimate, nodes.se)
-    bars = in_threads(lambda j: _bar(at_nodes[j], nodes.weight, sizes[j]), range(len(sizes)))
+    probits = tail_table(posterior, by, list_thresholds(posterior, by, sizes), TOLERANCE)
+    at_nodes = probits(nodes)
+    bars = in_threads(lambda j: _bar(at_nodes[j], nodes.counts, sizes[j]), range(len(sizes)))
     entry = _Entry(probits, np.array(list(bars)), sizes, count)
-    table = tabulate(entry, nodes, table_axes(study)[0], lambda v, se: np.full(v.shape, TOLERANCE))
-    return ((count + 1) * expit(for_units(study, table)[0])).round(9).clip(1, count) / count
+    table = posterior.tabulate(entry, lambda values, se: np.full(values.shape, TOLERANCE))
+    return ((count + 1) * expit(posterior.collect(table)[0])).round(9).clip(1, count) / count
 
 
 def _list_sizes(count: int) -> Array:
@@ -64,13 +63,13 @@ def _bar(probits: Array, weight: Array, size: float) -> float:
 class _Entry:
     """The size N of the first list that a unit makes, as log(N/(n + 1 − N))."""
 
-    probits: Table
+    probits: Summary
     bars: Array
     sizes: Array
     count: int
 
-    def __call__(self, estimate: Array, se: Array) -> Array:
-        last, part = _first_crossing(self.probits(estimate, se), self.bars)
+    def __call__(self, units: Units) -> Array:
+        last, part = _first_crossing(self.probits(units), self.bars)
         sizes = np.concatenate([[0], self.sizes, [self.count]]) / (self.count + 1)
         made = logit(sizes[1:][last])
         missed = logit(sizes[:-1][last] + 1 / (self.count + 1))

@@ -39,7 +39,7 @@ class Answer(NamedTuple):
 
 def signal_tests(analysis: Analysis) -> PValues:
     """Each unit's test against 0, or against the units' mean."""
-    estimate, se = analysis.summaries.units
+    estimate, se = analysis.summaries.estimates
     if not analysis.tested_against_zero:
         mean = np.average(estimate, weights=(se.min() / se) ** 2)
         # An outlier drags the mean away from every other unit.
@@ -105,7 +105,7 @@ def leaders(analysis: Analysis, found: Answer) -> Answer:
 
 def expected_members(analysis: Analysis, found: Answer) -> Answer:
     """How many of the list belong there, given the answer on signal?"""
-    top, by, (estimate, se) = analysis.top, analysis.by, analysis.summaries.units
+    top, by, (estimate, se) = analysis.top, analysis.by, analysis.summaries.estimates
     probability = analysis.usable("top_probability")
     expected, luck = probability[analysis.leaders(top)].sum(), top**2 / analysis.count
     if top == 1:
@@ -213,7 +213,7 @@ def _any_effect(tests: PValues) -> Answer:
 
 def _lone_outlier(analysis: Analysis) -> str | None:
     """The name of a unit that is many times further out than any other, and than its noise."""
-    estimate, se = analysis.summaries.units
+    estimate, se = analysis.summaries.estimates
     distance = np.abs(estimate - analysis.centre)
     unit = np.array([distance.argmax()])
     yardstick = max(np.partition(distance, -2)[-2], se[unit][0])

@@ -11,12 +11,12 @@ import jinja2
 from numpy.typing import ArrayLike
 
 from ebrank.core.errors import EbrankWarning, FitError, InputError
+from ebrank.core.notes import taking_notes
 from ebrank.core.types import By, Seed
 from ebrank.io.reading import open_study
 from ebrank.io.write.writing import PathLike, check_output, whole_file
 from ebrank.priors.registry import PriorLike
 from ebrank.report.analysis import Analysis, analyse
-from ebrank.report.notes import SUFFIXES, taking_notes
 from ebrank.report.page import answers, figures, provenance
 from ebrank.report.page.rival_priors import compare_rivals
 from ebrank.report.page.sampler_checks import sampler_checks
@@ -24,6 +24,8 @@ from ebrank.report.page.unit_table import unit_table
 from ebrank.report.page.wrong_prior import wrong_prior
 
 Result = TypeVar("Result")
+
+SUFFIXES = (".html", ".htm")
 
 
 def write_report(

@@ -107,11 +107,21 @@ class Rivals:
 
 def compare_rivals(analysis: Analysis) -> Rivals:
     """Fit the usual families to the study, and set their lists beside its own."""
-    study, top = analysis.study, analysis.top
+    study, top = analysis.posterior, analysis.top
     priors = {name: resolve_prior(name) for name in DEFAULT_PRIORS}
-    if study.family is None:
+    if analysis.result.evidence is None:
         priors[GIVEN] = study.prior
-    comparison = compare_on(study.units, priors, study.by, top, analysis.seed, known=study)
+    used = resolve_prior(analysis.result.settings.prior, analysis.result.settings.dependence)
+    known = {name: study.prior for name, family in priors.items() if family == used}
+    comparison = compare_on(
+        study.compressed,
+        priors,
+        analysis.by,
+        top,
+        analysis.seed,
+        cutoff=analysis.cutoff,
+        known=known,
+    )
     ours = top_list(-analysis.usable("top_rank"), top)
     families = [
         Rival(

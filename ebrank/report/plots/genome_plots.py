@@ -47,7 +47,7 @@ def plot_manhattan(
     ax = style.axes(ax, WIDE)
     placed = np.flatnonzero(analysis.places != UNPLACED)
     x, starts, ends, names = _layout(analysis, placed)
-    estimate, se = (column[placed] for column in analysis.summaries.units)
+    estimate, se = (column[placed] for column in analysis.summaries.estimates)
     y = -(log_ndtr(-np.abs(estimate / se)) + np.log(2)) / np.log(10)
     line = -np.log10(GENOME_WIDE)
     across = AxisScale(starts[0], max(ends[-1], starts[0] + 1e-6))

@@ -43,7 +43,7 @@ def plot_intervals(
     """
     analysis = analyse(data, se, **options)
     ax, units, rows = _rows(analysis, show, ax)
-    estimate, se = (column[units] for column in analysis.summaries.units)
+    estimate, se = (column[units] for column in analysis.summaries.estimates)
     raw = estimate + np.outer([-1, 1], se) * ndtri((1 + LEVEL) / 2)
     ends = np.array([analysis.intervals[f"posterior_{end}"][units] for end in ("lower", "upper")])
     mean = analysis.usable("posterior_mean")[units]

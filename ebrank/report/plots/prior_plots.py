@@ -14,7 +14,7 @@ from ebrank.core.errors import FitError
 from ebrank.core.mixtures import log_joint
 from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
-from ebrank.posterior.ensembles import Ensemble, ensembles_by_draw
+from ebrank.posterior.ensembles import Ensemble
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
@@ -51,7 +51,11 @@ def plot_prior(
     analysis = analyse(data, se, **options)
     ax = style.axes(ax)
     folded, count = analysis.by == "magnitude", analysis.count
-    ensemble = Ensemble.average(ensembles_by_draw(analysis.study))
+    ensemble = Ensemble.average(
+        analysis.posterior.oriented_ensembles(
+            "magnitude" if analysis.by == "magnitude" else "effect"
+        )
+    )
     tail = min(0.005, 0.5 / count)
     ends = ensemble.ppf([0 if folded else tail, 1 - tail])
     typical = np.clip(ensemble.sample(4000, rng=0), *ends)
@@ -94,8 +98,8 @@ def plot_fit(
     """
     analysis = analyse(data, se, **options)
     ax = style.axes(ax)
-    estimate, se = analysis.summaries.units
-    folded, count, centre = analysis.study.folded, analysis.count, analysis.centre
+    estimate, se = analysis.summaries.estimates
+    folded, count, centre = analysis.posterior.folded, analysis.count, analysis.centre
     z = np.abs(estimate / se) if folded else (estimate - centre) / se
     scale = AxisScale.spanning(z, 0.0, [0 if folded else -3, 3])
     bins = scale.bins_for(int(np.clip(2.5 * count ** (1 / 3), 7, 70)))
@@ -145,7 +149,7 @@ def expected_below(analysis: Analysis, prior: NormalMixture, z: Array) -> Array:
 
 def _precisions(analysis: Analysis) -> tuple[Array, Array]:
     """A few standard errors, and the number of units that each stands for."""
-    _, se, weight = analysis.study.nodes
+    se, weight = analysis.posterior.nodes.se, analysis.posterior.nodes.counts
     order = np.argsort(se)
     se, weight = se[order], weight[order]
     # A group ends at each step in log se and at each step in the share of units.

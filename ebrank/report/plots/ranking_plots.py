@@ -1,6 +1,7 @@
 """How far each estimate shrinks, and where each method draws its line."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from ebrank.core.types import Array
-from ebrank.ranking.ranks import z_scores
-from ebrank.ranking.scores import RANK_SCORE, TOP_SCORE, make_scorer
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.ensembles import oriented
+from ebrank.ranking.scores import make_scorer
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse, best_rows
 from ebrank.report.plots.axes import (
@@ -56,7 +58,7 @@ def plot_shrinkage(
     """
     analysis = analyse(data, se, **options)
     ax = style.axes(ax)
-    estimate, se = analysis.summaries.units
+    estimate, se = analysis.summaries.estimates
     mean = analysis.usable("posterior_mean")
     noise = AxisScale.logarithmic(np.quantile(sample(se), [0.002, 0.998]))
     colours: dict[str, Any] = {"cmap": style.SEQUENTIAL, "norm": LogNorm(noise.low, noise.high)}
@@ -104,8 +106,8 @@ def plot_funnel(
     """
     analysis = analyse(data, se, **options)
     ax = style.axes(ax)
-    estimate, se = analysis.summaries.units
-    folded = analysis.study.folded
+    estimate, se = analysis.summaries.estimates
+    folded = analysis.posterior.folded
     height = np.abs(estimate) if folded else estimate
     se = np.clip(se, *np.quantile(sample(se), [0.02, 0.98]) * [1 / SE_REACH, SE_REACH])
     across = AxisScale.logarithmic(se)
@@ -141,17 +143,18 @@ def boundaries(analysis: Analysis, se: Array, within: AxisScale) -> dict[str, li
     There are two branches where either sign can make the list. NaN stands for a boundary that
     lies outside ``within``.
     """
-    by, top, units = analysis.by, analysis.top, analysis.summaries.units
-    scorer = make_scorer(analysis.study, top)
+    by, top, units = analysis.by, analysis.top, analysis.summaries.estimates
+    scorer = make_scorer(analysis.posterior, top, by)
+    block = partial(Units, analysis.posterior.blocks.likelihood)
     scores: dict[str, Callable[[Array, Array], Array]] = {
-        "top_rank": lambda estimate, se: scorer(estimate, se)[TOP_SCORE],
-        "rank": lambda estimate, se: scorer(estimate, se)[RANK_SCORE],
-        "z": lambda estimate, se: z_scores(by, estimate - analysis.baseline, se),
-        "estimate": lambda estimate, se: z_scores(by, estimate, np.ones(1)),
+        "top_rank": lambda estimate, se: scorer(block(estimate, se)).top_score,
+        "rank": lambda estimate, se: scorer(block(estimate, se)).rank_score,
+        "z": lambda estimate, se: oriented((estimate - analysis.baseline) / se, by),
+        "estimate": lambda estimate, se: oriented(estimate, by),
     }
     low, high = within.edges(1, 2 * MARGIN)
     routes = {"effect": [(low, high)], "lowest": [(high, low)], "magnitude": [(0, high)]}[by]
-    if by == "magnitude" and not analysis.study.folded:
+    if by == "magnitude" and not analysis.posterior.folded:
         routes.append((0, min(low, 0)))
     found = {}
     for method, score in scores.items():

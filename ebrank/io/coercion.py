@@ -1,4 +1,4 @@
-"""What Python users hand in with labels: tables, Datasets, files and Series."""
+"""From whatever a Python user hands in, to a study: arrays, Series, tables, Datasets or files."""
 
 from __future__ import annotations
 
@@ -7,19 +7,68 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ebrank.core.arrays import as_numbers, for_each_unit
+from ebrank.core.checks import number
 from ebrank.core.errors import InputError
+from ebrank.data.memory import StudyInMemory
+from ebrank.data.study import stated_likelihood
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+def as_study(data: Any, se: Any = None, df: Any = None, **reading: Any) -> StudyInMemory:
+    """Check two arrays, a Dataset, a data frame or a file's path, as ``fit`` and ``rank`` take.
+
+    The keywords are those of `read`. A Dataset that is ready keeps all of its columns.
+    """
+    if isinstance(data, StudyInMemory):
+        return data
+    overdispersion = reading.pop("overdispersion", None)
+    # Beside a table or a file, se and df may be the names of columns.
+    reading |= {role: name for role, name in (("se", se), ("df", df)) if isinstance(name, str)}
+    df = None if "df" in reading else df
+    if df is not None and np.ndim(df) == 0 and not as_numbers(df, "df") > 0:
+        raise InputError(f"df is {df}: degrees of freedom must be above 0.")
+    if se is not None and "se" not in reading:
+        if named := [*reading.get("keep", ()), *reading]:
+            raise InputError(f"{named[0]} names a column, so give a table in place of arrays.")
+        dataset = labels(data)
+        columns = {"estimate": data, "se": aligned(se, data, "estimate and se")}
+        df = aligned(df, data, "estimate and df")
+    else:
+        dataset = as_dataset(data, **reading)
+        names = stated_likelihood(dataset.attrs, dataset.variables).columns
+        columns = {name: dataset[name].data for name in names}
+    attrs = {} if dataset is None else dict(dataset.attrs)
+    if overdispersion is not None:
+        factor = number(overdispersion, "overdispersion", 0)
+        attrs["overdispersion"] = factor * attrs.get("overdispersion", 1)
+    if df is not None:
+        if "estimate" not in columns:
+            raise InputError("df goes with estimates and standard errors: leave it out.")
+        columns["df"] = df
+    if dataset is not None and any(hasattr(values, "dask") for values in columns.values()):
+        from ebrank.data.cluster import ChunkedStudy
+
+        return ChunkedStudy(columns, dataset, attrs)
+    name, values = next(iter(columns.items()))
+    first = as_numbers(values, name)
+    if first.ndim != 1:
+        raise InputError(f"{name} has shape {first.shape}: give one value for each unit.")
+    columns[name] = first
+    checked = {name: for_each_unit(values, name, first) for name, values in columns.items()}
+    return StudyInMemory(checked, dataset, attrs)
 
 
 def as_dataset(data: Any, **names: Any) -> xr.Dataset:
     """A Dataset over ``unit`` with ``estimate`` and ``se``. The keywords are those of `read`."""
     import xarray as xr
 
-    if isinstance(data, xr.Dataset) and {"estimate", "se"} <= set(data.variables) and not names:
+    naming = names.keys() - {"keep", "apart"}
+    if isinstance(data, xr.Dataset) and {"estimate", "se"} <= set(data.variables) and not naming:
         return _over_unit(data)
-    from ebrank.io.datasets import is_table
+    from ebrank.data.datasets import is_table
     from ebrank.io.reading import read
 
     paths = data if isinstance(data, list | tuple) and data else [data]
@@ -44,7 +93,7 @@ def _over_unit(data: xr.Dataset) -> xr.Dataset:
         data = data.assign_coords(unit=data["id"].values).drop_vars("id")
     text = [n for n, v in data.variables.items() if v.dtype.kind in "OUT" and n != "unit"]
     if text and "genetic" not in data.attrs:
-        from ebrank.io.datasets import dataset_to_frame
+        from ebrank.data.datasets import dataset_to_frame
         from ebrank.io.files.numbers import FIRST_CELLS
         from ebrank.io.recognise.columns import has_alleles
 

@@ -1,12 +1,10 @@
-"""What a page needs before its study is read. Nothing here is slow to import."""
+"""Keeping the warnings of a run, for a summary or a page."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ebrank.core.errors import EbrankWarning
-
-SUFFIXES = (".html", ".htm")
 
 
 @contextmanager

@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import ndtri
 
+from ebrank.api import fit
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.priors.evidence import Family
+from ebrank.priors.evidence import FEWEST_UNITS, Family
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import FEWEST_UNITS, PriorLike, fit, resolve_prior
+from ebrank.priors.registry import PriorLike, resolve_prior
 
 # Posterior means "agree" if they differ by less than this many standard errors, as a root mean
 # square. It leaves room for a sampler's Monte Carlo error.

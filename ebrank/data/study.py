@@ -1,0 +1,114 @@
+"""A study: every row of a table with its named columns, wherever the rows are kept."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from ebrank.core.errors import InputError
+from ebrank.core.status import STATUS
+from ebrank.core.types import Array
+from ebrank.data.blocks import Blocks, Result
+
+if TYPE_CHECKING:
+    from ebrank.likelihoods.base import Likelihood, Units
+
+
+class Study(Blocks):
+    """Rows as they were read. As ``Blocks`` it gives the usable ones, through their likelihood."""
+
+    #: What the reader recorded, such as ``likelihood``, ``genetic`` and ``description``.
+    attrs: Mapping[str, Any]
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The names of its columns."""
+
+    @property
+    @abstractmethod
+    def tally(self) -> Counter[str]:
+        """How many rows have each status."""
+
+    @abstractmethod
+    def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        """Every row, in order, with ``id``, ``estimate``, ``se`` and ``status`` first."""
+
+    @abstractmethod
+    def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
+        """``function`` of the likelihood's columns, for each block of usable rows."""
+
+    @property
+    def count(self) -> int:
+        return self.tally[STATUS[0]]
+
+    @property
+    def genetic(self) -> bool:
+        return bool(self.attrs.get("genetic", "effect_allele" in self.names))
+
+    @cached_property
+    def stated(self) -> Likelihood:
+        """The likelihood as the table states it, before it has learnt from the whole study."""
+        return stated_likelihood(self.attrs, self.names)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.stated.calibrated(self.map_columns)
+
+    def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
+        return self.map_columns(partial(_as_units, function, self.likelihood))
+
+    def column(self, name: str) -> pl.Series:
+        """One column of the usable rows."""
+        if name not in self.names:
+            raise InputError(f"There is no column {name!r}: choose from {', '.join(self.names)}.")
+        frames = self.frames(list(dict.fromkeys([name, "status"])))
+        return pl.concat([frame[name].filter(is_usable(frame)) for frame in frames])
+
+    def reasons(self) -> str:
+        """Why the unusable rows are so."""
+        counts = sorted(self.tally.items())
+        return ", ".join(f"{rows:,} {why}" for why, rows in counts if why != STATUS[0])
+
+
+def stated_likelihood(attrs: Mapping[str, Any], names: Container[str]) -> Likelihood:
+    """The likelihood that a table's attributes name; by default that of estimates."""
+    # Imported here, so that reading need not wait for Numba.
+    from ebrank.likelihoods.kinds import LIKELIHOODS, configured
+
+    name = attrs.get("likelihood", "normal")
+    if name in ("normal", "student"):
+        name = "student" if "df" in names else "normal"
+    if name not in LIKELIHOODS:
+        raise InputError(f"The likelihood {name!r} is not known: use {', '.join(LIKELIHOODS)}.")
+    kind = LIKELIHOODS[name]
+    if missing := [column for column in kind.columns if column not in names]:
+        raise InputError(f"These {name} data have lost their column {missing[0]}: read them again.")
+    return configured(name, attrs)
+
+
+def is_usable(frame: pl.DataFrame) -> pl.Series:
+    """Which rows are units."""
+    return frame["status"] == STATUS[0]
+
+
+def usable_columns(names: tuple[str, ...], frame: pl.DataFrame) -> list[Array]:
+    """These columns of a frame's usable rows, as arrays of floats."""
+    usable = frame[list(names)].filter(is_usable(frame))
+    return [column.cast(pl.Float64).to_numpy(writable=True) for column in usable]
+
+
+def tally_rows(frame: pl.DataFrame) -> Counter[str]:
+    """How many rows have each status."""
+    return Counter(dict(frame["status"].value_counts().iter_rows()))
+
+
+def _as_units(
+    function: Callable[[Units], Result], likelihood: Likelihood, *columns: Array
+) -> Result:
+    return function(likelihood.units(*columns))

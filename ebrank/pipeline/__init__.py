@@ -1,0 +1,5 @@
+"""The one route from a table to its results, for Python and for the shell."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,166 @@
+"""A ranked study: as a stream of frames, as a Dataset, as its top list, or in summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.threads import in_threads
+from ebrank.core.types import Array
+from ebrank.data.datasets import to_dataset
+from ebrank.data.memory import StudyInMemory
+from ebrank.data.stores import Column
+from ebrank.data.study import Study, is_usable
+from ebrank.pipeline.settings import Settings
+from ebrank.posterior.protocol import Posterior
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.ranks import VERDICTS, Ranking
+from ebrank.ranking.scores import FALSE_SIGN_RATE
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# The study's columns that stand before the results.
+LEADING = ("id", "estimate", "se")
+# What only some rankings add. Left over from an earlier one, it would be false beside a new one.
+OPTIONAL_COLUMNS = (
+    *("locus", "lead", "posterior_lower", "posterior_upper", "rank_lower", "rank_upper"),
+    *("probability_above", "s_value", "r_value"),
+)
+# The attributes that a ranking records, and that a new one replaces.
+OWN_ATTRIBUTES = (
+    *("by", "top", "threshold", "family", "prior", "scale", "expected_true_members"),
+    *("verdict_against", "false_sign_rate", "interval", "above", "within", "covariates", "excess"),
+)
+
+_VERDICTS = pl.Series("verdict", VERDICTS, pl.Enum(VERDICTS))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A study with its ranking. Draws and posterior summaries have no ``prior``."""
+
+    study: Study
+    settings: Settings
+    ranking: Ranking
+    prior: NormalMixture | None
+    #: What the prior was fitted to; None if it was given.
+    evidence: Evidence | None
+    #: Further columns, for each usable unit.
+    added: Mapping[str, Column]
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.ranking.posterior
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """Every column of results, for the usable units."""
+        return {**self.ranking.columns, **self.added}
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """How the study was read and ranked."""
+        ranking, settings, prior = self.ranking, self.settings, self.prior
+        attrs = {name: v for name, v in self.study.attrs.items() if name not in OWN_ATTRIBUTES}
+        attrs |= {
+            "genetic": int(self.study.genetic),
+            "scale": self.posterior.scale.name,
+            "by": ranking.by,
+            "top": ranking.top,
+            "threshold": ranking.threshold,
+            "expected_true_members": ranking.expected_hits,
+            "verdict_against": ranking.reference,
+            "false_sign_rate": FALSE_SIGN_RATE,
+            "family": prior and prior.family,
+            "prior": prior and prior.describe(),
+            "interval": settings.interval and float(settings.interval),
+            "above": None if settings.above is None else float(settings.above),
+            "within": settings.within,
+            "covariates": ", ".join(settings.covariates) or None,
+            "excess": int(settings.excess) or None,
+        }
+        return {name: value for name, value in attrs.items() if value is not None}
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """Every row of the study with its results, in order, a frame at a time."""
+        return in_threads(self._joined, _stretches(self.study.frames()))
+
+    def rows(self, units: Array) -> pl.DataFrame:
+        """The rows of some of the usable units, in the order given."""
+        ordered, found = np.sort(units), []
+        for frame, start, stop in _stretches(self.study.frames()):
+            here = ordered[slice(*np.searchsorted(ordered, [start, stop]))] - start
+            if len(here):
+                usable = frame.filter(is_usable(frame))
+                found.append(self._joined((usable, start, stop))[here])
+        return pl.concat(found)[np.searchsorted(ordered, units)]
+
+    def listed(self) -> pl.DataFrame:
+        """The top list alone, in order of ``rank``."""
+        return self.rows(self.ranking.list_rows())
+
+    def to_dataset(self) -> xr.Dataset:
+        """The whole table in memory, as ``ebrank.rank`` returns it."""
+        import xarray as xr
+
+        study = self.study
+        if not isinstance(study, StudyInMemory):
+            return to_dataset(self.frames(), **self.attrs)
+        results = {name: column.read() for name, column in self.columns.items()}
+        results["verdict"] = np.array(VERDICTS, object).take(results["verdict"])
+        # Without fastpath, xarray would scan the verdicts for dates.
+        variables = {
+            name: xr.Variable(("unit",), study.spread(values), fastpath=True)
+            for name, values in results.items()
+        }
+        given = study.variables()
+        if "top_rank" in given and "top" in study.attrs:  # It is itself a result.
+            given = {n: v for n, v in given.items() if n not in (*results, *OPTIONAL_COLUMNS)}
+        return xr.Dataset(_beside(given, variables), study.coordinates(), self.attrs)
+
+    def summary(self) -> dict[str, Any]:
+        """What a program needs to know of the run, for JSON."""
+        attrs = {name: None if v != v else v for name, v in self.attrs.items()}
+        counts = {"rows": self.study.tally.total(), "usable": self.study.count}
+        return {"version": version("ebrank"), **counts, "listed": self.ranking.listed, **attrs}
+
+    def __repr__(self) -> str:
+        ranking = self.ranking
+        return f"<Result: the top {ranking.top:,} of {self.study.count:,} by {ranking.by}>"
+
+    def _joined(self, stretch: tuple[pl.DataFrame, int, int]) -> pl.DataFrame:
+        frame, start, stop = stretch
+        values = {name: column.read(start, stop) for name, column in self.columns.items()}
+        results = pl.DataFrame(values).with_columns(_VERDICTS.gather(values["verdict"] % 3))
+        if results.height < frame.height:
+            usable = is_usable(frame)
+            unit = pl.when(usable).then(usable.cum_sum().cast(pl.Int64) - 1)
+            results = results.select(pl.all().gather(unit))
+        return pl.DataFrame(_beside(frame.to_dict(), results.to_dict()))
+
+
+def _beside(given: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """The study's columns with the results. One that has a result's name gains ``_input``."""
+    table = {name: given[name] for name in LEADING if name in given} | dict(results)
+    for name, values in given.items():
+        if name in results:
+            while name in table or name in given:
+                name += "_input"
+        table[name] = values
+    return table
+
+
+def _stretches(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, int, int]]:
+    """Each frame, with where its usable rows start and stop among all the units."""
+    start = 0
+    for frame in frames:
+        stop = start + int(is_usable(frame).sum())
+        yield frame, start, stop
+        start = stop

@@ -1,0 +1,89 @@
+"""The user's choices of how to fit and rank. They are checked before any work is done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ebrank.core.checks import number, resolve_by, whole
+from ebrank.core.errors import InputError
+from ebrank.core.types import By, Seed
+
+if TYPE_CHECKING:
+    from ebrank.data.study import Study
+    from ebrank.priors.registry import PriorLike
+
+
+class Progress(Protocol):
+    """Told of each stage of the work as it starts, and of the rows that it has done."""
+
+    def __call__(self, stage: str, rows: int = 0) -> None: ...
+
+
+def silent(stage: str, rows: int = 0) -> None:
+    """Show no progress."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of ``ebrank.uncertainty``, apart from those that say what the columns are."""
+
+    prior: PriorLike = "auto"
+    top: int | None = None
+    by: str | None = None
+    covariates: Sequence[str] = ()
+    excess: bool = False
+    within: str | None = None
+    dependence: bool | None = None
+    cutoff: float | None = None
+    rng: Seed = None
+    interval: float | None = None
+    above: float | None = None
+    s_values: bool = False
+    r_values: bool = False
+    #: With positions, how far a locus reaches from its lead, in base pairs; 0 for no loci.
+    window: int = 0
+
+    def __post_init__(self) -> None:
+        names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
+        names = () if names is None else tuple(names)
+        if not all(isinstance(name, str) for name in (*names, self.within or "")):
+            raise InputError("covariates and within are the names of columns of the table.")
+        vars(self).update(covariates=tuple(dict.fromkeys(names)))
+        resolve_by(self.by)
+        if self.top is not None:
+            vars(self).update(top=whole(self.top, "top"))
+        if self.above is not None:
+            number(self.above, "above")
+        if self.interval is not None and not 0 < number(self.interval, "interval") < 1 - 1e-9:
+            raise InputError(
+                f"interval is {self.interval!r}: give a probability below 1, such as 0.9."
+            )
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Settings:
+        """The settings among some keywords, which are removed from them."""
+        return cls(**{f.name: options.pop(f.name) for f in fields(cls) if f.name in options})
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the prior may depend on."""
+        return list(dict.fromkeys([*self.covariates, *filter(None, [self.within])]))
+
+    def reading(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The keywords of ``read``, with the columns that these settings need."""
+        keep = options.get("keep") or ()
+        keep = [*([keep] if isinstance(keep, str) else keep), *self.columns]
+        needed = {"keep": list(dict.fromkeys(keep)), "apart": [self.within] if self.within else []}
+        return options | {name: columns for name, columns in needed.items() if columns}
+
+    def order(self, study: Study) -> By:
+        """What "best" means for this study."""
+        by = resolve_by(self.by or study.attrs.get("by"), genetic=study.genetic)
+        if by == "magnitude" and self.above is not None and self.above < 0:
+            raise InputError(
+                f"above is {self.above!r}, but ranking by magnitude compares it with |θ|: give a "
+                "size of 0 or more, or rank by effect."
+            )
+        return by

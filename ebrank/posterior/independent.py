@@ -1,0 +1,183 @@
+"""The usual posterior: units that are independent given a prior, by Bayes' rule."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from ebrank.core.cells import Grid, weighted_quantile
+from ebrank.core.checks import require_units
+from ebrank.core.mixtures import Mixture
+from ebrank.core.refining import tabulate_twice
+from ebrank.core.table import FEW_UNITS, Axes, Table, tabulate
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import Blocks
+from ebrank.data.compression import Compressed, as_points, regridded
+from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.posterior.protocol import Marginals, Posterior, Summary, Tolerance
+from ebrank.priors.evidence import signless
+from ebrank.priors.mixture import NormalMixture
+
+# Draws × units × components that a ranking may evaluate. With more units the hyperparameters are
+# better known, so fewer draws serve.
+TERMS = 600_000
+FEWEST_DRAWS, MOST_DRAWS = 16, 1000
+# The cells of ``rough_nodes``, in se and in log se.
+ROUGH_CELL = (1.0, 0.7)
+# How far apart the nodes' atoms can be told, in log se.
+ATOM_BLUR = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Updated(Marginals):
+    """A prior, updated by each unit's likelihood. A typical unit shrinks towards ``centre``."""
+
+    prior: NormalMixture
+    origin: float = 0.0
+    centre: float = 0.0
+    spread: float = np.inf
+
+    def __post_init__(self) -> None:
+        prior = self.prior
+        has_atoms = bool((prior.sds == 0).any())
+        vars(self).update(
+            draws=prior.draws, components=prior.weights.shape[-1], has_atoms=has_atoms
+        )
+
+    def __call__(self, units: Units) -> Mixture:
+        laws = units.likelihood.update(self.prior.given(units), units)
+        return laws._replace(mean=laws.mean - self.origin) if self.origin else laws
+
+    def take(self, draws: Array) -> Self:
+        return replace(self, prior=self.prior.take(draws))
+
+    def guess(self, units: Units) -> Array:
+        if self.spread == np.inf:
+            return super().guess(units)
+        gain = self.spread**2 / (self.spread**2 + units.se * units.se)
+        return (self.centre - self.origin) + gain * (units.estimate - self.centre)
+
+    def nearest_atom(self, values: Array, units: Units) -> Array | None:
+        means, sds = np.atleast_2d(self.prior.means, self.prior.sds)
+        atoms = ~sds.any(axis=0) & (means == means[0]).all(axis=0)
+        if not atoms.any():
+            return None
+        places = self.prior.given(units).mean[..., atoms] - self.origin
+        if np.ptp(places, axis=0).any():
+            return None
+        places = np.broadcast_to(places[0], (*values.shape, atoms.sum()))
+        nearest = np.abs(places - values[..., None]).argmin(axis=-1)
+        return np.take_along_axis(places, nearest[..., None], -1)[..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Independent(Posterior):
+    """Units with their prior. ``marginals`` uses as many of its draws as a ranking needs."""
+
+    marginals: Updated
+    prior: NormalMixture
+    compressed: Compressed
+    signless: bool
+
+    @classmethod
+    def of(cls, units: Blocks | Compressed, prior: NormalMixture, by: By) -> Self:
+        """The posterior of these units, to be ranked ``by`` effect, lowest or magnitude."""
+        compressed = units if isinstance(units, Compressed) else Compressed(units)
+        blocks = compressed.blocks
+        require_units(blocks.count, 1, "use a prior")
+        scale, folded = blocks.likelihood.scale, signless(blocks, by) and prior.symmetric
+        terms = blocks.count * prior.weights.shape[-1]
+        working = prior.thinned(int(np.clip(TERMS / terms, FEWEST_DRAWS, MOST_DRAWS)))
+        nodes = compressed.nodes(folded=folded)
+        centre = 0.0 if folded else float(weighted_quantile(nodes.estimate, nodes.counts, 0.5))
+        spread = float(np.median(_typical_priors(working, nodes).pooled().moments()[1]))
+        marginals = Updated(working, scale.origin, centre, spread)
+        return cls(blocks, marginals, scale, prior, compressed, folded)
+
+    @property
+    def folded(self) -> bool:
+        return self.signless
+
+    @property
+    def is_point(self) -> bool:
+        return self.prior.is_point
+
+    def follows_z(self, by: By) -> bool:
+        nodes = self.nodes
+        normal = nodes.likelihood.name == "normal" and nodes.has_two_coordinates
+        return normal and nodes.se.min() == nodes.se.max() and (self.folded or by != "magnitude")
+
+    @cached_property
+    def nodes(self) -> Units:
+        return self.compressed.nodes(folded=self.folded)
+
+    def rough_nodes(self) -> Units:
+        nodes = self.nodes
+        if not nodes.has_two_coordinates:
+            return super().rough_nodes()
+        centre, se = float(np.median(nodes.estimate)), float(np.median(nodes.se))
+        return regridded(nodes, Grid(centre, se, *ROUGH_CELL))
+
+    def tabulate(
+        self,
+        summary: Summary,
+        tolerance: Tolerance,
+        *,
+        corners: bool = False,
+        leaders: dict[int, float] | None = None,
+    ) -> Summary:
+        exact = super().tabulate(summary, tolerance)
+        if self.count < FEW_UNITS or not self.nodes.has_two_coordinates:
+            return exact
+        nodes, function = as_points(self.nodes), partial(_at_points, exact, self.nodes.likelihood)
+        table = (tabulate_twice if corners else tabulate)(function, nodes, self._axes(), tolerance)
+        for row, count in (leaders or {}).items():
+            table = table.exact_leaders(row, nodes, count)
+        return partial(_from_table, table)
+
+    def with_moving_atoms_blurred(self) -> Self:
+        """An atom that moves with the se is known to the ensemble only at its nodes."""
+        prior, nodes = self.marginals.prior, self.nodes
+        if prior.dependence is None or not self.marginals.has_atoms:
+            return self
+        se = nodes.likelihood.design_se(nodes)
+        log_se = np.linspace(*np.log(weighted_quantile(se, nodes.counts, [0.01, 0.99])), 20)
+        if log_se[0] == log_se[1]:
+            return self
+        scale = prior.dependence(np.exp(log_se[1:]))[1][..., None]
+        slope = np.diff(prior.components(np.exp(log_se)).mean, axis=1) / (log_se[1] - log_se[0])
+        blur = ATOM_BLUR * np.abs(slope / scale).mean(axis=1).reshape(prior.sds.shape)
+        prior = replace(prior, sds=np.where(prior.sds == 0, blur, prior.sds))
+        return replace(self, marginals=replace(self.marginals, prior=prior))
+
+    def split(self, groups: list[Array]) -> list[Self]:
+        parts = super().split(groups)
+        return [replace(part, compressed=Compressed(part.blocks)) for part in parts]
+
+    def _axes(self) -> Axes:
+        """Axes along which the units' posteriors are smooth."""
+        prior = self.marginals.prior
+        typical = _typical_priors(prior, self.nodes)
+        blur = typical.sd[typical.log_weight > -np.inf].min()
+        # Where a dependence levels off, it bends faster than anything else does in log se.
+        height = 0.05 if prior.dependence and prior.dependence.limits else 0.1
+        return Axes(0.0 if prior.symmetric else self.marginals.centre, float(blur), height)
+
+
+def _typical_priors(prior: NormalMixture, nodes: Units) -> Mixture:
+    """The priors of a precise, a typical and a noisy unit."""
+    order = np.argsort(nodes.se, kind="stable")
+    reached = np.cumsum(nodes.counts[order])
+    typical = nodes[order[np.searchsorted(reached, reached[-1] * np.array([0.05, 0.5, 0.95]))]]
+    return Mixture(*np.broadcast_arrays(*prior.given(typical)))
+
+
+def _at_points(summary: Summary, likelihood: Likelihood, estimate: Array, se: Array) -> Array:
+    return summary(Units(likelihood, estimate, se))
+
+
+def _from_table(table: Table, units: Units) -> Array:
+    return table(units.estimate, units.se)

@@ -1,0 +1,171 @@
+"""``Posterior``: what ensembles, ranks, intervals and the report consume."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ebrank.core.mixtures import Mixture
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import Blocks, batches, collect_units
+from ebrank.data.compression import canonical_order
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Scale
+from ebrank.posterior.ensembles import Ensemble, ensembles_of
+
+# Units → quantities × units, which are smooth in the units' data.
+Summary = Callable[[Units], Array]
+# The values of a summary, and the units' standard errors → the error allowed in each value.
+Tolerance = Callable[[Array, Array], Array]
+
+# ``rough_nodes`` keeps this many nodes at each end as they are, and as many between.
+ROUGH_NODES = 1000
+
+
+class Marginals(ABC):
+    """Each unit's posterior law. It holds no study, so it can be sent to a Dask worker."""
+
+    #: How many equally likely draws of the hyperparameters there are.
+    draws: int = 1
+    #: About how many components a law has, in each draw.
+    components: int = 1
+    has_atoms: bool = False
+    #: The sd of the true values across units, if it is known.
+    spread: float = np.inf
+
+    @abstractmethod
+    def __call__(self, units: Units) -> Mixture:
+        """Draws × units × components, on the link's scale and measured from the origin."""
+
+    def take(self, draws: Array) -> Self:
+        """The laws given only these draws."""
+        return self
+
+    def thinned(self, draws: int) -> Self:
+        """The laws given at most this many draws, evenly spaced."""
+        draws = min(draws, self.draws)
+        return self.take(((np.arange(draws) + 0.5) * self.draws / draws).astype(int))
+
+    def guess(self, units: Units) -> Array:
+        """A rough posterior mean. A summary interpolates better with this taken off."""
+        return np.zeros(len(units))
+
+    def nearest_atom(self, values: Array, units: Units) -> Array | None:
+        """For each of the units' values, the nearest atom that is in one place in every draw."""
+        return None
+
+    def batches(self, units: int) -> list[slice]:
+        """Slices of that many units, whose laws are small enough to hold at once."""
+        return batches(units, self.draws * self.components)
+
+    def in_batches(self, summary: Summary, units: Units) -> Array:
+        """A summary of the units' laws, holding only a few of those at a time."""
+        return np.concatenate([summary(units[part]) for part in self.batches(len(units))], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The units of ``blocks``, with their laws, which are independent given each draw."""
+
+    blocks: Blocks
+    marginals: Marginals
+    scale: Scale
+
+    #: Whether joint draws can be made from the marginal laws.
+    independent: ClassVar[bool] = True
+
+    @property
+    def count(self) -> int:
+        return self.blocks.count
+
+    @property
+    def folded(self) -> bool:
+        """Whether signs play no part, so that nodes and tables are those of |estimate|."""
+        return False
+
+    @property
+    def is_point(self) -> bool:
+        """Whether every θ is one known value, so that all the units tie."""
+        return False
+
+    def follows_z(self, by: By) -> bool:
+        """Whether every way of ranking is known to give the order of the Z-scores."""
+        return False
+
+    @cached_property
+    def nodes(self) -> Units:
+        """Weighted units whose laws average to those of the study."""
+        return self.blocks.held().units
+
+    def rough_nodes(self) -> Units:
+        """Fewer nodes, for a sum that needs only two digits."""
+        nodes = self.nodes[np.argsort(self.nodes.estimate, kind="stable")]
+        if len(nodes) <= 3 * ROUGH_NODES:
+            return nodes
+        ends = np.arange(ROUGH_NODES)
+        middle = np.linspace(ROUGH_NODES, len(nodes) - ROUGH_NODES, ROUGH_NODES, endpoint=False)
+        starts = np.concatenate([ends, middle.astype(int), len(nodes) - ROUGH_NODES + ends])
+        return replace(nodes[starts], weight=np.add.reduceat(nodes.counts, starts))
+
+    @cached_property
+    def ensembles(self) -> list[Ensemble]:
+        """H̄, the mean of the units' laws, given each draw."""
+        return ensembles_of(self.marginals, self.nodes)
+
+    def oriented_ensembles(self, by: By) -> list[Ensemble]:
+        """H̄ of θ, −θ or |θ|: whichever is larger for a better unit."""
+        return [ensemble.oriented(by) for ensemble in self.ensembles]
+
+    def threshold(self, top: float, by: By) -> tuple[float, float]:
+        """The oriented value that ``top`` units are expected to pass, and its share of an atom."""
+        return Ensemble.average(self.oriented_ensembles(by)).threshold(top / self.count)
+
+    def tabulate(
+        self,
+        summary: Summary,
+        tolerance: Tolerance,
+        *,
+        corners: bool = False,
+        leaders: dict[int, float] | None = None,
+    ) -> Summary:
+        """The quickest way to a summary of many units, within the tolerance.
+
+        ``corners`` says that the summary is not smooth everywhere. ``leaders`` gives, for some of
+        its rows, how many of the units with the largest values must be exact.
+        """
+        return partial(self.marginals.in_batches, summary)
+
+    def collect(self, summary: Summary) -> Array:
+        """Quantities × units, from a summary that is defined where the nodes are."""
+        return collect_units(self.blocks, partial(_unsigned, summary) if self.folded else summary)
+
+    def in_order(self) -> tuple[Units, Array]:
+        """The units in an order that ignores that of the rows, and each row's place in it."""
+        units = self.blocks.held().units
+        units = units.unsigned() if self.folded else units
+        order = canonical_order(units)
+        return units[order], np.argsort(order)
+
+    def thinned(self, draws: int) -> Self:
+        """The posterior given at most this many draws of the hyperparameters."""
+        if draws >= self.marginals.draws:
+            return self
+        return replace(self, marginals=self.marginals.thinned(draws))
+
+    def with_moving_atoms_blurred(self) -> Self:
+        """The posterior with a little width for any atom whose place differs from unit to unit."""
+        return self
+
+    def split(self, groups: list[Array]) -> list[Self]:
+        """The posteriors of some groups of the units, given by their positions."""
+        held = self.blocks.held()
+        return [replace(self, blocks=held[rows]) for rows in groups]
+
+
+def _unsigned(summary: Summary, units: Units) -> Array:
+    return summary(units.unsigned())
