@@ -56,7 +56,8 @@ def dataset_to_frame(dataset: Any) -> pl.DataFrame:
 
 def _to_numpy(column: pl.Series) -> np.ndarray:
     if isinstance(column.dtype, pl.Enum):
-        return column.dtype.categories.to_numpy()[column.to_physical().to_numpy()]
+        words = np.append(column.dtype.categories.to_numpy(), np.array([None]))
+        return words[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]
     if column.dtype == pl.String and column.name in FEW_VALUES:
         return _to_numpy(column.fill_null("").cast(pl.Enum(column.fill_null("").unique())))
     if column.dtype == pl.String:

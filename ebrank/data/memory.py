@@ -87,7 +87,7 @@ class StudyInMemory(Study):
         """Values for the usable units (last axis), in their rows. The other rows are left empty."""
         if isinstance(self.usable, slice):
             return values
-        empty: Any = {"O": "", "b": False}.get(values.dtype.kind, np.nan)
+        empty: Any = {"O": None, "b": False}.get(values.dtype.kind, np.nan)
         dtype = values.dtype if values.dtype.kind in "Ob" else float
         rows = np.full((*values.shape[:-1], len(self.codes)), empty, dtype)
         rows[..., self.usable] = values

@@ -29,8 +29,8 @@ def check_cutoff(cutoff: float, beyond: int, count: int) -> None:
     """Refuse a stated cut-off if too many rows, ``beyond`` of ``count``, miss it by over BLUR."""
     if beyond > STRAGGLERS * count:
         raise InputError(
-            f"The cut-off {cutoff:g} cannot be right: {beyond:,} rows have p well above it. A "
-            "cut-off says how the rows were already selected: give the right one, or leave it out."
+            f"{cutoff:g} cannot be right: {beyond:,} rows have p well above the cut-off. "
+            "It says how the rows were already selected: give the right one, or leave it out."
         )
 
 

@@ -37,6 +37,7 @@ OPTIONAL_COLUMNS = (
 OWN_ATTRIBUTES = (
     *("by", "top", "threshold", "family", "prior", "scale", "expected_true_members"),
     *("verdict_against", "false_sign_rate", "interval", "above", "within", "covariates", "excess"),
+    "window",
 )
 
 _VERDICTS = pl.Series("verdict", VERDICTS, pl.Enum(VERDICTS))

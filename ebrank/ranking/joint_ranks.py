@@ -8,8 +8,8 @@ from ebrank.core.compiled import kernel
 from ebrank.core.types import Array, By
 from ebrank.posterior.ensembles import oriented
 
-# At most this many counts (64 MB) are held while the quantiles of the ranks are sought.
-MOST_COUNTS = 1 << 24
+# At most this many counts (16 MB) are held while the quantiles of the ranks are sought.
+MOST_COUNTS = 1 << 22
 
 
 def rank_averages(chunks: Iterable[Array], top: int, by: By) -> Array:

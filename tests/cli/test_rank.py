@@ -68,7 +68,7 @@ def test_the_table_is_that_of_rank_in_python(run, gwas, tmp_path, by):
     written, expected = table(tmp_path / "ranks.tsv"), ebrank.rank(gwas, top=40, by=by)
     assert status == 0
     assert written["id"].to_list() == list(expected.unit.values)
-    assert written["verdict"].fill_null("").to_list() == list(expected.verdict.values)
+    assert written["verdict"].to_list() == list(expected.verdict.values)
     for name in expected.drop_vars(["estimate", "se", "status", "verdict"]).data_vars:
         if expected[name].dtype.kind != "f":
             continue

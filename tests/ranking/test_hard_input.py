@@ -43,7 +43,7 @@ def test_unusable_rows_are_kept_marked_and_change_nothing():
 def test_one_extreme_se(family, n, odd_se):
     y, se = simulate(n)
     ranks = ebrank.rank(np.r_[y, 0.4], np.r_[se, odd_se], prior=family)
-    assert np.isfinite(ranks.drop_vars("status").to_array()).all()
+    assert np.isfinite(ranks.drop_vars(["status", "verdict"]).to_array()).all()
     assert odd_se > 1 or float(ranks.posterior_mean[-1]) == pytest.approx(0.4)
     barely_moves(ebrank.rank(y, se, prior=family), ranks, se)
 
@@ -72,7 +72,7 @@ def test_opposite_signs_have_equal_error_rates(n):
 def test_huge_z_are_distinct_ordered_and_finite(prior, by):
     y, se = simulate(6000, "sparse")
     ranks = ebrank.rank(np.r_[300, 60, 40, y], np.r_[1, 1, 1, se], prior=prior, by=by, top=50)
-    assert np.isfinite(ranks.drop_vars("status").to_array()).all()
+    assert np.isfinite(ranks.drop_vars(["status", "verdict"]).to_array()).all()
     for column in RANKS:
         assert (np.diff(ranks[column][:3]) > 0).all()
         assert isinstance(prior, NormalMixture) or list(ranks[column][:3]) == [1, 2, 3]

@@ -114,7 +114,7 @@ def test_among_many_units_a_fair_chance_of_first_place_reaches_rank_1(by):
     chances = chance_of_first(Independent.of(as_study(y, se), SPARSE, by), by)
     first = (simulated_ranks(y, se, SPARSE, by, 3000) == 1).mean(axis=0)
     assert_allclose(chances, first, atol=0.025)  # The simulation error is up to 0.009.
-    assert_array_equal(dict(extra_columns(ready, interval=0.9))["rank_lower"][first > 0.06], 1)
+    assert_array_equal(uncertainty(y, se, prior=SPARSE, by=by).rank_lower[first > 0.06], 1)
 
 
 def test_units_that_tie_get_the_r_value_of_their_mid_rank():
