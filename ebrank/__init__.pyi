@@ -27,4 +27,4 @@ from .priors.families.gaussian import Gaussian as Gaussian
 from .priors.families.npmle import NPMLE as NPMLE
 from .priors.families.scale_mixture import ScaleMixture as ScaleMixture
 from .priors.mixture import NormalMixture as NormalMixture
-from .priors.storage import load_prior as load_prior
+from .priors.mixture import load_prior as load_prior

@@ -74,9 +74,20 @@ class Settings:
     def reading(self, options: dict[str, Any]) -> dict[str, Any]:
         """The keywords of ``read``, with the columns that these settings need."""
         keep = options.get("keep") or ()
-        keep = [*([keep] if isinstance(keep, str) else keep), *self.columns]
+        keep = [*([keep] if isinstance(keep, str) else keep), *self.columns, *self._prior_columns()]
         needed = {"keep": list(dict.fromkeys(keep)), "apart": [self.within] if self.within else []}
         return options | {name: columns for name, columns in needed.items() if columns}
+
+    def _prior_columns(self) -> list[str]:
+        """The covariates of a prior that is given."""
+        if isinstance(self.prior, str) and not any(mark in self.prior for mark in "./\\"):
+            return []  # A family's name. Looking it up would make reading wait for Numba.
+        from ebrank.priors.registry import NormalMixture, resolve_prior
+
+        prior = resolve_prior(self.prior)
+        return (
+            prior.covariates.names if isinstance(prior, NormalMixture) and prior.covariates else []
+        )
 
     def order(self, study: Study) -> By:
         """What "best" means for this study."""

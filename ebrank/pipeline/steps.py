@@ -66,7 +66,13 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
     prior = resolve_prior(settings.prior, settings.dependence)
     blocks: Blocks = study
     if isinstance(prior, NormalMixture):
-        return Fitted(prior, Compressed(blocks), None)
+        if effects := prior.covariates:
+            blocks = with_covariates(study, effects.names, effects.text)
+        elif settings.covariates:
+            raise InputError(
+                "The given prior does not use covariates: leave them out, or fit anew."
+            )
+        return Fitted(prior.for_data(blocks), Compressed(blocks), None)
     if settings.columns:
         blocks = with_covariates(study, settings.columns, text=[settings.within])
     units = Compressed(blocks)
@@ -82,7 +88,8 @@ def posterior_of(study: Study, settings: Settings) -> tuple[Posterior, Fitted | 
         units = study.held().units
         return as_given(units.estimate, units.se), None
     fitted = fit_study(study, settings)
-    return Independent.of(fitted.units, fitted.prior, settings.order(study)), fitted
+    by = settings.order(study)
+    return Independent.of(fitted.units, fitted.prior, by, excess=settings.excess), fitted
 
 
 def _rank(posterior: Posterior, top: int, by: By, settings: Settings, store: Store) -> Ranking:

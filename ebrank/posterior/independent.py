@@ -10,6 +10,7 @@ import numpy as np
 
 from ebrank.core.cells import Grid, weighted_quantile
 from ebrank.core.checks import require_units
+from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
 from ebrank.core.refining import tabulate_twice
 from ebrank.core.table import FEW_UNITS, Axes, Table, tabulate
@@ -17,6 +18,7 @@ from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed, as_points, regridded
 from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.likelihoods.scales import Log, Scale
 from ebrank.posterior.protocol import Marginals, Posterior, Summary, Tolerance
 from ebrank.priors.evidence import signless
 from ebrank.priors.mixture import NormalMixture
@@ -29,16 +31,26 @@ FEWEST_DRAWS, MOST_DRAWS = 16, 1000
 ROUGH_CELL = (1.0, 0.7)
 # How far apart the nodes' atoms can be told, in log se.
 ATOM_BLUR = 0.05
+# For each link, the scale on which an excess is quoted.
+EXCESS = {
+    "identity": Scale("excess"),
+    "log": Scale("excess ratio", Log()),
+    "logit": Scale("excess odds ratio", Log()),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Updated(Marginals):
-    """A prior, updated by each unit's likelihood. A typical unit shrinks towards ``centre``."""
+    """A prior, updated by each unit's likelihood. A typical unit shrinks towards ``centre``.
+
+    With ``excess`` the laws are those of θ less what the unit's covariates predict.
+    """
 
     prior: NormalMixture
     origin: float = 0.0
     centre: float = 0.0
     spread: float = np.inf
+    excess: bool = False
 
     def __post_init__(self) -> None:
         prior = self.prior
@@ -49,13 +61,16 @@ class Updated(Marginals):
 
     def __call__(self, units: Units) -> Mixture:
         laws = units.likelihood.update(self.prior.given(units), units)
+        if self.excess:
+            predicted = self.prior.bulk().at_covariates(units.covariates).moments()[0]
+            return laws._replace(mean=laws.mean - predicted[..., None])
         return laws._replace(mean=laws.mean - self.origin) if self.origin else laws
 
     def take(self, draws: Array) -> Self:
         return replace(self, prior=self.prior.take(draws))
 
     def guess(self, units: Units) -> Array:
-        if self.spread == np.inf:
+        if self.spread == np.inf or self.excess:
             return super().guess(units)
         gain = self.spread**2 / (self.spread**2 + units.se * units.se)
         return (self.centre - self.origin) + gain * (units.estimate - self.centre)
@@ -63,7 +78,7 @@ class Updated(Marginals):
     def nearest_atom(self, values: Array, units: Units) -> Array | None:
         means, sds = np.atleast_2d(self.prior.means, self.prior.sds)
         atoms = ~sds.any(axis=0) & (means == means[0]).all(axis=0)
-        if not atoms.any():
+        if not atoms.any() or self.excess:
             return None
         places = self.prior.given(units).mean[..., atoms] - self.origin
         if np.ptp(places, axis=0).any():
@@ -83,18 +98,26 @@ class Independent(Posterior):
     signless: bool
 
     @classmethod
-    def of(cls, units: Blocks | Compressed, prior: NormalMixture, by: By) -> Self:
+    def of(
+        cls, units: Blocks | Compressed, prior: NormalMixture, by: By, *, excess: bool = False
+    ) -> Self:
         """The posterior of these units, to be ranked ``by`` effect, lowest or magnitude."""
         compressed = units if isinstance(units, Compressed) else Compressed(units)
         blocks = compressed.blocks
         require_units(blocks.count, 1, "use a prior")
+        prior = prior.for_data(blocks)
+        if excess and prior.covariates is None:
+            raise InputError(
+                "excess ranks what covariates leave unexplained: name some covariates."
+            )
         scale, folded = blocks.likelihood.scale, signless(blocks, by) and prior.symmetric
         terms = blocks.count * prior.weights.shape[-1]
         working = prior.thinned(int(np.clip(TERMS / terms, FEWEST_DRAWS, MOST_DRAWS)))
         nodes = compressed.nodes(folded=folded)
         centre = 0.0 if folded else float(weighted_quantile(nodes.estimate, nodes.counts, 0.5))
         spread = float(np.median(_typical_priors(working, nodes).pooled().moments()[1]))
-        marginals = Updated(working, scale.origin, centre, spread)
+        marginals = Updated(working, scale.origin, centre, spread, excess)
+        scale = EXCESS[scale.link.name] if excess else scale
         return cls(blocks, marginals, scale, prior, compressed, folded)
 
     @property

@@ -1,46 +1,176 @@
-"""A prior in words."""
+"""A prior in words, in the units that results are quoted in."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.mixtures import upper_quantile
-from ebrank.priors.mixture import NormalMixture
+from ebrank.core.mixtures import Mixture, upper_quantile
+from ebrank.core.types import Array
+from ebrank.likelihoods.scales import EFFECT, Identity, Scale
+from ebrank.priors.design.effects import Effect
+from ebrank.priors.law import PriorLaw
 
-# Enough draws for the three digits shown to be about right.
-DRAWS = 400
+# Enough draws for the three digits shown to be about right, and fewer for each covariate's points.
+DRAWS, PROFILE_DRAWS = 400, 8
+# At most this many covariates get a line each, and a profile shows at most this many levels.
+MOST_LINES, MOST_LEVELS = 10, 30
 
 
-def describe(prior: NormalMixture) -> str:
-    """What was fitted, where it puts the true effects, and how that varies with precision."""
+class Profile(NamedTuple):
+    """The prior along one covariate, with the others at their average, on the link's scale.
+
+    ``values`` are numbers in order, or levels from the lowest centre to the highest. ``low`` and
+    ``high`` hold 90% of the true values.
+    """
+
+    name: str
+    values: Array
+    centre: Array
+    low: Array
+    high: Array
+
+
+def describe(prior: PriorLaw) -> str:
+    """What was fitted, where it puts the true values, and what moves them."""
+    scale = prior.scale or EFFECT
     named = ", ".join(f"{name} {value:.4g}" for name, value in prior.parameters.items())
+    if named and scale.link != Identity():
+        named += f", on the {scale.link.name} scale"
     first = f"{prior.family} prior" + (f" ({named})" if named else "")
     if prior.symmetric:
-        first += ", symmetric about 0"
+        first += f", symmetric about {float(scale.link.inverse(np.zeros(()))):g}"
     if prior.draws > 1:
         first += f", averaged over {prior.draws:,} draws of its parameters"
-    lines = [first + "."]
-    dependence = prior.dependence
-    if dependence is None:
-        lines.append(f"True effects: {_effects(prior, 1.0)}.")
+    lines, subject = [first + "."], f"True {scale.name}s"
+    if prior.covariates is not None:
+        subject += " at average covariates"
+    bulk = prior.thinned(DRAWS).bulk()
+    if (dependence := prior.dependence) is None:
+        lines.append(f"{subject}: {_range(bulk, 1.0, scale)}.")
     else:
-        lines.append("True effects depend on the standard error, which changes who ranks high:")
+        lines.append(f"{subject} depend on the standard error, which changes who ranks high:")
         low, high = dependence.limits or (-1.0, 1.0)
         for se in dependence.reference * np.exp(low + (high - low) * np.array([0.1, 0.5, 0.9])):
-            lines.append(f"  at se {se:.3g}: {_effects(prior, se)}")
-    return "\n".join([*lines, *prior.notes])
+            at = (
+                f"se {se:.3g}"
+                if scale.link == Identity()
+                else f"{scale.link.name}-scale se {se:.3g}"
+            )
+            lines.append(f"  at {at}: {_range(bulk, se, scale)}")
+    return "\n".join([*lines, *_covariate_lines(prior, scale), *prior.notes])
 
 
-def _effects(prior: NormalMixture, se: float) -> str:
-    mixture = prior.thinned(DRAWS).components(se).pooled()
+def profiles(prior: PriorLaw) -> list[Profile]:
+    """A profile for each covariate that makes a difference, from the one that makes the most."""
+    return [profile for profile, _ in _profiled(prior)]
+
+
+def _range(prior: PriorLaw, se: float, scale: Scale) -> str:
+    mixture = prior.components(se).pooled()
     weight, means, sds = mixture.weight[0], mixture.mean[0].copy(), mixture.sd[0].copy()
     mean, sd = (float(moment[0]) for moment in mixture.moments())
+    low, middle, high = scale.link.inverse(_quantiles(mixture, (0.005, 0.5, 0.995))[:, 0])
     if prior.is_point:
-        return f"all equal to {mean:.4g}"
-    low, high = (upper_quantile(weight, means, sds, tail, False) for tail in (0.995, 0.005))
-    mean = 0.0 if prior.symmetric else mean
-    # A mean far from 0 needs more digits before the spread shows.
-    digits = int(np.clip(3 + np.log10(max(abs(mean) / (sd or 1), 1)), 3, 12))
-    words = f"mean {mean:.{digits}g}, sd {sd:.3g}, 99% from {low:.{digits}g} to {high:.{digits}g}"
-    atoms = np.unique(means[(sds == 0) & (weight > 0)])
+        return f"all equal to {middle:.4g}"
+    if scale.link == Identity():
+        mean = 0.0 if prior.symmetric else mean
+        digits = _digits(mean, sd)
+        words = f"mean {mean:.{digits}g}, sd {sd:.3g}"
+    else:
+        digits = _digits(middle, (high - low) / 5)
+        words = f"median {middle:.{digits}g}"
+    words += f", 99% from {low:.{digits}g} to {high:.{digits}g}"
+    atoms = scale.link.inverse(np.unique(means[(sds == 0) & (weight > 0)]))
     if len(atoms) == 1:
         words += f", {100 * weight[sds == 0].sum():.3g}% exactly {atoms[0]:.{digits}g}"
     return words
+
+
+def _digits(value: float, spread: float) -> int:
+    """A value far from 0 needs more digits before the spread shows."""
+    return int(np.clip(3 + np.log10(max(abs(value) / (spread or 1), 1)), 3, 12))
+
+
+def _quantiles(laws: Mixture, levels: tuple[float, ...]) -> Array:
+    """Levels × units, for mixtures that are units × components."""
+    parts = [np.array(part) for part in (laws.weight, laws.mean, laws.sd)]
+    return np.array(
+        [[upper_quantile(*law, 1 - q, False) for law in zip(*parts, strict=True)] for q in levels]
+    )
+
+
+def _profiled(prior: PriorLaw) -> list[tuple[Profile, Effect]]:
+    prior = prior.thinned(PROFILE_DRAWS).bulk()
+    if (covariates := prior.covariates) is None:
+        return []
+    found = []
+    for effect in (effect for effect in covariates.effects if effect.matters):
+        points = effect.points
+        if points.knots is None:
+            order = np.argsort(effect.centre.mean(axis=0)[:-1], kind="stable")
+            shown = np.linspace(0, len(order) - 1, min(len(order), MOST_LEVELS)).astype(int)
+            values, names = order[shown].astype(float), np.array(points.levels)[order[shown]]
+        else:
+            values = names = points.knots
+        alone = replace(prior, covariates=replace(covariates, effects=(effect,)))
+        laws = Mixture(*np.broadcast_arrays(*alone.at_covariates(values[None]))).pooled()
+        low, high = _quantiles(laws, (0.05, 0.95))
+        found.append((Profile(points.name, names, laws.moments()[0], low, high), effect))
+    return sorted(found, key=lambda pair: -np.ptp(pair[0].low) - np.ptp(pair[0].high))
+
+
+def _covariate_lines(prior: PriorLaw, scale: Scale) -> list[str]:
+    if prior.covariates is None:
+        return []
+    profiled = _profiled(prior)
+    lines = [
+        f"  {p.name}: {_effect_words(p, effect, scale)}" for p, effect in profiled[:MOST_LINES]
+    ]
+    if lines:
+        lines.insert(0, "Each covariate, with the others at their average:")
+    if more := len(profiled[MOST_LINES:]):
+        lines.append(f"  and {more} more, which each make less difference")
+    idle = [effect.points.name for effect in prior.covariates.effects if not effect.matters]
+    if idle:
+        names = ", ".join(idle) if len(idle) <= MOST_LINES else f"{len(idle)} covariates"
+        lines.append(f"No sign of any effect of {names}.")
+    return lines
+
+
+def _effect_words(profile: Profile, effect: Effect, scale: Scale) -> str:
+    """Where the typical value is lowest and highest, and likewise the spread."""
+    is_number = effect.points.knots is not None
+    # The outermost knots are extreme values, which would overstate the effect.
+    inner = slice(1, -1) if is_number and len(profile.values) > 5 else slice(None)
+    places = [f"at {v:.4g}" if is_number else f"for {v}" for v in profile.values[inner]]
+    typical = scale.link.inverse(profile.centre[inner])
+    width = (profile.high - profile.low)[inner]
+    parts = []
+    if effect.centre.any() and np.ptp(typical):
+        digits = _digits(typical.mean(), np.ptp(typical))
+        ends = [int(typical.argmin()), int(typical.argmax())]
+        stops = sorted({0, *ends, len(places) - 1}) if is_number else ends
+        values = ", ".join(f"{typical[i]:.{digits}g} {places[i]}" for i in stops)
+        parts.append(f"the typical {scale.name} is {values}")
+    if (effect.log_scale.any() or effect.share.any()) and width.min() > 0:
+        narrow, wide = int(width.argmin()), int(width.argmax())
+        if (ratio := width[wide] / width[narrow]) >= 1.05:
+            parts.append(
+                f"the spread is {ratio:.2g} times as wide {places[wide]} as {places[narrow]}"
+            )
+    if effect.share[:, :-1].any():
+        share = effect.share.mean(axis=0)[:-1]
+        most = int(share.argmax())
+        knots = effect.points.knots
+        place = (
+            f"for {effect.points.levels[most]}"
+            if knots is None
+            else "at low values"
+            if most == 0
+            else "at high values"
+        )
+        parts.append(f"large effects are commonest {place}")
+    if is_number and any(table[:, -1].any() for table in effect.tables):
+        parts.append("units with no value differ from the rest")
+    return "; ".join(parts) or "a slight effect"

@@ -3,22 +3,20 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from ebrank.core.cells import (
     EXACT_BITS,
     Grid,
-    Nodes,
-    weighted_distribution,
     weighted_quantile,
 )
 from ebrank.core.checks import require_units
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, Covariate, collect
-from ebrank.data.compression import FEW_NODES, Compressed, regridded
+from ebrank.data.compression import FEW_NODES, Compressed, as_points, regridded
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.likelihoods.cutoff_detection import (
     BLUR,
@@ -29,7 +27,6 @@ from ebrank.likelihoods.cutoff_detection import (
     z_cutoff,
 )
 from ebrank.likelihoods.selection import Cutoff, Selection
-from ebrank.priors.dependence import Dependence
 from ebrank.priors.fitting.count_errors import se_is_from_counts
 from ebrank.priors.mixture import NormalMixture
 
@@ -57,12 +54,15 @@ class Evidence:
         The rule by which some units were left out; None for a whole study.
     observed
         The usable units themselves.
+    by
+        The ranking that the prior is for.
     """
 
     nodes: Units
     symmetric: bool
     selection: Selection | None
     observed: Blocks
+    by: By = "effect"
 
     @property
     def estimate(self) -> Array:
@@ -96,45 +96,59 @@ class Evidence:
         return round(self.weight.sum())
 
     @cached_property
+    def design_se(self) -> Array:
+        """The precision that a prior may depend on."""
+        return self.likelihood.design_se(self.nodes)
+
+    @cached_property
     def centre(self) -> float:
         """The median estimate, with noisy units counting for less; 0 if ``symmetric``."""
-        if self.symmetric:
-            return 0.0
-        precision = 1 / (self.se**2 + self.se_quantile(0.25) ** 2)
-        return float(weighted_quantile(self.estimate, self.weight * precision, 0.5))
+        return 0.0 if self.symmetric else float(quantile(self.estimate, self._say, 0.5))
 
     @cached_property
     def spread(self) -> float:
-        """A robust sd of the more precise half of the estimates, and at least their typical se."""
-        precise = self.se <= self.se_quantile(0.5) * (1 + 1e-9)
-        distance = np.abs(self.estimate[precise] - self.centre)
-        typical = float(weighted_quantile(distance, self.weight[precise], 0.5)) / 0.6745
+        """A robust sd of the more precise estimates, and at least their typical se."""
+        typical = float(quantile(np.abs(self.estimate - self.centre), self._say, 0.5)) / 0.6745
         return max(typical, self.se_quantile(0.25))
 
     @cached_property
     def se_follows_estimate(self) -> bool:
-        """Whether se shares its estimate's noise, from a count or a widening for ``df``."""
-        if not self.likelihood.mirrors:
+        """Whether se was computed from the estimate, and so shares its noise."""
+        if self.likelihood.name != "normal":
+            return False
+        if getattr(self.observed, "attrs", {}).get("lopsided"):
             return True
-        return se_is_from_counts(self.observed, Nodes(self.estimate, self.se, self.weight))
+        return se_is_from_counts(self.observed, as_points(self.nodes))
 
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
         return float(np.interp(q, *self._se_distribution))
 
-    def subset(self, nodes: Array) -> Self:
-        """The evidence of some of the nodes."""
-        return replace(self, nodes=self.nodes[nodes])
-
-    def standardised(self, curves: Dependence) -> Self:
-        """The evidence on the scale of u, for θ = centre(se) + scale(se)·u."""
-        centre, scale = (curve[0] for curve in curves(self.se))
-        estimate, se = (self.estimate - centre) / scale, self.se / scale
-        return replace(self, nodes=replace(self.nodes, estimate=estimate, se=se))
+    @cached_property
+    def _say(self) -> Array:
+        """Each node's weight, less for those whose se is above the lower quartile."""
+        return self.weight / (
+            1 + (self.design_se / quantile(self.design_se, self.weight, 0.25)) ** 2
+        )
 
     @cached_property
     def _se_distribution(self) -> tuple[Array, Array]:
-        return weighted_distribution(self.se, self.weight)
+        return _distribution(self.se, self.weight)
+
+
+def quantile(values: Array, weight: Array, q: float | list[float]) -> Any:
+    """Quantiles of weighted points. Ties are not merged, so breaking them changes nothing."""
+    return np.interp(q, *_distribution(values, weight))
+
+
+def _distribution(values: Array, weight: Array) -> tuple[Array, Array]:
+    """The share of the weight below each value, and the values in order."""
+    order = np.argsort(values, kind="stable")
+    reached = np.cumsum(weight[order])
+    # Each point holds all its share but a sliver at each end, which joins it to its neighbours.
+    sliver = np.minimum(weight[order], weight.min()) / 2
+    edges = np.column_stack([reached - weight[order] + sliver, reached - sliver])
+    return edges.ravel() / reached[-1], np.repeat(values[order], 2)
 
 
 @runtime_checkable
@@ -166,7 +180,7 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
         if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.has_two_coordinates:
             break
         nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
-    return Evidence(nodes, symmetric, Cutoff(limit) if limit else None, blocks)
+    return Evidence(nodes, symmetric, Cutoff(limit) if limit else None, blocks, by)
 
 
 def signless(blocks: Blocks, by: By) -> bool:

@@ -11,7 +11,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Seed
 from ebrank.priors.evidence import Evidence, Family
-from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.mixture import NormalMixture, load_prior
 
 # Name → the module of this package and the class in it.
 FAMILIES = {
@@ -36,7 +36,8 @@ def fit_family(family: Family, evidence: Evidence, rng: Seed = None) -> NormalMi
             f"{type(family).__name__}.fit must return a prior symmetric about 0 when "
             "evidence.symmetric is set, as it is for by='magnitude'."
         )
-    return fitted
+    likelihood = evidence.likelihood
+    return replace(fitted, likelihood=likelihood.name, scale=likelihood.scale, by=evidence.by)
 
 
 def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | NormalMixture:
@@ -47,8 +48,6 @@ def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | 
         module, family = FAMILIES[name]
         chosen = getattr(import_module(f"ebrank.priors.{module}"), family)()
     elif isinstance(prior, PathLike) or (name and any(mark in name for mark in "./\\")):
-        from ebrank.priors.storage import load_prior
-
         chosen = load_prior(chosen)
     elif isinstance(prior, type) or not isinstance(prior, Family | NormalMixture):
         raise InputError(

@@ -3,33 +3,44 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ebrank.core.errors import InputError
+from ebrank.core.types import Array
 from ebrank.io.write.writing import whole_file
+from ebrank.likelihoods.scales import EFFECT, LINKS, Scale
 from ebrank.priors.dependence import Dependence
-from ebrank.priors.mixture import NormalMixture
+from ebrank.priors.design.basis import Points
+from ebrank.priors.design.effects import CURVES, CovariateEffects, Effect
+from ebrank.priors.law import PriorLaw
+
+Prior = TypeVar("Prior", bound=PriorLaw)
 
 FORMAT = "ebrank-prior"
-VERSION = 1
+VERSION = 2
 # Twenty times the largest prior that ebrank fits by default.
 LARGEST_FILE = 200_000_000
 
 
-def save_prior(prior: NormalMixture, path: str | PathLike[str]) -> None:
+def save_prior(prior: PriorLaw, path: str | PathLike[str]) -> None:
     """Write the prior, whole or not at all."""
-    dependence = prior.dependence
+    dependence, scale = prior.dependence, prior.scale
     record = {
         "format": FORMAT,
         "version": VERSION,
+        "likelihood": prior.likelihood,
+        "scale": scale and {"name": scale.name, "link": scale.link.name, "origin": scale.origin},
+        "by": prior.by,
         "family": prior.family,
         "parameters": prior.parameters,
         "notes": prior.notes,
         "weights": prior.weights.tolist(),
         "means": prior.means.tolist(),
         "sds": prior.sds.tolist(),
+        "outlying": prior.outlying,
+        "covariates": prior.covariates and _covariates_record(prior.covariates),
         "dependence": dependence
         and {
             "centre": dependence.centre.tolist(),
@@ -43,8 +54,8 @@ def save_prior(prior: NormalMixture, path: str | PathLike[str]) -> None:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def load_prior(path: str | PathLike[str]) -> NormalMixture:
-    """Read a prior that ``prior.save`` or ``ebrank fit`` wrote."""
+def read_prior(path: str | PathLike[str], kind: type[Prior]) -> Prior:
+    """The prior in a file of any version."""
     path = Path(path)
     try:
         if path.stat().st_size > LARGEST_FILE:
@@ -60,7 +71,7 @@ def load_prior(path: str | PathLike[str]) -> NormalMixture:
             raise ValueError
         if record["version"] > VERSION:
             raise InputError("it was saved by a later ebrank; upgrade to read it.")
-        return NormalMixture(
+        return kind(
             record["weights"],
             record["means"],
             record["sds"],
@@ -68,10 +79,12 @@ def load_prior(path: str | PathLike[str]) -> NormalMixture:
             family=str(record["family"]),
             parameters=record["parameters"],
             notes=tuple(map(str, record["notes"])),
+            # Version 1 knew only estimates.
+            **({"scale": EFFECT} if record["version"] == 1 else _since_version_2(record)),
         )
     except InputError as error:
         raise InputError(f"Cannot use the prior {path}: {error}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         raise InputError(
             f"{path} is not a whole ebrank prior: make one with `ebrank fit`."
         ) from None
@@ -83,3 +96,73 @@ def _dependence(centre: Any, log_scale: Any, reference: Any, limits: Any) -> Dep
     if not (0 < reference < np.inf and -np.inf < low <= high < np.inf and all(map(len, curves))):
         raise ValueError
     return Dependence(curves[0], curves[1], float(reference), (low, high) if limits else None)
+
+
+def _since_version_2(record: dict[str, Any]) -> dict[str, Any]:
+    scale, covariates = record["scale"], record["covariates"]
+    components = np.shape(record["weights"])[-1]
+    if record["by"] not in (None, "effect", "lowest", "magnitude"):
+        raise ValueError
+    if not 0 <= record["outlying"] < components:
+        raise ValueError
+    if scale:
+        scale = Scale(
+            str(scale["name"]), LINKS[scale["link"]], _numbers(scale["origin"], ()).item()
+        )
+    return {
+        "likelihood": record["likelihood"] and str(record["likelihood"]),
+        "scale": scale,
+        "by": record["by"],
+        "outlying": int(record["outlying"]),
+        "covariates": covariates and _covariates(components, **covariates),
+    }
+
+
+def _covariates_record(covariates: CovariateEffects) -> dict[str, Any]:
+    effects = []
+    for effect in covariates.effects:
+        points = effect.points
+        effects.append(
+            {
+                "name": points.name,
+                "knots": None if points.knots is None else points.knots.tolist(),
+                "levels": points.levels,
+                "level_sd": effect.level_sd,
+                "unseen": [] if effect.unseen is None else np.flatnonzero(effect.unseen).tolist(),
+            }
+            | {
+                curve: table.tolist() if table.any() else None
+                for curve, table in zip(CURVES, effect.tables, strict=True)
+            }
+        )
+    return {
+        "intercept": covariates.intercept.tolist(),
+        "largeness": covariates.largeness.tolist(),
+        "effects": effects,
+    }
+
+
+def _covariates(components: int, intercept: Any, largeness: Any, effects: Any) -> CovariateEffects:
+    draws = len(intercept)
+    return CovariateEffects(
+        tuple(_effect(effect, draws) for effect in effects),
+        _numbers(intercept, (draws,)),
+        _numbers(largeness, (components,)),
+    )
+
+
+def _effect(record: dict[str, Any], draws: int) -> Effect:
+    knots = record["knots"]
+    if knots is not None:
+        knots = _numbers(knots, (len(knots),))
+        if not len(knots) or (np.diff(knots) <= 0).any():
+            raise ValueError
+    points = Points(str(record["name"]), knots, tuple(map(str, record["levels"])))
+    centre, log_scale, share = (_numbers(record[c] or 0, (draws, len(points))) for c in CURVES)
+    unseen = np.isin(np.arange(len(points)), record["unseen"])
+    return Effect(points, centre, log_scale, share, _numbers(record["level_sd"], ()).item(), unseen)
+
+
+def _numbers(values: Any, shape: tuple[int, ...]) -> Array:
+    """Finite numbers of this shape, or a ValueError."""
+    return np.broadcast_to(np.asarray_chkfinite(values, float), shape)

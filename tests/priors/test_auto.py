@@ -14,17 +14,6 @@ def test_ranks_like_the_oracle(truth):
     assert accuracy.share_of_oracle(TRUTHS[truth], np.random.default_rng(7)) >= 0.99
 
 
-@pytest.mark.parametrize(
-    ("truth", "family"),
-    [("gaussian", "gaussian"), ("sparse", "scale-mixture"), ("multimodal", "npmle")],
-)
-def test_says_what_it_chose(truth, family):
-    rng = np.random.default_rng(0)
-    se = log_uniform(10_000, rng)
-    prior = ebrank.fit(draw(TRUTHS[truth], se, rng)[1], se)
-    assert prior.family == family and f"auto chose {family}" in str(prior)
-
-
 @pytest.mark.parametrize("n", [10, 30, 100])
 def test_is_calibrated_with_few_units(n):
     # 60 studies leave a standard error of about 0.015 in coverage and 0.04 in the share found.

@@ -69,7 +69,11 @@ def group_variances(
         curvature = members @ expected**2 @ members.T
         size = np.sqrt(np.maximum(curvature.diagonal(), 1e-200))
         # A sum of many squares varies less by chance, so its hurdle is nearer 1.
-        excess = members @ residual**2 / (1 + (hurdle - 1) * size / trace) - trace
+        lowest = 1 + (hurdle - 1) * size / trace
+        # The squared z-score of the group, as if it had not been fitted. Clear effects are spared.
+        squares = members @ residual**2
+        evidence = squares / trace / np.maximum(1 - variances * size**2 / trace, 1e-12)
+        excess = squares / (1 + (lowest - 1) * (lowest / np.maximum(evidence, lowest)) ** 2) - trace
         # The ridge settles how a variance is shared between groups that overlap.
         curvature = curvature / np.outer(size, size) + 0.02 * np.eye(len(size))
         variances = nonnegative_step(curvature, excess / size, variances * size) / size

@@ -1,24 +1,20 @@
 """The Gaussian family: a mean and a variance by marginal likelihood."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.mixtures import log_normal
-from ebrank.core.types import Array
-from ebrank.priors.dependence import Dependence
 from ebrank.priors.evidence import Evidence
-from ebrank.priors.fitting.precision import dependent_fit, resolution
+from ebrank.priors.fitting.alternation import fit_design
+from ebrank.priors.fitting.dictionary import resolution
+from ebrank.priors.fitting.integration import plug_in
+from ebrank.priors.fitting.marginal import normal_log_likelihoods
 from ebrank.priors.fitting.profile import (
     SCALE,
     Fit,
     Shape,
-    Term,
     centre_terms,
     flat_curves,
-    move,
-    of_centre,
     optimise,
     weigh,
 )
@@ -43,50 +39,29 @@ class Gaussian:
     dependence: bool = False
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
-        found = dependent_fit(evidence) if self.dependence else None
-        curves = found.curves if found else flat_curves(evidence)
-        terms = found.terms if found else centre_terms(evidence)
-        spread = fit_gaussian(evidence, curves, terms, GAIN)
+        if self.dependence or evidence.covariates:
+            return plug_in(fit_design(evidence, "gaussian", self.dependence), "gaussian")
+        best = spread = optimise(_first_guess(evidence), gain=GAIN)
         # The maximum may be at sd 0, which the log scale never reaches.
-        flat = replace(spread.curves, log_scale=0 * curves.log_scale)
-        point = optimise(weigh(evidence, POINT, flat, spread.centring), gain=GAIN)
-        best = spread if spread.log_likelihood > point.log_likelihood + GAIN else point
+        flat = replace(spread.curves, log_scale=np.zeros(2))
+        point = optimise(weigh(evidence, POINT, flat, centre_terms(evidence)), gain=GAIN)
+        if point.log_likelihood + GAIN >= spread.log_likelihood:
+            best = point
         mean, sd = best.curves.centre[0], np.exp(best.curves.log_scale[0]) * best.shape.sds[0]
-        return best.prior("gaussian", parameters={} if best.varies else {"mean": mean, "sd": sd})
+        return best.prior("gaussian", parameters={"mean": mean, "sd": sd})
 
 
-class Conditional(NamedTuple):
-    """For each of some values of the sd: the best centre, as a step from the present one."""
-
-    step: Array
-    covariance: Array
-    log_likelihood: Array
-
-
-def given_sd(
-    evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], sds: Array
-) -> Conditional:
-    """Weighted least squares for the centre's ``terms``, given each sd at the reference se."""
-    centre, scale = curves(evidence.se)
-    residual = evidence.estimate - centre
-    variance = (sds[:, None] * scale / np.exp(curves.log_scale[0])) ** 2 + evidence.se**2
-    design = curves.position(evidence.se)[:, None] ** np.array([power for _, power in terms])
-    weighted = design.T * (evidence.weight / variance)[:, None]
-    covariance = np.linalg.pinv(weighted @ design, hermitian=True)
-    step = (covariance @ (weighted @ residual.T))[..., 0]
-    log_likelihood = log_normal(residual - step @ design.T, variance) @ evidence.weight
-    return Conditional(step, covariance, log_likelihood)
-
-
-def fit_gaussian(
-    evidence: Evidence, curves: Dependence, terms: tuple[Term, ...], gain: float
-) -> Fit:
-    """Search a ladder of sds, since the likelihood may have two peaks, then climb the best."""
-    centring = of_centre(terms)
-    lowest = resolution(evidence) / 4
+def _first_guess(evidence: Evidence) -> Fit:
+    """The best of a ladder of sds, since the likelihood may have two peaks."""
+    lowest = resolution(evidence.se, evidence.weight) / 4
     highest = max(np.abs(evidence.estimate - evidence.centre).max(), 4 * lowest)
-    sds = np.geomspace(lowest, highest, 30)
-    ladder = given_sd(evidence, curves, centring, sds)
-    best = ladder.log_likelihood.argmax()
-    start = move(curves, (*centring, SCALE), np.append(ladder.step[best], np.log(sds[best])))
-    return optimise(weigh(evidence, NORMAL, start, (*terms, SCALE)), gain=gain)
+    sds = np.geomspace(lowest, highest, 30)[:, None]
+    precision = evidence.weight / (sds**2 + evidence.se**2)
+    means = precision @ evidence.estimate / precision.sum(axis=1) * (not evidence.symmetric)
+    best = normal_log_likelihoods(
+        evidence.nodes, evidence.selection, means[:, None], sds**2
+    ).argmax()
+    start = replace(
+        flat_curves(evidence), centre=means[[best]], log_scale=np.array([np.log(sds[best, 0]), 0])
+    )
+    return weigh(evidence, NORMAL, start, (*centre_terms(evidence), SCALE))

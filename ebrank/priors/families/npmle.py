@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, update
 from ebrank.core.types import Array
+from ebrank.likelihoods.scales import Identity
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.evidence import Evidence
-from ebrank.priors.fitting.precision import dependent_fit, resolution
-from ebrank.priors.fitting.profile import CENTRE, Fit, Shape, Term, flat_curves, optimise, weigh
+from ebrank.priors.fitting.alternation import fit_design
+from ebrank.priors.fitting.dictionary import resolution
+from ebrank.priors.fitting.integration import RESERVE, RESERVE_SIZE, plug_in
+from ebrank.priors.fitting.profile import Fit, Shape, flat_curves, weigh
 from ebrank.priors.fitting.shapes import Standardised
 from ebrank.priors.mixture import NormalMixture
 
@@ -25,8 +27,6 @@ MOST_COMPONENTS, MOST_ATOMS = 150, 800
 SLACK = 3.0
 # A grid over all the units is laid for bandwidths down to this share of their spread.
 COARSE, REFINEMENTS = 0.05, 3
-# The share of one unit that is kept for effects beyond those seen.
-RESERVE = 0.01
 # A component fitted to few units sits on their noise. So one of m units gains (FEW/m)² times their
 # variance about it, up to MOST_WIDENING times. In a small study, FEW is this share of the units.
 FEW, FEW_SHARE, MOST_WIDENING = 30, 0.05, 4.0
@@ -60,12 +60,17 @@ class NPMLE:
             raise InputError("With a grid, give a bandwidth and leave out the dependence.")
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
-        found = dependent_fit(evidence) if self.dependence else None
-        curves, terms = (found.curves, found.terms) if found else (flat_curves(evidence), ())
+        if evidence.covariates:
+            if self.bandwidth is not None:
+                raise InputError("With covariates the widths are fitted too: leave out bandwidth.")
+            return plug_in(fit_design(evidence, "any", self.dependence), "npmle")
+        curves = flat_curves(evidence)
+        if self.dependence:
+            curves = plug_in(fit_design(evidence), "npmle").dependence or curves
         if self.bandwidth is None:
-            fit = widen(sharpest(evidence, curves, terms))
+            fit = widen(sharpest(evidence, curves))
         elif self.grid is None:
-            fit = optimise(_at(evidence, curves, terms, self.bandwidth))
+            fit = _at(evidence, curves, self.bandwidth)
         else:
             given = NormalMixture(1.0, self.grid, self.bandwidth)
             shape = Shape(given.means - evidence.centre, given.sds, evidence.symmetric)
@@ -75,15 +80,15 @@ class NPMLE:
         return fit.prior("npmle", parameters=parameters)
 
 
-def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) -> Fit:
+def sharpest(evidence: Evidence, curves: Dependence) -> Fit:
     """The fit at the narrowest bandwidth worth trying. No wider one has a higher likelihood."""
-    floor = resolution(evidence)
-    fit = _at(evidence, curves, terms, max(floor, COARSE * evidence.spread))
+    floor = resolution(evidence.se, evidence.weight)
+    fit = _at(evidence, curves, max(floor, COARSE * evidence.spread))
     # Peaks may be narrow beside the distance between them. A finer grid looks only at the peaks.
     for _ in range(REFINEMENTS):
         if (bandwidth := fit.shape.sds.min()) < 1.5 * floor:
             break
-        finer = _at(evidence, curves, terms, max(floor, bandwidth / 3), fit)
+        finer = _at(evidence, curves, max(floor, bandwidth / 3), fit)
         chance = SLACK + max(finer.size - fit.size, 0) + GRID_LOSS * evidence.count
         if finer.log_likelihood < fit.log_likelihood + chance:
             break
@@ -91,15 +96,15 @@ def sharpest(evidence: Evidence, curves: Dependence, terms: tuple[Term, ...]) ->
     return fit
 
 
-def widen(sharp: Fit, extra: float = 0.0) -> Fit:
-    """Bisect for the widest bandwidth that loses no more than chance would, or ``extra`` more."""
-    best = sharp = optimise(sharp)
+def widen(sharp: Fit) -> Fit:
+    """Bisect for the widest bandwidth that loses no more than chance would."""
+    best = sharp
     count = sharp.evidence.count
-    slack = extra + min(SLACK, np.log(count) / 2) + GRID_LOSS / 10 * count
+    slack = min(SLACK, np.log(count) / 2) + GRID_LOSS / 10 * count
     low, high = sharp.shape.sds.min(), 2 * sharp.evidence.spread
     while high > low * BANDWIDTH_RATIO:
         middle = np.sqrt(low * high)
-        trial = _at(sharp.evidence, sharp.curves, sharp.terms, middle, sharp)
+        trial = _at(sharp.evidence, sharp.curves, middle, sharp)
         if trial.log_likelihood >= sharp.log_likelihood - slack:
             best, low = trial, middle
         else:
@@ -124,24 +129,28 @@ def finished(fit: Fit) -> Fit:
     sd = np.sqrt(np.bincount(pair, weights * (sds**2 + (means - mean[pair]) ** 2)) / total)
     joined = replace(fit, shape=fit.shape._replace(means=mean, sds=sd), weights=total)
     joined = replace(joined, shape=joined.shape._replace(sds=_widened_where_few(joined)))
-    width, share = 3 * max(abs(mean) + sd), RESERVE / fit.evidence.count
-    return joined.with_wide(np.array([width]), np.array([share]))
+    if fit.evidence.likelihood.scale.link != Identity():
+        return joined  # On a log scale the wide one would swamp the means of the values themselves.
+    shape = joined.shape._replace(
+        means=np.append(mean, 0),
+        sds=np.append(joined.shape.sds, RESERVE_SIZE * max(abs(mean) + sd)),
+    )
+    return replace(joined, shape=shape, weights=np.append(total, RESERVE / fit.evidence.count))
 
 
 def _widened_where_few(fit: Fit) -> Array:
-    """Sds under which the leading units, who often have components to themselves, stay unsure."""
-    u, (means, sds, _) = fit.evidence.standardised(fit.curves), fit.shape
-    share = update(Mixture(np.log(fit.weights), means, sds), u.estimate, u.se).weight + 1e-100
-    members = u.weight @ share
-    variance = members / (u.weight @ (share / (sds**2 + u.se[:, None] ** 2)))
-    few = min(FEW, FEW_SHARE * u.count)
+    """Widen components fitted to few units, so that the top units' intervals are not too short."""
+    evidence, sds, shares = fit.evidence, fit.shape.sds, fit.scores.shares
+    se = evidence.se / fit.curves(evidence.design_se)[1][0]
+    members = shares @ evidence.weight
+    variance = members / ((shares / (sds[:, None] ** 2 + se**2)) @ evidence.weight)
+    few = min(FEW, FEW_SHARE * evidence.count)
     return np.sqrt(sds**2 + variance * np.minimum((few / members) ** 2, MOST_WIDENING))
 
 
 def _at(
     evidence: Evidence,
     curves: Dependence,
-    terms: tuple[Term, ...],
     bandwidth: float,
     near: Fit | None = None,
 ) -> Fit:
@@ -152,8 +161,7 @@ def _at(
         reach = np.maximum(sds, bandwidth) * np.linspace(-1.5, 1.5, 13)[:, None]
         study = study._replace(places=(means + reach)[:, near.weights > 0].ravel())
     shape = _grid(study, bandwidth)
-    # The weights can already put the mass anywhere, so the centre needs no constant of its own.
-    return weigh(evidence, shape, curves, tuple(term for term in terms if term != CENTRE))
+    return weigh(evidence, shape, curves)
 
 
 def _grid(study: Standardised, bandwidth: float) -> Shape:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.priors.dependence import BEND
-from ebrank.priors.evidence import Evidence
-from ebrank.priors.fitting.precision import add_dependence, heavy_tailed_fit
+from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.fitting.alternation import fit_design
+from ebrank.priors.fitting.integration import plug_in
 from ebrank.priors.fitting.profile import (
     POWER,
     Fit,
@@ -48,11 +49,14 @@ class ScaleMixture:
             raise InputError("alpha and dependence both say how θ varies with se: give one.")
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
-        if self.dependence:
-            return add_dependence(heavy_tailed_fit(evidence)).prior("scale-mixture")
+        if evidence.covariates and self.alpha is not None:
+            raise InputError("With covariates the power of se is fitted too: leave out alpha.")
+        if self.dependence or evidence.covariates:
+            fit = fit_design(evidence, "scale-mixture", self.dependence is not False)
+            return plug_in(fit, "scale-mixture")
         curves = flat_curves(evidence)
-        x = curves.position(evidence.se)
-        low, high = curves.position([evidence.se_quantile(q) for q in (0.1, 0.9)])
+        x = curves.position(evidence.design_se)
+        low, high = quantile(x, evidence.weight, [0.1, 0.9])
         usual = x[(x > low - STRAY) & (x < high + STRAY)]
         if len(usual) < len(x):
             curves = replace(curves, limits=(usual.min() - 2 * BEND, usual.max() + 2 * BEND))

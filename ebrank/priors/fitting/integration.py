@@ -1,112 +1,176 @@
-"""A fit's own uncertainty, as equally likely draws laid out on a lattice. Nothing is sampled."""
+"""From a fit to a prior, with the fit's uncertainty as a few equally likely draws."""
 
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from ebrank.core.types import Array
-from ebrank.priors.dependence import Dependence
-from ebrank.priors.families.gaussian import given_sd
-from ebrank.priors.fitting.precision import resolution
-from ebrank.priors.fitting.profile import POWER, SCALE, Fit, move
+from ebrank.likelihoods.scales import Identity
+from ebrank.priors.design.effects import CovariateEffects, Effect
+from ebrank.priors.design.regressors import POLYNOMIAL
+from ebrank.priors.evidence import quantile
+from ebrank.priors.fitting.alternation import DesignFit
+from ebrank.priors.fitting.dictionary import Components, P
+from ebrank.priors.fitting.regression import State, moved
+from ebrank.priors.mixture import NormalMixture
 
-# (units, draws): up to that many units get that many draws. With more, the parameters are known.
-DRAWS = ((300, 48), (2000, 24))
-# Points on which the posterior of the Gaussian's sd is computed.
-SD_POINTS = 60
-# The power of se in the scale is tried at these multiples of its standard error ...
-POWER_STEPS = np.linspace(-2.4, 2.4, 7)
-# ... and where the data say little of it, it is within about this of 0.
-POWER_SD = 0.5
-# This share of the variance of the centre widens each draw, in place of moving it, so that a few
-# draws with a small sd do not leave gaps between them.
-SMOOTHING = 0.25
-
-
-def draw_count(units: int) -> int:
-    """How many draws stand for the uncertainty of a prior fitted to so many units."""
-    return next((draws for most, draws in DRAWS if units <= most), 1)
-
-
-def integrate_gaussian(fit: Fit) -> Fit:
-    """Draws from the posterior of a Gaussian's centre and sd, and of the sd's power of se.
-
-    The power is uncertain whenever anything depends on se: a centre that does is no ground for
-    trusting that the spread does not.
-    """
-    evidence, draws = fit.evidence, draw_count(fit.evidence.count)
-    powers = np.zeros(1)
-    if fit.varies and draws > 1:
-        information = fit.slopes((SCALE, POWER))[1]
-        powers = POWER_STEPS / np.sqrt(1 / np.linalg.inv(information)[1, 1] + POWER_SD**-2)
-    tilted = [move(fit.curves, (POWER,), np.array([power])) for power in powers]
-    edges, log_mass = map(np.array, zip(*(_sd_posterior(fit, c) for c in tilted), strict=True))
-    if POWER not in fit.terms:
-        log_mass -= (powers[:, None] / POWER_SD) ** 2 / 2
-    reached = np.append(0, np.cumsum(np.exp(log_mass - log_mass.max())))
-
-    # Draws come in pairs with one sd and opposite errors in the centre.
-    pairs = max(draws // 2, 1)
-    places = np.interp((np.arange(pairs) + 0.5) / pairs, reached / reached[-1], range(len(reached)))
-    which, point = np.divmod(np.tile(places, 2)[:draws], SD_POINTS)
-    kept = 1 - SMOOTHING if draws > 1 else 0.0
-    errors = np.sqrt(kept) * _normal_lattice(draws, len(fit.centring))
-    steps = np.empty((draws, len(fit.centring) + 2))
-    for index in np.unique(which).astype(int):
-        own = which == index
-        sds = np.interp(point[own], range(SD_POINTS + 1), edges[index])
-        given = given_sd(evidence, tilted[index], fit.centring, sds)
-        root = np.linalg.cholesky(given.covariance)
-        steps[own, :-2] = given.step + (root @ errors[own, :, None])[..., 0]
-        extra = (1 - kept) * given.covariance[:, 0, 0] if fit.centring else 0.0
-        steps[own, -2] = np.log(sds**2 + extra) / 2 - fit.curves.log_scale[0]
-        steps[own, -1] = powers[index]
-    terms = (*fit.centring, SCALE, POWER)
-    return replace(fit, curves=move(fit.curves, terms, steps if draws > 1 else steps[0]))
+# Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
+# Where fewer would be called for, the parameters are as good as known.
+PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = P("DR", 1500), 4, 16
+# A large study gets no more pairs than this over its size. It gets one pair all the same if it
+# has this many parameters for each unit.
+PAIRED_UNITS, CROWDED = 60_000, 0.05
+# A component's variance is the mode under a gamma prior with this power, which keeps it from 0.
+WIDENING = P("WIDE", 0.5)
+# This share of one unit's weight goes to a component this many times the size of the largest, so
+# that a saved prior does not clip a new study's larger effects.
+RESERVE, RESERVE_SIZE = 0.01, 3.0
+# For the description, components are outliers' if they are this many times the size of the rest.
+OUTLYING = 4.0
 
 
-def integrate_centre(fit: Fit) -> Fit:
-    """Draws of a sloping centre, from the normal approximation to its posterior."""
-    draws = draw_count(fit.evidence.count)
-    if draws == 1 or not fit.curves.centre[1:].any():
-        return fit
-    root = np.linalg.cholesky(np.linalg.inv(fit.slopes(fit.centring)[1]))
-    step = _normal_lattice(draws, len(fit.centring)) @ root.T
-    return replace(fit, curves=move(fit.curves, fit.centring, step))
+class Draws(NamedTuple):
+    """Coefficients as draws × curves × columns, and draws × levels for each set of intercepts."""
+
+    coefficients: Array
+    intercepts: list[Array]
 
 
-def _sd_posterior(fit: Fit, curves: Dependence) -> tuple[Array, Array]:
-    """Intervals of the sd, and the log of their posterior mass, with the centre integrated out.
+def plug_in(fit: DesignFit, family: str) -> NormalMixture:
+    """The prior at the fitted values."""
+    state = fit.laplace.state
+    draws = Draws(state.coefficients[None], [factor.mean[None] for factor in fit.intercepts])
+    return as_prior(fit, state.shape, draws, family=family, notes=fit.notes)
 
-    The centre's prior is flat. The sd's rises from 0 as √sd, which offsets the likelihood's pull
-    towards 0, and falls as a Cauchy's does beyond twice the estimates' spread.
-    """
-    evidence = fit.evidence
-    # The edges are even in the sd near 0, and even in its log beyond ``knee``.
-    knee = resolution(evidence)
-    span = (0.0, 30 * (np.exp(curves.log_scale[0]) + evidence.spread))
-    for _ in range(5):
-        first, last = np.arcsinh(np.divide(span, knee))
-        edges = knee * np.sinh(np.linspace(first, last, SD_POINTS + 1))
-        sds = (edges[1:] + edges[:-1]) / 2
-        given = given_sd(evidence, curves, fit.centring, sds)
-        log_mass = given.log_likelihood + np.linalg.slogdet(given.covariance)[1] / 2
-        log_mass += np.log(np.diff(edges) * sds**0.5) - 1.25 * np.log1p(
-            (sds / evidence.spread / 2) ** 2
+
+def integrated(fit: DesignFit, family: str) -> NormalMixture:
+    """The prior, allowing for what the data leave unknown of its shape and its coefficients."""
+    state = fit.laplace.state
+    count = state.problem.counts.sum()
+    shape = state.shape._replace(sds=_widened(state))
+    shape = shape.take(np.argsort(shape.sizes, kind="stable"))
+    outlying = _outlying(
+        shape, count, float(quantile(state.problem.noise, state.problem.counts, 0.5))
+    )
+    notes = fit.notes
+    if outlying:
+        units = max(round(count * shape.weights[-outlying:].sum()), 1)
+        apart = "One unit lies" if units == 1 else f"About {units:,} units lie"
+        notes += (f"{apart} far outside this range, in a part of the prior kept for outliers.",)
+    # On a log scale, so wide a component would swamp the means of the values themselves.
+    if state.problem.nodes.likelihood.scale.link == Identity():
+        outlying += 1
+        shape = shape._replace(
+            weights=np.append(shape.weights, RESERVE / count),
+            means=np.append(shape.means, 0),
+            sds=np.append(shape.sds, RESERVE_SIZE * shape.sizes.max()),
         )
-        likely = np.flatnonzero(log_mass > log_mass.max() - 12)
-        if len(likely) > SD_POINTS / 5:
-            break
-        span = (edges[max(likely[0] - 1, 0)], edges[min(likely[-1] + 2, SD_POINTS)])
-    return edges, log_mass
+    return as_prior(fit, shape, _draws(fit), outlying, family=family, notes=notes)
 
 
-def _normal_lattice(draws: int, dimensions: int) -> Array:
-    """Evenly spread points in opposite pairs, with the mean and covariance of a standard normal."""
-    if draws == 1 or not dimensions:
-        return np.zeros((draws, dimensions))
-    irrational = np.sqrt([1.25, 2, 3])[:dimensions]
-    half = ndtri((np.arange(draws // 2)[:, None] * irrational + 0.3) % 1)
-    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
-    return np.concatenate([half, -half])
+def as_prior(
+    fit: DesignFit, shape: Components, draws: Draws, outlying: int = 0, **details: Any
+) -> NormalMixture:
+    """The prior with this shape and these draws. The weights may have a leading axis of draws.
+
+    The last ``outlying`` components are left out of the description.
+    """
+    problem = fit.laplace.state.problem
+    (weights, means, sds, _), which = shape.written_out()
+    details["outlying"] = int(np.sum(which >= len(shape.sds) - outlying))
+
+    coefficients = draws.coefficients * np.array([problem.spread, 1, 1])[:, None]
+    centre, log_scale = coefficients[:, 0], coefficients[:, 1]
+    dependence = None
+    if coefficients[..., 1:POLYNOMIAL].any():
+        dependence = problem.regressors.dependence(*(_single(c) for c in (centre, log_scale)))
+        intercept = np.zeros(len(centre))
+    else:
+        intercept, scale = centre[:, 0], np.exp(log_scale[:, :1])
+        means, sds = _single(scale * means), _single(scale * sds)
+    if problem.nodes.covariates is None:
+        means = means if dependence else _single(intercept[:, None] + means)
+        return NormalMixture(weights, means, sds, dependence=dependence, **details)
+    effects = CovariateEffects(
+        _effects(fit, coefficients, draws.intercepts), intercept, problem.largeness(shape)[which]
+    )
+    return NormalMixture(weights, means, sds, dependence=dependence, covariates=effects, **details)
+
+
+def _single(draws: Array) -> Array:
+    """Without the axis of draws, if there is only one."""
+    return draws[0] if len(draws) == 1 else draws
+
+
+def _effects(fit: DesignFit, coefficients: Array, intercepts: list[Array]) -> tuple[Effect, ...]:
+    problem = fit.laplace.state.problem
+    design, centre_variances = problem.regressors.design, np.zeros(coefficients.shape[-1])
+    if not problem.symmetric:
+        centre_variances[problem.penalties[0].columns] = fit.laplace.variances[0]
+    level_sds = {
+        group.covariate: problem.spread * np.sqrt(centre_variances[POLYNOMIAL + group.columns[0]])
+        for group in design.groups
+        if group.kind == "levels"
+    }
+    tables = design.effects(coefficients[..., POLYNOMIAL:])
+    for index, factor, drawn in zip(design.many_levels, fit.intercepts, intercepts, strict=False):
+        tables[index][:, 0], level_sds[index] = drawn, np.sqrt(factor.prior_variance)
+    return tuple(
+        Effect(points, table[:, 0], table[:, 1], table[:, 2], float(level_sds.get(index, 0)))
+        for index, (points, table) in enumerate(zip(design.points, tables, strict=True))
+    )
+
+
+def _widened(state: State) -> Array:
+    """Widen components fitted to few units, so that the top units' intervals are not too short."""
+    problem, sds, shares = state.problem, state.shape.sds, state.scores.shares
+    units = problem.counts / problem.repeats
+    total = sds[:, None] ** 2 + (problem.noise / state.curves[1]) ** 2
+    # The information about each variance, as if the component held at least one unit.
+    relative = (shares * (sds[:, None] ** 2 / total) ** 2) @ units / 2
+    relative /= np.minimum(shares @ units, 1)
+    return sds * np.sqrt(0.5 + np.sqrt(0.25 + WIDENING / relative))
+
+
+def _outlying(shape: Components, count: float, se: float) -> int:
+    """How many of these components, in order of size, belong to a few units far from the rest."""
+    beyond = count * np.cumsum(shape.weights[::-1])[::-1][1:]
+    few = beyond <= min(max(3, count / 100), count / 4) + 0.5
+    apart = shape.sizes[1:] > OUTLYING * np.hypot(shape.sizes[:-1], se)
+    cuts = np.flatnonzero(few & apart)
+    return len(few) - int(cuts[0]) if len(cuts) else 0
+
+
+def _draws(fit: DesignFit) -> Draws:
+    """Draws from the normal approximation to the posterior. They are the same for every seed."""
+    laplace = fit.laplace
+    count = laplace.state.problem.counts.sum()
+    share = (laplace.freedom + sum(factor.freedom for factor in fit.intercepts)) / count
+    pairs = int(min(PAIRS_PER_SHARE * share, MOST_PAIRS, PAIRED_UNITS / count))
+    if pairs < FEWEST_PAIRS and share < CROWDED:
+        return Draws(laplace.state.coefficients[None], [f.mean[None] for f in fit.intercepts])
+
+    sizes = [len(posterior.live) for posterior in laplace.posteriors]
+    sizes += [len(factor.mean) for factor in fit.intercepts]
+    errors = np.split(_balanced_normals(sum(sizes), max(pairs, 1)), np.cumsum(sizes)[:-1])
+    steps = []
+    for (mean, live, covariance), error in zip(laplace.posteriors, errors, strict=False):
+        steps.append(np.zeros((error.shape[1], len(mean))))
+        steps[-1][:, live] = (np.linalg.cholesky(covariance) @ error).T
+    return Draws(
+        np.array(
+            [moved(laplace.state, list(step)).coefficients for step in zip(*steps, strict=True)]
+        ),
+        [
+            f.mean + np.sqrt(f.variance) * e.T
+            for f, e in zip(fit.intercepts, errors[2:], strict=True)
+        ],
+    )
+
+
+def _balanced_normals(rows: int, pairs: int) -> Array:
+    """Rows × draws, each row with mean 0 and variance 1. The first rows are also uncorrelated."""
+    half = np.random.default_rng(0).standard_normal((rows, pairs))
+    half[:pairs] = np.linalg.qr(half[:pairs].T)[0].T
+    half /= np.sqrt((half**2).mean(axis=1, keepdims=True))
+    return np.concatenate([half, -half], axis=1)

@@ -4,21 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.cells import weighted_quantile
 from ebrank.core.types import Array
 from ebrank.priors.dependence import Dependence
-from ebrank.priors.evidence import Evidence
+from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.fitting.dictionary import REMOTE
 from ebrank.priors.fitting.profile import Shape
 
 # Rungs to each doubling of the sd. Two neighbours then mimic a normal between them to within
 # an excess kurtosis of 0.16.
 RUNGS = 3
-# Noise alone seldom takes a unit this many standard errors from the centre.
-REMOTE = 4.0
 
 
-def scale_ladder(evidence: Evidence, floor: float = 0.0, density: int = RUNGS) -> Shape:
-    """Components at the centre, from ``floor`` (an atom if 0) to beyond the farthest unit."""
+def scale_ladder(evidence: Evidence) -> Shape:
+    """Components at the centre, from an atom to beyond the farthest unit."""
     distance = np.abs(evidence.estimate - evidence.centre)
     remote = distance > REMOTE * evidence.se
     # Effects that scale with the se need wider components to reach the precise units.
@@ -26,19 +24,19 @@ def scale_ladder(evidence: Evidence, floor: float = 0.0, density: int = RUNGS) -
     noise = evidence.se_quantile(0.05)
     bulk = 8 * evidence.spread
     farthest = 2 * (distance * stretch)[remote].max(initial=bulk)
-    lowest = floor * 1.5 if floor else noise / 16
+    lowest = noise / 16
     # Far below the noise, and far beyond the bulk of the units, coarse rungs do as well.
     start, stop, low, high = np.log2(np.array([noise / 2, 2 * bulk, lowest, farthest]) / noise)
     start = max(start, stop - 10)
     rungs = np.concatenate(
         [
             np.arange(start - 1, low - 1, -1)[::-1],
-            np.arange(start, stop, 1 / density),
+            np.arange(start, stop, 1 / RUNGS),
             stop + np.cumsum(np.repeat([0, 1, 2, 8], [1, 6, 12, 60])),
         ]
     )
-    sds = np.concatenate([[floor], noise * 2 ** rungs[: np.searchsorted(rungs, high) + 1]])
-    sds = sds[(sds == floor) | (sds >= lowest)]
+    sds = noise * 2 ** rungs[: np.searchsorted(rungs, high) + 1]
+    sds = np.append(0, sds[sds >= lowest])
     return Shape(np.zeros(len(sds)), sds)
 
 
@@ -51,12 +49,12 @@ class Standardised(NamedTuple):
 
     @classmethod
     def of(cls, evidence: Evidence, curves: Dependence) -> "Standardised":
-        scaled = evidence.standardised(curves)
-        u, se = scaled.estimate, scaled.se
+        centre, scale = (curve[0] for curve in curves(evidence.design_se))
+        u, se = (evidence.estimate - centre) / scale, evidence.se / scale
         # A noisy unit's estimate may be far out, but it is no reason to put mass there.
         core = 5 * evidence.spread
         places = np.where(np.abs(u) > REMOTE * se, u, np.clip(u, -core, core))
-        return cls(places, float(weighted_quantile(se, evidence.weight, 0.05)), evidence.symmetric)
+        return cls(places, float(quantile(se, evidence.weight, 0.05)), evidence.symmetric)
 
     def grid(self, bandwidth: float, spacing: float, growth: float = 0.0) -> Shape:
         """Means ``spacing`` apart wherever there are units, each with sd ``bandwidth``.

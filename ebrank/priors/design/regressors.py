@@ -1,0 +1,109 @@
+"""The columns that a prior's curves are regressed on: a constant, precision and covariates."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ebrank.core.types import Array
+from ebrank.priors.dependence import BEND, Dependence
+from ebrank.priors.design.basis import Design
+from ebrank.priors.design.shrinkage import HURDLE, membership
+from ebrank.priors.fitting.dictionary import P
+
+# The constant and the polynomial in log se come first.
+POLYNOMIAL = 4
+# The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
+# far smaller than the noise, the likelihood alone would hardly limit them.
+MOST_SD, MOST_COVARIATE_SD = P("MSD", 0.6), 2.0
+# With n units each hurdle is higher by this over n, since z-scores then have long tails.
+FEW_UNITS_HURDLE = P("FH", 60)
+# It is also higher by this times n. Effects below that change no ranks, and only cost time.
+HURDLE_PER_UNIT = 5e-5
+# A covariate moves the spread less often than the centre, so its hurdle there is this much higher.
+SPREAD_HURDLE = 2.0
+
+
+class Penalties(NamedTuple):
+    """Which columns a curve uses, their groups × those columns, and each group's settings."""
+
+    columns: Array
+    members: Array
+    hurdle: Array
+    most: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """A design, with a polynomial in log se.
+
+    ``polynomial`` has the coefficients of its first columns, from the constant upwards, in the
+    ``position`` of ``axis``. The prior may depend on those only if ``precision``, and the share of
+    large effects may vary only if ``share``.
+    """
+
+    axis: Dependence
+    polynomial: Array
+    design: Design
+    precision: bool
+    share: bool
+
+    @classmethod
+    def of(
+        cls, se: Array, weight: Array, bounds: Array, design: Design, precision: bool, share: bool
+    ) -> Self:
+        """``bounds`` are the lowest, middle and highest se that the curves should follow."""
+        low, _, high = np.log(bounds / bounds[1])
+        axis = Dependence(reference=float(bounds[1]), limits=(low - BEND, high + BEND))
+        x, mass = axis.position(se), weight / weight.sum()
+        powers = x ** np.arange(POLYNOMIAL)[:, None]
+        # Each column is made uncorrelated with the earlier ones. It keeps the size of log se, so
+        # that the dependence fades smoothly as the range of se narrows.
+        sd = np.sqrt(mass @ (x - mass @ x) ** 2 + 0.1**2)
+        polynomial = np.diag([1, 1, 1 / sd / 2, 1 / sd**2 / 8])
+        for degree in range(1, POLYNOMIAL):
+            columns = polynomial @ powers
+            earlier = columns[:degree] * mass
+            sizes = (earlier * columns[:degree]).sum(axis=1) + 1e-12
+            polynomial[degree] -= (earlier @ columns[degree] / sizes) @ polynomial[:degree]
+        return cls(axis, polynomial, design, precision, share)
+
+    def powers(self, se: Array) -> Array:
+        """The constant and the columns in log se, as columns × units."""
+        x = self.axis.position(se)
+        return self.polynomial @ np.vander(x, POLYNOMIAL, increasing=True).T
+
+    def penalties(self, curve: str, count: float) -> Penalties:
+        """Those of ``centre``, ``log_scale`` or ``share``. The first two have a free constant."""
+        # The more covariates there are, the larger the largest z-score that chance gives. The
+        # group of all the lines is a single trial.
+        many = (
+            HURDLE
+            + 2 * np.log(max(len(self.design.points), 1))
+            + SPREAD_HURDLE * (curve != "centre")
+        )
+        groups = [
+            (
+                POLYNOMIAL + group.columns,
+                HURDLE if group.covariate is None else many,
+                MOST_COVARIATE_SD,
+            )
+            for group in self.design.groups
+            if curve != "share" or (self.share and group.kind != "bends")
+        ]
+        if self.precision and curve != "share":
+            groups.append((np.array([1]), P("H1", 3.5), MOST_SD))
+            groups.append((np.arange(2, POLYNOMIAL), P("H2", 6), MOST_SD))
+        indices = [group[0] for group in groups]
+        hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
+        columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))
+        members = membership(indices, POLYNOMIAL + self.design.width)[:, columns]
+        most = most_sd**2 * (np.inf if curve == "centre" else 1)
+        return Penalties(
+            columns, members, hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count, most
+        )
+
+    def dependence(self, centre: Array, log_scale: Array) -> Dependence:
+        """The curves in log se, from the coefficients of the columns, with any leading axis."""
+        centre, log_scale = (c[..., :POLYNOMIAL] @ self.polynomial for c in (centre, log_scale))
+        return replace(self.axis, centre=centre, log_scale=log_scale)

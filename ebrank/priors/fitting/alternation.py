@@ -1,0 +1,195 @@
+"""Fitting a prior on a design, by turns: the shape given the curves, and the curves given it."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ebrank.core.types import Array
+from ebrank.priors.design.basis import Design
+from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
+from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.fitting.circularity import SE_FOLLOWS, plausibility
+from ebrank.priors.fitting.dictionary import Components, P, Survey, discounted_weights
+from ebrank.priors.fitting.levels import Intercepts, refit_intercepts
+from ebrank.priors.fitting.marginal import likelihood_columns, normal_log_likelihoods
+from ebrank.priors.fitting.regression import Laplace, Problem, State, regress
+
+ShapeName: TypeAlias = Literal["gaussian", "scale-mixture", "any"]
+
+# Units that cannot be compressed are sampled down to about this many.
+SAMPLE = 25_000
+# The curves in log se level off before this many of the most precise units, and of the noisiest,
+# whose own data could not correct an extrapolation. That is from 0.2% to 10% of the units.
+EDGE_UNITS = np.array([P("EDGE", 10), P("EDGE2", 60)])
+# A stage ends when the curves have less log-likelihood to gain than a constant plus an amount for
+# each unit. The first stage only has to find a start for the second.
+ROUGHLY, SETTLED = (2.0, 0.01), (0.3, 1e-5)
+MOST_TURNS = 4
+
+
+class DesignFit(NamedTuple):
+    """The fit, with its uncertainty.
+
+    ``intercepts`` go with ``Design.many_levels``. ``notes`` are remarks for the user.
+    """
+
+    laplace: Laplace
+    intercepts: list[Intercepts]
+    notes: tuple[str, ...]
+
+
+def fit_design(
+    evidence: Evidence, shape: ShapeName = "any", dependence: bool = True, share: bool = True
+) -> DesignFit:
+    """Fit a shape with its centre, scale and share of large effects.
+
+    The curves are first fitted under a scale mixture. No outlier can steer that, and it has one
+    peak, so that groups which a covariate explains are not taken for peaks of the shape.
+    """
+    notes = (SE_FOLLOWS,) if evidence.se_follows_estimate else ()
+    fitter = _Fitter(evidence, dependence and not notes, share)
+    fitter.alternate("scale-mixture", final=False)
+    if (plausible := plausibility(fitter.state)) < 1:
+        notes = (SE_FOLLOWS,) if plausible < 0.5 else ()
+        fitter.hold_dependence(plausible)
+        fitter.alternate("scale-mixture", final=False)
+    return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes)
+
+
+class _Fitter:
+    """The fit so far."""
+
+    def __init__(self, evidence: Evidence, dependence: bool, share: bool) -> None:
+        self.everyone = evidence.nodes
+        self.sample, repeats = _sample(evidence)
+        nodes = replace(evidence.nodes[self.sample], weight=evidence.weight[self.sample] * repeats)
+        design = Design((), (), ())
+        if nodes.covariates is not None:
+            design = Design.of(dict(evidence.covariates), nodes.covariates, nodes.counts)
+        se = nodes.likelihood.design_se(nodes)
+        precise, noisy = np.clip(EDGE_UNITS / evidence.count, 0.002, 0.1)
+        bounds = quantile(se, nodes.counts, [precise, 0.5, 1 - noisy])
+        regressors = Regressors.of(se, nodes.counts, bounds, design, dependence, share)
+        problem = Problem(
+            nodes,
+            repeats,
+            evidence.selection,
+            evidence.symmetric,
+            evidence.centre,
+            evidence.spread,
+            regressors,
+        )
+        coefficients = np.zeros((3, POLYNOMIAL + design.width))
+        # Under a cut-off the median lies in one of the two tails.
+        coefficients[0, 0] = 0 if evidence.cutoff else evidence.centre / evidence.spread
+        self.state = State(problem, Components(*np.ones((3, 1))), coefficients)
+        self.laplace: Laplace | None = None
+        self.intercepts = []
+        if self.everyone.covariates is not None and not evidence.symmetric:
+            for index in design.many_levels:
+                points = design.points[index]
+                entries = points.entries(self.everyone.covariates[index])
+                self.intercepts.append(Intercepts(entries, *np.zeros((2, len(points)))))
+
+    def alternate(self, shape: ShapeName, *, final: bool) -> Laplace:
+        """Take turns until the curves settle. The final stage ends with the shape's turn."""
+        constant, per_unit = SETTLED if final else ROUGHLY
+        for turn in range(1, MOST_TURNS + 1):
+            self.state = _reshaped(self.state, shape, self.laplace)
+            self.laplace = laplace = Laplace.at(self.state, last=self.laplace)
+            settled = laplace.slope_gain < constant + per_unit * self.state.problem.count
+            settled &= not self.intercepts or turn > 2
+            if final and (settled or turn == MOST_TURNS):
+                break
+            self.laplace = regress(laplace)
+            self.state = self.laplace.state
+            if self.intercepts:
+                self._refit_intercepts()
+            if settled:
+                break
+        return laplace
+
+    def hold_dependence(self, share: float) -> None:
+        """Keep this share of the dependence on se, and estimate it no further."""
+        problem, coefficients = self.state.problem, self.state.coefficients.copy()
+        coefficients[:, 1:POLYNOMIAL] *= share
+        problem = replace(problem, regressors=replace(problem.regressors, precision=False))
+        self.state = replace(self.state, problem=problem, coefficients=coefficients)
+        self.laplace = None
+
+    def _refit_intercepts(self) -> None:
+        """Refit them on every unit. The other steps see each unit's level without that unit."""
+        state, parts = self.state, []
+        offset = np.sum([factor.mean[factor.entries] for factor in self.intercepts], axis=0)
+        for start in range(0, len(offset), SAMPLE):
+            rows = slice(start, start + SAMPLE)
+            problem = replace(state.problem, nodes=self.everyone[rows])
+            parts.append(replace(state, problem=problem, offset=offset[rows], blur=0.0).by_centre)
+        score, information = np.concatenate(parts, axis=1)
+        self.intercepts = refit_intercepts(self.intercepts, score, information)
+        mean, variance = np.sum(
+            [np.array([f.mean, f.variance])[:, f.entries[self.sample]] for f in self.intercepts], 0
+        )
+        score, information = score[self.sample], information[self.sample]
+        score = score - information * (mean - offset[self.sample])
+        shift, blur = _left_out(variance, score, information)
+        self.state = replace(state, offset=mean + shift, blur=blur)
+
+
+def _sample(evidence: Evidence) -> tuple[Array, Array]:
+    """The nodes to fit to, and how many each stands for. Those far out are the likeliest kept."""
+    size = len(evidence.nodes)
+    if size <= SAMPLE:
+        return np.arange(size), np.ones(size)
+    z = (evidence.estimate - evidence.centre) / np.hypot(evidence.spread, evidence.se)
+    interest = np.minimum(evidence.weight + np.minimum((z / 2) ** 2, 1e3) ** 4, 2 * size / SAMPLE)
+    chance = np.minimum(SAMPLE * interest / interest.sum(), 1)
+    # The nodes are sorted, so a systematic sample is balanced and owes nothing to the rows' order.
+    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.4871), prepend=0))
+    return kept, 1 / chance[kept]
+
+
+def _left_out(variance: Array, score: Array, information: Array) -> tuple[Array, Array]:
+    """How far a unit's fitted centre would move without that unit, and its variance then."""
+    variance = variance / np.maximum(1 - variance * information, 0.05)
+    return -variance * score, variance
+
+
+def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
+    """The best shape for these curves.
+
+    Each unit is measured from a centre fitted without it, as in restricted maximum likelihood.
+    Otherwise the shape would be too narrow, by as much of the noise as the centre has absorbed.
+    """
+    problem, nodes = state.problem, state.problem.nodes
+    coefficients = state.coefficients.copy()
+    coefficients[1, 0] = 0  # The shape takes over the scale's constant.
+    fresh = replace(state, coefficients=coefficients)
+    (centre, scale, share), blur = fresh.curves, state.blur
+    if laplace is not None and not problem.symmetric:
+        shift, variance = _left_out(laplace.centre_variance, *state.by_centre)
+        centre, blur = centre + shift, blur + variance
+    u, se = (nodes.estimate - centre) / scale, np.sqrt(problem.noise**2 + blur) / scale
+    survey = Survey(u, se, problem.counts / problem.repeats)
+    shape, costs = survey.dictionary(placed=name == "any", mirrored=problem.symmetric)
+    tilt = None if share is None else problem.largeness(shape)[:, None] * share
+    variance = (shape.sds[:, None] * scale) ** 2 + blur
+    if name == "gaussian":
+        heights = normal_log_likelihoods(nodes, problem.selection, centre, variance)
+        return replace(fresh, shape=_one_normal(shape, heights))
+    columns = likelihood_columns(nodes, problem.selection, shape.at(centre, scale), variance, tilt)
+    weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
+    return replace(fresh, shape=shape._replace(weights=weights).take(weights > 0))
+
+
+def _one_normal(ladder: Components, heights: Array) -> Components:
+    """The likeliest sd, from a parabola through the three likeliest rungs of the ladder."""
+    log_sds = np.log(ladder.sds)
+    best = int(heights.argmax())
+    log_sd = log_sds[best]
+    if 0 < best < len(heights) - 1:
+        near = slice(best - 1, best + 2)
+        bend, slope, _ = np.polyfit(log_sds[near] - log_sd, heights[near] - heights[best], 2)
+        log_sd -= slope / bend / 2
+    return Components(np.ones(1), np.zeros(1), np.exp([log_sd]), ladder.mirrored)

@@ -1,0 +1,166 @@
+"""The shape of u, as a mixture over a dictionary of normals of many widths.
+
+Maximum likelihood alone would fit the noise with narrow components. Akaike's argument says by how
+much: a component with k parameters that is fitted to m units flatters each of them by about k/m.
+So each component's likelihood is discounted by that much. The problem stays convex, its solution
+is sparse, and a narrow or outlying component is used only if enough units call for it.
+"""
+
+import os
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ebrank.core.types import Array
+from ebrank.priors.evidence import quantile
+from ebrank.priors.fitting.marginal import Columns, Scores
+
+
+def P(name, default):
+    return float(os.environ.get(name, default))
+
+
+# Centred components have this many sds to each doubling, and fewer beyond the bulk of the units.
+RUNGS = P("RUNGS", 3)
+# Other components are this many sds apart, counting the noise of the more precise units ...
+SPACING = P("SPACING", 0.8)
+# ... and each width has at most this many of them, where the units are densest.
+MOST_PLACES = int(P("PLACES", 24))
+# The log-likelihood that a component costs, if it is centred and if it is not.
+CENTRED_COST, PLACED_COST = P("CC", 1.0), P("PC", 3.0)
+# Very many units can tell apart shapes that rank alike. This cost for each unit stops that.
+DETAIL_COST = P("DC", 1e-4)
+FEW_UNITS_COST = P("SC", 8)
+# The narrowest component, as a share of the sd that the data could just tell from an atom.
+FLOOR = P("FLOOR", 0.8)
+# Noise alone seldom takes a unit this many standard errors from the centre.
+REMOTE = 4.0
+# Steps of EM give a smooth first estimate of each unit's density.
+PILOT_STEPS = 10
+
+
+class Components(NamedTuple):
+    """Normals on the scale of u. If ``mirrored``, each stands for an equal pair at ± its mean."""
+
+    weights: Array
+    means: Array
+    sds: Array
+    mirrored: bool = False
+
+    @property
+    def sizes(self) -> Array:
+        """Each component's root mean square."""
+        return np.hypot(self.means, self.sds)
+
+    def at(self, centre: Array, scale: Array) -> list[Array]:
+        """The means of θ, as components × nodes, and their mirror images if there are any."""
+        shift = self.means[:, None] * scale
+        return (
+            [centre + shift, centre - shift]
+            if self.mirrored and self.means.any()
+            else [centre + shift]
+        )
+
+    def by_log_scale(self, scores: Scores, scale: Array) -> Array:
+        """Each node's score for its log scale."""
+        by_variance = 2 * scale**2 * (self.sds**2 @ scores.by_variance)
+        return scale * (self.means @ scores.by_mean) + by_variance
+
+    def written_out(self) -> tuple[Self, Array]:
+        """Each mirrored pair as two components, and the place that each component came from.
+
+        The weights may have a leading axis of draws.
+        """
+        copies = 1 + (self.mirrored & (self.means != 0))
+        source = np.repeat(np.arange(len(copies)), copies)
+        means = np.where(np.diff(source, prepend=-1), 1, -1) * self.means[source]
+        return type(self)((self.weights / copies)[..., source], means, self.sds[source]), source
+
+    def take(self, which: Array) -> Self:
+        return type(self)(self.weights[which], self.means[which], self.sds[which], self.mirrored)
+
+
+def ladder(floor: float, bulk: float, farthest: float) -> Array:
+    """Sds from ``floor`` to beyond ``farthest``. Past ``bulk`` the rungs grow apart."""
+    top = np.log2(max(bulk, 2 * floor) / floor)
+    start = max(top - 7, min(1.0, top - 1))
+    fine = np.arange(start, top + 0.01, 1 / RUNGS)
+    coarse = fine[-1] + np.cumsum(np.repeat([0.5, 1, 2, 8], [2, 5, 12, 60]))
+    rungs = np.concatenate([np.arange(0, start - 0.2, max(start / 6, 0.5)), fine, coarse])
+    return floor * 2 ** rungs[: np.searchsorted(rungs, np.log2(farthest / floor)) + 1]
+
+
+def places(
+    u: Array, se: Array, weight: Array, floor: float, noise: float, widest: float, mirrored: bool
+) -> tuple[Array, Array]:
+    """The means and sds of components away from the centre: a grid for each doubling of the sd."""
+    means, sds = [np.empty(0)], [np.empty(0)]
+    # Widths far below the noise are all alike, so only the narrowest of them is kept.
+    widths = widest / 2.0 ** np.arange(12)
+    for sd in [*widths[widths > max(1.5 * floor, noise / 3)], floor]:
+        spacing = SPACING * np.hypot(sd, noise)
+        # A unit much noisier than a component says little of where it should be.
+        say = weight / (1 + (se / spacing / 2) ** 2)
+        cells, which = np.unique(
+            np.rint((np.abs(u) if mirrored else u) / spacing), return_inverse=True
+        )
+        held = np.bincount(which, say)
+        densest = np.argsort(-held, kind="stable")[: MOST_PLACES // (1 + mirrored)]
+        if held[densest].sum() < say.sum() / 4:
+            break
+        cells = np.sort(cells[densest[(held[densest] > 1) & (cells[densest] != 0)]])
+        means.append(spacing * cells)
+        sds.append(np.full(len(cells), sd))
+    return np.concatenate(means), np.concatenate(sds)
+
+
+class Survey(NamedTuple):
+    """Where a study's nodes lie on the scale of u, and how many independent units each holds."""
+
+    u: Array
+    se: Array
+    units: Array
+
+    def dictionary(self, *, placed: bool, mirrored: bool) -> tuple[Components, Array]:
+        """Centred components, others too if ``placed``, and the log-likelihood that each costs."""
+        u, se, units = self
+        count = units.sum()
+        noise, typical = quantile(se, units, [0.1, 0.5])
+        spread = max(quantile(np.abs(u), units / (se**2 + noise**2), 0.5) / 0.6745, noise)
+        floor = FLOOR * resolution(se, units)
+        farthest = 1.5 * np.abs(u)[np.abs(u) > REMOTE * se].max(initial=4 * spread)
+        sds = ladder(floor, 3 * spread, max(farthest, 3 * typical))
+        means = np.zeros(len(sds))
+        if placed:
+            more = places(u, se, units, floor, noise, spread, mirrored)
+            means, sds = np.append(means, more[0]), np.append(sds, more[1])
+        # Detail finer than the spread costs more, and so does any detail among few units.
+        detail = (PLACED_COST + FEW_UNITS_COST / np.sqrt(count)) * (spread / sds) ** P("G", 0.5)
+        costs = np.where(means == 0, CENTRED_COST, detail + DETAIL_COST * count)
+        return Components(np.ones(len(sds)), means, sds, mirrored), costs
+
+
+def resolution(se: Array, units: Array) -> float:
+    """The sd of the narrowest normal that these data could tell from an atom.
+
+    The information about a variance near 0 is Σ 1/(2 se⁴). The few most precise units are counted
+    as no better than the next, so that one of them cannot set the answer.
+    """
+    least = quantile(se, units, min(5 / units.sum() + 0.002, 0.25))
+    return float(least * (units @ np.minimum(least / se, 1) ** 4 / 2) ** -0.25)
+
+
+def discounted_weights(columns: Columns, costs: Array, counts: Array, repeats: Array) -> Array:
+    """The best weights, once each component's cost is shared among the units that it rests on.
+
+    ``repeats`` is how many times each node's data are counted: more than 1 in a sample of units.
+    """
+    joint = columns.joint
+    pilot = np.ones(len(joint))
+    for _ in range(PILOT_STEPS):
+        pilot *= joint @ (counts / (pilot @ joint))
+    # The number of those units is the effective sample size of the component's likelihood ratios.
+    ratios = joint / (pilot @ joint)
+    members = np.maximum((ratios @ counts) ** 2 / (ratios**2 @ (counts * repeats)), 1)
+    discount = np.exp(-np.minimum(costs / members, 50))
+    return columns._replace(joint=joint * discount[:, None]).best_weights(counts)
