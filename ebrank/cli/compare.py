@@ -57,7 +57,7 @@ def command(
     from ebrank.io.write.writing import check_output, write_table
     from ebrank.pipeline.settings import Settings
 
-    reading = {name: settings.pop(name) for name in ("estimate", "se", "id", "df")}
+    reading = options.reading(settings)
     source = open_study(files, **reading)
     names = [name for given in priors for name in _listed(given)]
     inputs = [*source.paths, *names]

@@ -26,9 +26,7 @@ def command(output: Path | None, rng: int) -> None:
     from ebrank.cli import listing
     from ebrank.cli.job import start_job
     from ebrank.cli.printing import say, say_table
-    from ebrank.io.files.tables import MemoryTable
-    from ebrank.io.reading import study_of
-    from ebrank.io.recognise.choices import Options
+    from ebrank.io.reading import open_study
     from ebrank.io.write.writing import write_table
     from ebrank.pipeline.settings import Settings
     from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
@@ -36,7 +34,7 @@ def command(output: Path | None, rng: int) -> None:
     study = simulate_study(UNITS, rng)
     if output:
         write_table(study, output)
-    source = study_of([(None, MemoryTable(study.drop("truth"), "the demo"))], Options())
+    source = open_study(study.drop("truth"))
     with start_job(source, Settings(top=TOP, rng=rng)) as job:
         result = job.run()
         table, shown = pl.concat(result.frames()), listing.shown_rows(result, SHOWN)

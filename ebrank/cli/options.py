@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from ebrank.cli import reading_options
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -28,13 +30,6 @@ def output(description: str, *, required: bool = False) -> Callable[[Function], 
     )
 
 
-def _number_or_name(context: click.Context, option: click.Parameter, value: str | None) -> Any:
-    try:
-        return value and float(value)
-    except ValueError:
-        return value
-
-
 def _names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
@@ -42,18 +37,8 @@ def _names(context: click.Context, option: click.Parameter, values: tuple[str, .
 # Left as text: the reader expands patterns, and takes - for standard input.
 files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 
-# The keywords ``estimate``, ``se``, ``id`` and ``df`` of ``open_study`` and ``read``.
-columns = together(
-    click.option("--estimate", metavar="COLUMN", help="The estimates, if not recognised."),
-    click.option("--se", metavar="COLUMN", help="Their standard errors, if not recognised."),
-    click.option("--id", metavar="COLUMN", help="The units' names, if not recognised."),
-    click.option(
-        "--df",
-        metavar="NUMBER|COLUMN",
-        callback=_number_or_name,
-        help="Degrees of freedom of the standard errors, if few.",
-    ),
-)
+# The keywords of ``open_study`` and ``read``.
+columns = together(*reading_options.OPTIONS)
 
 
 def reading(settings: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 # Their rows can share a few Python strings, which saves 50 bytes a cell.
-FEW_VALUES = ("chromosome", "effect_allele", "other_allele")
+FEW_VALUES = ("chromosome", "effect_allele", "other_allele", "gene", "mask")
 
 
 def is_dataset(value: object) -> bool:
@@ -31,15 +31,27 @@ def is_table(value: object) -> bool:
 
 def to_series(name: str, values: Any) -> pl.Series:
     """A column from any sequence. One of mixed Python objects becomes text."""
+    if hasattr(values, "iloc"):
+        # Polars would need pyarrow for pandas' own types.
+        gappy = values.dtype.kind in "iufb" and values.hasnans
+        values = values.to_numpy(float, na_value=np.nan) if gappy else values.to_numpy()
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = [None if _is_gap(cell) else cell for cell in values.tolist()]
     try:
         series = pl.Series(name, values)
         if not isinstance(series.dtype, pl.Object | pl.BaseExtension):
             return series
     except (TypeError, ValueError, OverflowError, NotImplementedError):
         pass
-    cells = np.asarray(values, dtype=object)
-    text = [None if cell is None or cell != cell else str(cell) for cell in cells]
-    return pl.Series(name, text, dtype=pl.String)
+    return pl.Series(name, [None if _is_gap(cell) else str(cell) for cell in values], pl.String)
+
+
+def _is_gap(cell: object) -> bool:
+    """Whether a cell is None, NaN or one of pandas' missing values."""
+    kind = type(cell)
+    return kind is not str and (
+        cell is None or kind.__name__ in ("NAType", "NaTType") or (kind is float and cell != cell)
+    )
 
 
 def dataset_to_frame(dataset: Any) -> pl.DataFrame:

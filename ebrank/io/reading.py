@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,37 +17,48 @@ import polars as pl
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.forking import refuse_if_forked
 from ebrank.data.datasets import is_table, to_dataset
+from ebrank.io.convert.audit import Audit, telling_columns
+from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
-from ebrank.io.convert.rows import main_rows
+from ebrank.io.convert.rows import chosen_rows, main_rows
 from ebrank.io.files.containers import open_table
-from ebrank.io.files.paths import expand, rereadable
-from ebrank.io.files.tables import Table
-from ebrank.io.files.tally import OTHER_TESTS, SUMMARY_ROW, Tally, in_words
-from ebrank.io.recognise.agreement import reconcile
+from ebrank.io.files.frames import memory_table
+from ebrank.io.files.numbers import as_strings
+from ebrank.io.files.paths import expand, rereadable, version_of
+from ebrank.io.files.tables import SAMPLE_ROWS, MemoryTable, Table
+from ebrank.io.files.tally import OTHER_TESTS, REPEATS, Tally, in_words
 from ebrank.io.recognise.choices import Options
-from ebrank.io.recognise.planner import make_plan
-from ebrank.io.recognise.vocabulary import SUMMARY_ID
+from ebrank.io.recognise.names import listing, several
+from ebrank.io.recognise.planner import make_plan, where_of
+from ebrank.io.recognise.refusals import different_measures
 from ebrank.io.write.writing import PathLike
 
 if TYPE_CHECKING:
     import xarray as xr
 
+# A table is searched, for the rows that ``where`` chooses or for repeats, until it gives this many.
+ENOUGH_ROWS = 50
+
 
 @contextmanager
-def _within(name: str) -> Iterator[None]:
-    """Say which file an error is about."""
+def _within(name: str, paths: Sequence[PathLike], options: Options) -> Iterator[None]:
+    """Say which file an error is about, and show any remedy as a command."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        message = str(error) if name in str(error) else f"{name}: {error}"
+        if isinstance(error, Unclear) and any(v is not None for v in error.choices.values()):
+            files = [str(path) for path in paths]
+            message += f" For example: {options.command(files, error.choices)}"
+        raise InputError(message) from None
 
 
 @dataclass(frozen=True)
 class _Part:
     """One table of a study. ``prefix`` keeps its row numbers apart from the other tables'."""
 
-    path: PathLike | None
     table: Table
     plan: Plan
     prefix: str = ""
@@ -53,30 +66,39 @@ class _Part:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         self.tally.clear()
-        rows, last = 0, ""
+        rows = 0
         for frame in self.table.frames(self.plan.sources, self.tally, self.plan.floats):
-            with _within(self.table.name):
-                batch = self.plan.batch(main_rows(self.plan, frame, self.tally), rows, self.tally)
-            if self.prefix and "id" not in self.plan.columns:
-                batch = batch.with_columns(id=self.prefix + pl.col("id"))
-            if batch.height:
-                rows, last = rows + batch.height, batch["id"][-1]
-                yield batch
-        if re.match(SUMMARY_ID, last):
-            self.tally[SUMMARY_ROW] += 1
+            frame = main_rows(self.plan, frame, self.tally)
+            if frame.height:
+                yield self.plan.batch(frame, rows, self.tally, self.prefix)
+                rows += frame.height
+
+    def rows_of(self, hashes: np.ndarray) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
+        """The ids that have these hashes, with every column of their rows."""
+        for frame in self.table.frames(self.plan.header, Counter()):
+            frame = main_rows(self.plan, frame, Tally())
+            ids = self.plan.names(frame, 0, self.prefix, Tally())
+            found = np.isin(ids.hash().to_numpy(), hashes)
+            yield ids.filter(found), pl.DataFrame(list(map(as_strings, frame.filter(found))))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Source:
-    """A study that can be read any number of times, in bounded memory. See `open_study`."""
+    """A study that can be read any number of times, in bounded memory. See `open_study`.
+
+    ``attrs`` and ``notes`` are complete only once its batches have been gone through.
+    """
 
     _parts: tuple[_Part, ...]
     schema: pl.Schema
-
-    @property
-    def paths(self) -> tuple[PathLike, ...]:
-        """The files, with any pattern expanded; ``"-"`` for standard input."""
-        return tuple(part.path for part in self._parts if part.path is not None)
+    _options: Options
+    #: The files, with any pattern expanded; ``"-"`` for standard input.
+    paths: tuple[PathLike, ...] = ()
+    #: Each file as it was when it was opened.
+    _versions: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+    #: One line on which columns are taken, and how.
+    description: str = ""
+    _tally: Counter[str] = field(default_factory=Counter)
 
     @property
     def genetic(self) -> bool:
@@ -84,20 +106,23 @@ class Source:
         return any(part.plan.genetic for part in self._parts)
 
     @property
-    def description(self) -> str:
-        """One line on which columns are taken, and how."""
-        return "; ".join(dict.fromkeys(part.plan.description for part in self._parts))
-
-    @property
     def back(self) -> str:
         """How to bring a result back to the files' own scale; empty if it is on that already."""
-        return self._parts[0].plan.back
+        return self._parts[0].plan.attrs.get("back", "")
 
     @property
-    def attrs(self) -> dict[str, object]:
+    def attrs(self) -> dict[str, Any]:
         """What a Dataset of the study records of how it was read."""
-        back = {"back": self.back} if self.back else {}
-        return {"genetic": int(self.genetic), "description": self.description, **back}
+        plans = [part.plan for part in self._parts]
+        likelihood = plans[0].way.likelihood
+        attrs = {name: value for plan in reversed(plans) for name, value in plan.attrs.items()}
+        if limit := max(part.tally.withheld_below for part in self._parts):
+            attrs.setdefault("withheld_below", limit)
+        return attrs | {
+            "likelihood": "student" if "df" in self.schema else likelihood,
+            "genetic": int(self.genetic),
+            "description": self.description,
+        }
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -105,29 +130,81 @@ class Source:
         return tuple(self._notes().values())
 
     def _notes(self) -> dict[str, str]:
-        return in_words(sum((part.tally for part in self._parts), Tally()))
+        return in_words(sum((part.tally for part in self._parts), self._tally))
+
+    def check_unchanged(self) -> None:
+        """Refuse to go on if a file has been replaced or written to since it was opened."""
+        for path, version in self._versions.items():
+            if version_of(path) != version:
+                raise InputError(f"{path} changed during the run. Run again once it is complete.")
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows of the main test, in order, as frames with the columns of ``schema``."""
-        empty = pl.DataFrame(schema=self.schema)
-        for part in self._parts:
-            for batch in part.batches():
-                if batch.schema != self.schema:
-                    filled = pl.concat([empty, batch], how="diagonal")
-                    batch = filled.with_columns(pl.col(pl.Float64).fill_null(np.nan))
-                yield batch
+        empty, audit = pl.DataFrame(schema=self.schema), Audit(self._parts[0].plan)
+        self._tally = Counter()
+        try:
+            for part in self._parts:
+                with _within(part.table.name, self.paths, self._options):
+                    for batch in part.batches():
+                        if batch.schema != self.schema:
+                            filled = pl.concat([empty, batch], how="diagonal_relaxed")
+                            batch = filled.with_columns(pl.col(pl.Float64).fill_null(np.nan))
+                        audit.watch(batch)
+                        yield batch
+        finally:
+            # A file that changed may have failed to parse for that reason.
+            self.check_unchanged()
+        with _within(self._parts[0].table.name, self.paths, self._options):
+            self._conclude(audit)
+
+    def _conclude(self, audit: Audit) -> None:
+        """The checks that need every row."""
+        first, options = self._parts[0], self._options
+        audit.refuse_impossible_counts()
+        if audit.faults["count withheld"] and "withheld_below" not in self.attrs:
+            # Marks in words give no limit. It can be no higher than the smallest count shown.
+            first.tally.withheld_below = audit.least_count
+        if doubt := audit.doubt_of_filtering(insisted=bool(options.estimate and options.se)):
+            self._tally[doubt] = 1
+        share, count, hashes = audit.repeats()
+        if share > 0.5 and len({part.plan.header for part in self._parts}) == 1:
+            self._refuse_measures(hashes)
+        self._tally[REPEATS] = 0 if options.apart else count
+
+    def _refuse_measures(self, hashes: np.ndarray) -> None:
+        """Look up some repeated ids, and refuse if a column shows them to be different measures."""
+        plan, options = self._parts[0].plan, self._options
+        ids, rows = pl.Series(dtype=pl.String), pl.DataFrame()
+        for more_ids, more in (pair for part in self._parts for pair in part.rows_of(hashes)):
+            ids, rows = ids.extend(more_ids), pl.concat([rows, more])
+            if (
+                len(ids) - ids.n_unique() >= len(hashes) / 2
+                and len(ids) > ENOUGH_ROWS
+                and not options.apart
+            ):
+                break
+        apart, kept = (several(names, rows.columns) for names in (options.apart, options.keep))
+        roles = {c.label for role, c in plan.columns.items() if role not in ("name", "test")}
+        rows = rows.drop(roles - set(apart), strict=False)
+        # A kept column may be meant for ranking within or across it later.
+        if telling_columns(ids, rows, [*apart, *kept]):
+            raise different_measures(plan, rows, telling_columns(ids, rows, apart))
 
     def parts(self) -> list[Source]:
         """One Source for each file, all with this one's columns."""
-        return [Source((part,), self.schema) for part in self._parts]
+        if len(self._parts) == 1:
+            return [replace(self, _versions={})]
+        pairs = zip(self._parts, self.paths, strict=True)
+        return [replace(self, _parts=(part,), paths=(path,), _versions={}) for part, path in pairs]
 
     def to_dataset(self) -> xr.Dataset:
         """The whole study in memory, as `read` returns it."""
-        batches = chain([pl.DataFrame(schema=self.schema)], self.batches())
-        dataset = to_dataset(batches, **self.attrs)
-        estimate, se = dataset["estimate"].values, dataset["se"].values
-        estimate[~(np.abs(estimate) <= LARGEST)] = np.nan
-        se[~((se >= 1 / LARGEST) & (se <= LARGEST))] = np.nan
+        dataset = to_dataset(chain([pl.DataFrame(schema=self.schema)], self.batches()))
+        dataset.attrs |= self.attrs
+        if self._parts[0].plan.way.likelihood == "normal":
+            estimate, se = dataset["estimate"].values, dataset["se"].values
+            estimate[~(np.abs(estimate) <= LARGEST)] = np.nan
+            se[~((se >= 1 / LARGEST) & (se <= LARGEST))] = np.nan
         for kind, note in self._notes().items():
             if kind != OTHER_TESTS:
                 warnings.warn(note, EbrankWarning, stacklevel=3)
@@ -139,34 +216,115 @@ class Source:
         return f"<Source of {', '.join(p.table.name for p in self._parts)}; {self.description}>"
 
 
-def study_of(tables: Iterable[tuple[PathLike | None, Table]], options: Options) -> Source:
+def open_study(data: Any, **choices: Any) -> Source:
+    """Open files, or a table in memory, to read in batches. The keywords are those of `read`."""
+    refuse_if_forked()
+    for name in choices.keys() - {option.name for option in fields(Options)}:
+        raise TypeError(f"read() got an unexpected keyword argument {name!r}")
+    options = Options(**choices)
+    if is_table(data):
+        return _study_of([memory_table(data)], options)
+    paths, versions = expand(data), {}
+
+    def opened(path: PathLike) -> Table:
+        file = rereadable(path)
+        versions[file] = version_of(file)
+        name = "standard input" if path == "-" else str(path)
+        return open_table(file, name, options.score, options.encoding)
+
+    source = _study_of(map(opened, paths), options, paths)
+    source._versions = versions
+    return source
+
+
+def _study_of(
+    tables: Iterable[Table],
+    options: Options,
+    paths: Sequence[PathLike] = (),
+) -> Source:
     """Plan the reading of these tables as one study."""
-    parts = []
-    schema: dict[str, Any] = {}
+    parts, schemas, unmatched = [], [], []
     doubts: dict[str, list[str]] = {}
-    for path, table in tables:
-        with _within(table.name):
-            plan, doubt = reconcile(make_plan(table, options), table.sample, options)
-        if doubt:
+    for table in tables:
+        with _within(table.name, paths, options):
+            sample = _chosen_sample(table, options)
+            if table.sample.height and not sample.height:
+                unmatched.append(_no_match(table, options))
+                if len(unmatched) >= len(paths):
+                    raise unmatched[0]
+            plan = make_plan(table, sample if sample.height else table.sample, options)
+        for doubt in plan.warnings:
             doubts.setdefault(re.sub(r"[\d.,]", "", doubt), []).append(f"{table.name}: {doubt}")
-        schema |= plan.batch(table.sample.clear(), 0, Tally()).schema
         # A study of many files would otherwise hold, and send to workers, the first rows of each.
         table.sample = table.sample.clear()
-        parts.append(_Part(path, table, plan))
+        schemas.append(plan.batch(table.sample, 0, Tally()))
+        parts.append(_Part(table, plan, f"{table.name}:" if len(paths) > 1 else ""))
     for first, *others in doubts.values():
         alike = f" {len(others) + 1} files are like this." if others else ""
         warnings.warn(first + alike, EbrankWarning, stacklevel=2)
-    if len(parts) > 1:
-        parts = [replace(part, prefix=f"{part.table.name}:") for part in parts]
     _refuse_mixed_scales(parts)
-    return Source(tuple(parts), pl.Schema(schema))
+    schema = pl.concat(schemas, how="diagonal_relaxed").schema
+    description = "; ".join(dict.fromkeys(part.plan.description for part in parts))
+    source = Source(tuple(parts), schema, options, tuple(paths), description=description)
+    return _by_unit(source) if parts[0].plan.recipe == "people" else source
+
+
+def _chosen_sample(table: Table, options: Options) -> pl.DataFrame:
+    """The first of the rows that ``where`` chooses."""
+    where = where_of(options, table.sample.columns)
+    sample = chosen_rows(where, table.sample)
+    if where and sample.height < ENOUGH_ROWS:
+        sample = sample.clear()
+        for frame in table.frames(table.sample.columns, Counter()):
+            sample = pl.concat([sample, chosen_rows(where, frame)]).head(SAMPLE_ROWS)
+            if sample.height >= ENOUGH_ROWS:
+                break
+    return sample
+
+
+def _no_match(table: Table, options: Options) -> InputError:
+    where = where_of(options, table.sample.columns)
+    name = next((n for n in where if not chosen_rows({n: where[n]}, table.sample).height), None)
+    if name is None:
+        return InputError(f"No row has all of the values chosen for {listing(list(where))}.")
+    values = as_strings(table.sample[name]).drop_nulls().value_counts(sort=True).to_series()
+    wanted = " or ".join(map(repr, where[name]))
+    return InputError(f"No row has {name} = {wanted}. Its values include {listing(list(values))}.")
+
+
+def _by_unit(people: Source) -> Source:
+    """A study of one row a person, as one of a row for each unit."""
+    from ebrank.io.people import per_unit
+
+    plan, options = people._parts[0].plan, people._options
+    apart = several(options.apart, plan.header)
+    frame, attrs = per_unit(people.batches(), apart)
+    if options.overdispersion:
+        attrs["overdispersion"] = options.overdispersion * attrs.get("overdispersion", 1)
+    roles = [name for name in frame.columns[1:4] if name not in people.schema or name == "expected"]
+    roles = [name for name in roles if hasattr(Options, name)]
+    kept = frame.drop("id", *roles).columns
+    units = _study_of(
+        [MemoryTable(frame, people._parts[0].table.name, attrs)],
+        Options(**{role: role for role in roles}, id="id", keep=kept, apart=apart),
+    )
+    (part,) = units._parts
+    words = {name: plan.attrs[name] for name in ("unit_word", "measure_word") if name in plan.attrs}
+    part = replace(part, plan=replace(part.plan, attrs={**part.plan.attrs, **words}))
+    description = f"{people.description}, one row a person"
+    for note in people.notes:
+        warnings.warn(note, EbrankWarning, stacklevel=2)
+    return replace(units, _parts=(part,), paths=people.paths, description=description)
 
 
 def _refuse_mixed_scales(parts: list[_Part]) -> None:
-    scales = {part.plan.way.scale: part.table.name for part in parts}
-    if len(scales) > 1:
-        kinds = " but ".join(f"{name} has {scale}" for scale, name in scales.items())
-        raise InputError(f"These files are not one study: {kinds}. Give them separately.")
+    def kind(plan: Plan) -> str:
+        return "posterior summaries" if plan.attrs.get("shrunk") else plan.way.gives
+
+    kinds = {kind(part.plan): part.table.name for part in parts}
+    if len(kinds) > 1:
+        contrast = " but ".join(f"{name} has {what}" for what, name in kinds.items())
+        raise InputError(f"These files are not one study: {contrast}. Give them separately.")
     # Each file's own limits decide whether a column of no telling name holds ratios.
     effects = [
         (p.plan.columns["estimate"].label, p) for p in parts if "estimate" in p.plan.way.roles
@@ -176,67 +334,76 @@ def _refuse_mixed_scales(parts: list[_Part]) -> None:
         if label in logged and not part.plan.ratio:
             raise InputError(
                 f"{label} looks like a ratio in {logged[label]} but not in {part.table.name}. "
-                "If they are on one scale, join them into one file."
+                "Say which it is (--ratio, --no-ratio)."
             )
 
 
-def _open(path: PathLike, options: Options) -> Table:
-    return open_table(
-        rereadable(path), "standard input" if path == "-" else str(path), options.score
-    )
+def read(path: Any, **choices: Any) -> xr.Dataset:
+    """Read a study, in whichever format it has.
 
-
-def open_study(paths: PathLike | Iterable[PathLike], **choices: Any) -> Source:
-    """Open a study for reading in batches. The keywords are those of `read`."""
-    options = Options(**choices)
-    return study_of(((path, _open(path, options)) for path in expand(paths)), options)
-
-
-def read(
-    path: Any,
-    *,
-    estimate: str | None = None,
-    se: str | None = None,
-    id: str | None = None,
-    df: str | float | None = None,
-    keep: Iterable[str] = (),
-    need: str = "estimates",
-) -> xr.Dataset:
-    """Read a study's estimates and standard errors, in whichever format it has.
+    Columns are recognised by their names where those leave no doubt. The keywords name the others.
 
     Parameters
     ----------
     path
         A file, several files, a pattern such as ``"chr*.tsv.gz"``, or ``"-"`` for standard input.
         Text (compressed or not), Parquet, Excel and netCDF are told apart by their content.
-        A pandas or Polars frame is read by the same rules, which is how to name its columns.
-    estimate, se, id
-        The names of these columns, where the usual rules do not find the ones you want.
-    df
-        Degrees of freedom: a number, or the name of a column.
-    keep
-        Further columns to carry along, as text.
+        A pandas or Polars frame is read by the same rules.
+    estimate : str
+        An estimate. Its error comes from ``se``, ``variance``, ``z``, a two-sided ``p`` (or
+        ``log_p``, its natural log, or ``log10_p``), ``lower`` and ``upper``, or ``margin``.
+    level : float
+        The level of the limits or the margin. For limits, 0.95 unless the table says otherwise.
+    df : float or str
+        The degrees of freedom of the se.
+    ratio : bool
+        Whether the estimates are odds or hazard ratios, whose logs are then taken.
+    shrunk : bool
+        Whether they are posterior means with their sds, which must not be shrunk again.
+    mean, sd, n : str
+        A mean of n values.
+    successes, trials : str
+        A binomial count.
+    observed, expected : str
+        A Poisson count and its expected value, or else ``expected_rate`` and ``trials``.
+    events, exposure : str
+        A Poisson count and its time at risk.
+    treatment, control : pair of str
+        The successes and trials of each arm of a test.
+    unit, outcome : str
+        In a table of one row a person: the unit, and the outcome. Perhaps with ``expected``.
+    overdispersion : float
+        Multiplies the sampling variance.
+    withheld_below : int
+        Counts below this are hidden, or their rows removed. By default, as the table's marks show.
+    id : str or list of str
+        The units' names. Several columns are joined by colons.
+    chromosome, position, effect_allele, other_allele : str
+        A variant's place and alleles.
+    where : dict
+        Keeps the rows that have this value, or one of this list of values, in each column.
+    keep : list of str
+        Further columns to carry along. Those of a text file stay text.
+    apart : list of str
+        Further columns that tell repeated ids apart, for ranking ``within`` or ``across`` them.
+    decimal, encoding : str
+        The decimal mark and the encoding of a text file, where it leaves them in doubt.
     need : {"estimates", "pvalues"}
         With ``"pvalues"``, p-values alone will do, and their natural logs are given as ``log_p``.
 
     Returns
     -------
     xarray.Dataset
-        Over ``unit``, which holds the ids as text, with one entry for each row of the main test,
-        in file order. A row that cannot be used has NaN in ``estimate`` or ``se``, and ``status``
-        says why. Degrees of freedom, chromosome, position, alleles and counts come along where
-        the file has them. The attribute ``description`` says which columns were taken,
-        ``notes`` what was left out, if anything, and ``genetic`` is 1 for genetic data.
+        Over ``unit``, which holds the ids as text, in file order. ``estimate`` and ``se`` are the
+        raw values, beside any counts or means that they come from. ``status`` says why a row
+        cannot be used. The attribute ``description`` says which columns were taken, ``notes``
+        what was left out, ``likelihood`` what kind of data it is, and ``genetic`` is 1 for
+        genetic data.
 
     Examples
     --------
-    >>> data = ebrank.read("study.tsv.gz")  # doctest: +SKIP
-    >>> data.attrs["description"]  # doctest: +SKIP
-    'REGENIE: id = ID, estimate = BETA, se = SE, rows with TEST = ADD'
+    >>> players = {"name": ["Ada", "Ben"], "H": [31, 4], "AB": [100, 10]}
+    >>> read(players, successes="H", trials="AB").attrs["description"]
+    'plain table: id = name, successes = H, trials = AB'
     """
-    options: dict[str, Any] = {"estimate": estimate, "se": se, "id": id, "df": df, "keep": keep}
-    if is_table(path):
-        from ebrank.io.frames import frame_to_dataset
-
-        return frame_to_dataset(path, need=need, **options)
-    return open_study(path, need=need, **options).to_dataset()
+    return open_study(path, **choices).to_dataset()

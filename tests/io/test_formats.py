@@ -51,26 +51,40 @@ SAMPLES = {
     "GENESIS": "variant.id chr pos allele.index ref alt Score Score.SE Est Est.SE\n"
     "rs1 7 100 1 C T 12.5 5 0.5 0.2",
     "Hail": 'locus alleles rsid beta standard_error\nchr7:100 ["C","T"] rs1 0.5 0.2',
-    "GTEx": "gene_id variant_id slope slope_se\nENSG1 7_100_C_T_b37 0.5 0.2",
+    "GCTA-COJO, conditional": "Chr SNP bp refA A2 freq b se bC bC_se\n"
+    "7 rs1 100 T C 0.1 9 9 0.5 0.2",
+    "GCTA-COJO, joint": "Chr SNP bp refA A2 freq b se bJ bJ_se\n7 rs1 100 T C 0.1 9 9 0.5 0.2",
+    "Pan-UKBB": "chr pos ref alt beta_meta se_meta beta_EUR se_EUR low_confidence_EUR\n"
+    "7 100 C T 0.5 0.2 9 9 true",
+    "tensorQTL or GTEx": "gene_id variant_id slope slope_se\nG 7_100_C_T_b37 0.5 0.2",
+    "eQTL Catalogue": "molecular_trait_id chromosome position ref alt variant beta se rsid\n"
+    "G 7 100 C T chr7_100_C_T 0.5 0.2 rs1",
+    "edgeR": "logFC logCPM LR PValue FDR\nrs1 0.5 3 6.25 0.0124 0.9",
+    "expression table": "gene avg_log2FC p_val p_val_adj\nrs1 0.5 0.012419 1",
+    "broom.mixed random effects": "effect group level term estimate std.error\n"
+    "fixed NA NA (Intercept) 9 9\nran_vals ward rs1 (Intercept) 0.5 0.2",
+    "posterior summary": "variable mean median sd q5 q95 rhat\nrs1 0.5 0.4 0.2 0.1 0.9 1",
+    "metafor BLUPs": "pred se pi.lb pi.ub\nrs1 0.5 0.2 0.1 0.9",
     "SPSS": "Model B Std.Error Beta t Sig.\nrs1 0.5 0.2 0.09 2.5 .0124",
     "DESeq2": "baseMean log2FoldChange lfcSE stat pvalue padj\nrs1 10 0.5 0.2 2.5 0.0124 NA",
     "limma": "Symbol logFC AveExpr t P.Value adj.P.Val B\nrs1 0.5 3 2.5 0.0124 0.9 -4",
-    "lme4": "grpvar term grp condval condsd\nward (Intercept) rs1 0.5 0.2",
+    "lme4 random effects": "grpvar term grp condval condsd\nward (Intercept) rs1 0.5 0.2",
 }
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("row", FORMATS, ids=lambda row: row.name)
-def test_every_format(row, save):
-    data = read(save(SAMPLES[row.name].replace(" ", "\t")))
-    assert data.description.startswith(f"{row.name}: ")
-    assert data.genetic == row.genetic
-    assert data.unit.item() in ("rs1", "7:100:C:T", "7:100_C/T_rs1", "7_100_C_T_b37")
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_format(name, save):
+    row = next(row for row in FORMATS if row.name == name)
+    data = read(save(SAMPLES[name].replace(" ", "\t")))
+    assert data.description.startswith(f"{name}: ")
+    assert data.genetic == row.attrs.get("genetic", 0)
+    assert data.unit.item() in ("rs1", "7:100:C:T", "7:100_C/T_rs1", "G:7_100_C_T_b37", "G:rs1")
     expected = (2.5, 1) if row.name == "LDSC" else (0.5, 0.2)
     assert_allclose([data.estimate.item(), data.se.item()], expected, rtol=1e-4)
-    if row.genetic:
+    if data.genetic:
         assert (data.effect_allele.item(), data.other_allele.item()) == ("T", "C")
-    if row.genetic and row.name != "LDSC":
+    if data.genetic and row.name != "LDSC":
         assert (data.chromosome.item(), data.position.item()) == ("7", 100)
 
 
@@ -152,13 +166,13 @@ def test_where_ids_come_from(text, ids, save):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,height\na,1\n", "no estimate among id, height"),
+        ("id,height\na,1\n", "no estimate or counts among id, height"),
         ("id,beta\na,1\n", "no standard error"),
         ("id,estimate,sd,n\na,1,2,30\n", "no standard error"),
         ("id,estimate,se\na,high,1\n", "estimate holds no numbers"),
-        ("id,observed,expected\na,0.2,0.3\n", "whole numbers"),
-        ("id,observed,expected_rate\na,2,0.3\n", "call them observed and expected"),
-        ("id,cases,deaths,expected_rate\na,90,2,0.3\n", "no estimate"),
+        ("observed,expected\n" + "0.2,0.3\n" * 3, "fractional count in 3"),
+        ("id,observed,expected_rate\na,2,0.3\n", "no estimate or counts"),
+        ("id,cases,deaths,adjusted_rate,risk_adjusted_rate\na,90,2,3,4\n", "no estimate"),
         ("id,estimate,5 %,95 %\na,2,1,3\n", "no standard error"),
         ("id,p\na,0.1\n", "ebrank discover"),
         ("a,1,2\nb,3,4\n", "no header"),
@@ -207,16 +221,20 @@ def test_the_reference_samples(reference_data):
 
 
 def test_the_real_studies(reference_data):
-    paths = [
-        p for p in (reference_data / "real").glob("*.gz") if p.name[:4] not in ("geno", "pval")
-    ]
+    paths = list((reference_data / "real").glob("*.gz"))
     assert paths
     for path in paths:
         plain = pl.read_csv(path, infer_schema=False)
+        if "estimate" not in plain.columns:
+            continue
         with warnings.catch_warnings(action="error"):
+            warnings.filterwarnings("ignore", "The ids repeat")
             data = read(path)
         assert data.unit.values.tolist() == plain["id"].to_list()
-        assert_allclose([data.estimate, data.se], plain["estimate", "se"].cast(float).to_numpy().T)
+        # These files' estimates are transformations of their counts, where they have counts.
+        names = sorted({"successes", "trials", "observed", "expected"} & set(plain.columns))
+        for name in names or ["estimate", "se"]:
+            assert_allclose(data[name], plain[name].cast(float))
         assert data.genetic == ("effect_allele" in plain.columns)
 
 

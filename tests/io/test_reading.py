@@ -15,7 +15,6 @@ import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from ebrank import EbrankWarning, InputError, read
-from ebrank.io.frames import frame_to_dataset
 from ebrank.io.reading import open_study
 
 COLUMNS = {"gene": ["007", "NA"], "beta": [1.2345678912345e-12, None], "SE": [0.5, 2.0]}
@@ -126,7 +125,7 @@ def test_sheets_that_were_not_read_are_named(tmp_path):
     ],
 )
 def test_tables_in_memory(make):
-    assert_is_the_table(frame_to_dataset(make(COLUMNS)))
+    assert_is_the_table(read(make(COLUMNS)))
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ def test_tables_in_memory(make):
     ],
 )
 def test_an_index_gives_the_ids(index, ids):
-    assert list(frame_to_dataset(pd.DataFrame({"b": 1, "se": 1}, index=index)).unit) == ids
+    assert list(read(pd.DataFrame({"b": 1, "se": 1}, index=index)).unit) == ids
 
 
 @pytest.mark.parametrize(
@@ -149,4 +148,4 @@ def test_an_index_gives_the_ids(index, ids):
 )
 def test_what_is_no_table_is_refused(table):
     with pytest.raises(InputError):
-        frame_to_dataset(table)
+        read(table)

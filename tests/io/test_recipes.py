@@ -74,7 +74,7 @@ LOWER, UPPER = stats.norm.interval(0.95, BETA, SE)
 def test_every_way_leads_to_the_same_estimate_and_se(columns):
     data = read(columns)
     assert_allclose([data.estimate, data.se], [BETA, SE], rtol=1e-8)
-    assert ("df" in data) == bool({"df", "n"} & columns.keys())
+    assert ("df" in data) == ("df" in columns)
 
 
 def test_a_rate_with_lopsided_limits_stays_as_it_is():
@@ -86,27 +86,6 @@ def test_z_alone_says_what_it_ranks():
     data = read({"z": Z})
     assert_allclose([data.estimate, data.se], [Z, np.ones(20)])
     assert "signal-to-noise" in data.description
-
-
-@pytest.mark.parametrize("truth", [0.1, 0.5, 0.9])
-def test_counts_are_unbiased_and_have_the_stated_variance(truth):
-    counts = np.arange(201)
-    trials = np.full(201, 200)
-    for columns, law, theta in [
-        ({"observed": counts, "expected": trials / 2}, stats.poisson(100 * truth), truth**0.5 - 1),
-        ({"successes": counts, "trials": trials}, stats.binom(200, truth), np.arcsin(truth**0.5)),
-    ]:
-        data = read(columns)
-        assert (data.status == "ok").all()
-        assert np.ptp(data.se.values) == 0
-        z = ((data.estimate - theta) / data.se).values
-        assert abs(law.pmf(counts) @ z) < 0.01
-        assert law.pmf(counts) @ z**2 == pytest.approx(1, abs=0.03)
-
-
-def test_impossible_counts_are_unusable():
-    data = read({"successes": [0, 5, -1, 0], "trials": [4, 4, 4, 0]})
-    assert list(data.status == "ok") == [True, False, False, False]
 
 
 def test_a_p_value_far_below_the_floats_is_kept(save):
@@ -180,17 +159,29 @@ LIMITS = {"lower": [0.1] * 4, "upper": [90.0] * 4}
 @pytest.mark.parametrize(
     ("others", "words"),
     [
-        ({"patients": PATIENTS, "rate": (100 * DEATHS / PATIENTS).round(1)} | LIMITS, "arcsin"),
-        ({"n": PATIENTS, "estimate": (DEATHS / PATIENTS).round(2), "p": [0.5] * 4}, "arcsin"),
+        (
+            {"patients": PATIENTS, "rate": (100 * DEATHS / PATIENTS).round(1)} | LIMITS,
+            "successes = deaths",
+        ),
+        (
+            {"n": PATIENTS, "estimate": (DEATHS / PATIENTS).round(2), "p": [0.5] * 4},
+            "successes = deaths",
+        ),
         ({"n": 10 * DEATHS, "OR": [1.01, 0.99, 1.02, 0.98]} | LIMITS, "ln(OR)"),
         ({"n": PATIENTS, "HR": [2, 1, 0.5, 3]} | LIMITS, "ln(HR)"),
-        ({"expected": EXPECTED, "SMR": (DEATHS / EXPECTED).round(2)} | LIMITS, "square root"),
-        ({"expected": EXPECTED, "SMR": [1] * 4, "rate": [2] * 4} | LIMITS, "square root"),
+        ({"expected": EXPECTED, "SMR": (DEATHS / EXPECTED).round(2)} | LIMITS, "observed = deaths"),
+        ({"expected": EXPECTED, "SMR": [1] * 4, "rate": [2] * 4} | LIMITS, "observed = deaths"),
         ({"expected": EXPECTED, "HR": [2, 1, 0.5, 3]} | LIMITS, "ln(HR)"),
         ({"expected": EXPECTED, "estimate": DEATHS / EXPECTED, "se": [1] * 4}, "se = se"),
-        ({"expected": EXPECTED, "z": [1, 2, 3, 4]}, "square root"),
-        ({"Expected rate": EXPECTED / PATIENTS, "Expected deaths": EXPECTED}, "/Expected deaths"),
-        ({"Observed/Expected": DEATHS / EXPECTED, "deaths_expected": EXPECTED}, "((deaths + "),
+        ({"expected": EXPECTED, "z": [1, 2, 3, 4]}, "observed = deaths"),
+        (
+            {"Expected rate": EXPECTED / PATIENTS, "Expected deaths": EXPECTED},
+            "expected = Expected deaths",
+        ),
+        (
+            {"Observed/Expected": DEATHS / EXPECTED, "deaths_expected": EXPECTED},
+            "observed = deaths",
+        ),
         ({"observed": [0.1] * 4, "expected": [0.2] * 4, "ratio": [45] * 4} | LIMITS, "= ratio"),
     ],
 )
@@ -227,4 +218,7 @@ def test_a_cell_that_cannot_be_split_is_counted():
 
 def test_a_description_of_the_patients_is_not_the_result():
     columns = {"n": PATIENTS, "deaths": DEATHS, "Age, mean (SD)": ["60 (12)"] * 4}
-    assert "arcsin" in read(columns | {"mean_bmi": EXPECTED, "sd_bmi": EXPECTED}).description
+    assert (
+        "successes = deaths"
+        in read(columns | {"mean_bmi": EXPECTED, "sd_bmi": EXPECTED}).description
+    )

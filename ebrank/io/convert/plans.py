@@ -1,21 +1,21 @@
-"""A plan: how one table's rows become ids, estimates and standard errors."""
+"""A plan: how one table's rows become ids and the columns of a likelihood."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.status import STATUS, status_codes
 from ebrank.core.types import Array
-from ebrank.io.convert.cell_checks import CellCheck
-from ebrank.io.convert.recipes import NUMERIC, RECIPES, Recipe
+from ebrank.io.convert.fields import CellCheck, Field
+from ebrank.io.convert.recipes import EVENTS, NUMERIC, RECIPES, WHOLE, Recipe, statistic_of
 from ebrank.io.files.formulas import as_typed
-from ebrank.io.files.numbers import as_strings, is_missing, log_of, to_numbers
-from ebrank.io.files.tally import UNSPLIT, Tally
-from ebrank.io.recognise.packed import Column
+from ebrank.io.files.numbers import as_strings, is_missing, log_of, standard_text, to_numbers
+from ebrank.io.files.tally import CONTRADICTED, CORRECTED, NO_ID, UNSPLIT, Tally
 
-# What a batch has after id, estimate, se and status, where the table has it.
+# What a batch has after its likelihood's columns, where the table has it.
 CARRIED = {
     "df": pl.Float64,
     "log_p": pl.Float64,
@@ -23,16 +23,26 @@ CARRIED = {
     "position": pl.Int64,
     "effect_allele": pl.String,
     "other_allele": pl.String,
-    "observed": pl.Float64,
-    "expected": pl.Float64,
+    "frequency": pl.Float64,
+    "gene": pl.String,
+    "mask": pl.String,
 }
-# The text of a p-value can hold more than a float.
-_FLOATS = (NUMERIC | {"position"}) - {"p"}
-_COUNTS = ("observed", "successes", "trials", "size", "position")
-_STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
-
-# The way back from the log of a ratio, as ``Recipe.back`` is for counts.
+# The way back from the log of an odds or hazard ratio.
 RATIO_BACK = "exp of one is the ratio"
+# Two versions of |z| disagree if they differ by more than this share. Rounding stays within it.
+MISMATCH = 0.2
+# Every row is compared with its p-value if either gives a |z| beyond this, or p below 0.003.
+STRONG_Z, STRONG_LOG_P = 3.0, -5.8
+# A corrected p sets the se where it lowers |z| by more than this share.
+LEAST_CORRECTION = 0.025
+# Programs put floors under p at or below these: R's is 2e-16, and many others' is near 1e-308.
+ROUGH_FLOOR, FLOAT_FLOOR = np.log(1e-15), np.log(1e-300)
+
+_STATUS = pl.Series("status", STATUS, dtype=pl.Enum(STATUS))
+_ANSWERS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(
+    ("false", "no", "f", "n"), 0.0
+)
+_NO_VARIANT_ID = ["", ".", "-", "NA", "#NA", "nan", "NaN"]
 
 
 @dataclass(frozen=True)
@@ -40,20 +50,32 @@ class Plan:
     """The columns to take, and what to do with them."""
 
     format: str
-    genetic: bool
     recipe: str
-    columns: Mapping[str, Column]
+    columns: Mapping[str, Field]
     header: tuple[str, ...]
     need: str
+    #: What the table's format and columns say of the study: ``genetic``, ``shrunk`` and so on.
+    attrs: Mapping[str, Any]
+    #: The ways to name a row, the preferred first. The parts of each are joined by colons.
+    ids: tuple[tuple[Field, ...], ...] = ()
     keep: tuple[str, ...] = ()
+    #: Kept columns that are numbers, also in a text file.
+    keep_numbers: tuple[str, ...] = ()
+    where: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    #: The ids of areas that are made up of other rows.
+    parents: tuple[str, ...] = ()
     #: The estimate and its limits are ratios, whose logs are wanted.
     ratio: bool = False
     #: The se is that of the ratio, and not of its log.
     se_of_ratio: bool = False
-    p_is_log10: bool = False
-    level: float = 0.95
-    df: float | None = None
-    df_is_implied: bool = False
+    #: The base of the logs in the column of p: None if they are not logs, and NaN if unknown.
+    p_base: float | None = None
+    #: What becomes of a row whose p disagrees with its estimate/se: "count", "correct" or "".
+    on_mismatch: str = ""
+    #: The program leaves p out where its test failed.
+    needs_p: bool = False
+    #: Roles that are one number for the whole table: ``level``, ``per`` and perhaps ``df``.
+    constants: Mapping[str, float] = field(default_factory=dict)
     #: The decimal mark, or "" where the table does not show it.
     mark: str = "."
     #: How the table usually marks a missing value.
@@ -62,30 +84,51 @@ class Plan:
     #: Ids may have the apostrophe that keeps a spreadsheet from running them.
     guarded: bool = False
     remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def way(self) -> Recipe:
         return RECIPES[self.recipe]
 
     @property
+    def genetic(self) -> bool:
+        return bool(self.attrs["genetic"])
+
+    @property
+    def relies_on_p(self) -> bool:
+        return self.need == "pvalues" or "p" in self.way.roles
+
+    @property
     def roles(self) -> list[str]:
         """The roles that every batch needs."""
-        wanted = [*self.way.roles, "id", *CARRIED]
-        wanted += ["p"] * (self.need == "pvalues") + ["test"] * bool(self.test)
+        wanted = [*self.way.roles, *CARRIED, "level", "failed", "test", "name"]
+        if self.need == "pvalues" or self.genetic or self.on_mismatch or self.needs_p:
+            wanted.append("p")
+        if self.on_mismatch == "correct":
+            wanted.append("chi_square")
+        if self.recipe == "people":
+            wanted.append("expected")
         return [role for role in dict.fromkeys(wanted) if role in self.columns]
 
     @property
     def sources(self) -> list[str]:
         """The table's columns that they come from."""
-        sources = [name for role in self.roles for name in self.columns[role].sources]
-        return list(dict.fromkeys([*sources, *self.keep]))
+        used = [name for role in self.roles for name in self.columns[role].sources]
+        return list(dict.fromkeys([*used, *self._as_written]))
+
+    @property
+    def _as_written(self) -> list[str]:
+        labels = [name for parts in self.ids for part in parts for name in part.sources]
+        return [*labels, *self.keep, *self.where]
 
     @property
     def floats(self) -> dict[str, str]:
         """Those of them whose text is not needed, each with the mark for a missing value."""
-        text = set(self.keep)
+        text = set(self._as_written)
         for role in self.roles:
-            if role not in _FLOATS or self.columns[role].unpack is not None or self.mark == ",":
+            # The text of a p-value can hold more than a float.
+            numeric = role in {*NUMERIC, "position"} and (role != "p" or self.p_base)
+            if not numeric or self.columns[role].unpack is not None or self.mark == ",":
                 text.update(self.columns[role].sources)
         return {name: self.gap for name in self.sources if name not in text}
 
@@ -97,117 +140,222 @@ class Plan:
             labels["se"] = f"{labels['se']}/{labels['estimate']}"
         if self.ratio:
             labels["estimate"] = f"ln({labels['estimate']})"
-        limits = dict.fromkeys(labels[role] for role in ("lower", "upper") if role in labels)
-        parts = [
-            f"id = {labels.get('id', 'row number')}",
-            self.way.words.format(
-                level=f"{100 * self.level:g}%", limits=" and ".join(limits), **labels
-            ),
-        ]
-        if self.df:
-            parts.append(f"df = {self.df:g}" + " as the p-values imply" * self.df_is_implied)
-        elif "df" in labels:
+        per, level = self.constants["per"], f"{100 * self.constants['level']:g}%"
+        limits = " and ".join(dict.fromkeys(labels.get(role, "") for role in ("lower", "upper")))
+        words = {"level": level, "limits": limits, "per": f"/{per:g}" if per != 1 else ""}
+        names = dict.fromkeys(part.label for part in self.ids[0]) if self.ids else ["row number"]
+        parts = [f"id = {':'.join(names)}", self.way.words.format(**words | labels)]
+        if "df" in labels:
             parts.append(f"df = {labels['df']}")
-        elif "mean" in self.way.roles:
-            parts.append(f"df = {labels['size']} − 1")
         if self.need == "pvalues" and "p" in labels:
-            parts.append(f"p = 10^−|{labels['p']}|" if self.p_is_log10 else f"p = {labels['p']}")
-        if self.test:
-            parts.append(f"rows with {labels['test']} = {self.test}")
+            power = f"{'10' if self.p_base == 10 else 'e'}^−|{labels['p']}|"
+            parts.append(f"p = {power if self.p_base else labels['p']}")
+        chosen = {**self.where, **({labels["test"]: [self.test]} if self.test else {})}
+        parts += [f"rows with {k} = {' or '.join(map(str, v))}" for k, v in chosen.items()]
         if self.mark == ",":
             parts.append("decimal commas")
+        if self.attrs.get("shrunk"):
+            parts.append("posterior summaries, which are not shrunk again")
         return f"{self.format}: {', '.join([*parts, *self.remarks])}"
 
-    @property
-    def back(self) -> str:
-        """How to bring a result back to the table's own scale, if it is on another."""
-        return RATIO_BACK if self.ratio else self.way.back
-
-    def _numbers(self, role: str, cells: pl.Series) -> pl.Series:
+    def numbers(self, role: str, frame: pl.DataFrame) -> Array:
+        """A role's numbers as they are written, with NaN for the other cells."""
         # A count has no decimals, so its commas can only group thousands.
-        return to_numbers(cells, self.mark or ("." if role in _COUNTS else ""))
+        mark = self.mark or ("." if role in WHOLE else "")
+        cells = self.columns[role].cells(frame)
+        numbers = to_numbers(cells, mark)
+        if role == "outcome" and cells.dtype == pl.String and numbers.null_count():
+            answers = cells.str.to_lowercase().replace_strict(_ANSWERS, default=None)
+            numbers = numbers.fill_null(answers)
+        return numbers.to_numpy()
 
-    def values(self, frame: pl.DataFrame, roles: Iterable[str]) -> dict[str, Array]:
-        """These roles as numbers, NaN where unreadable, with ratios and p on the log scale."""
-        return self._rescaled(self._as_written(frame, roles), frame.height)
-
-    def _as_written(self, frame: pl.DataFrame, roles: Iterable[str]) -> dict[str, Array]:
-        values = {}
-        for role in NUMERIC.intersection(roles):
-            cells = self.columns[role].cells(frame)
-            values[role] = self._numbers(role, cells).to_numpy()
-            if role == "p" and self.p_is_log10:
-                # Programs differ in the sign that they give it.
-                values["log_p"] = -np.abs(values["p"]) * np.log(10)
-            elif role == "p":
-                values["log_p"] = log_of(cells, values["p"], self.mark)
-        return values
+    def values(self, frame: pl.DataFrame, roles: Iterable[str] = ()) -> dict[str, Array]:
+        """The numbers that this plan takes and works out, with those of some more roles."""
+        wanted = NUMERIC & self.columns.keys() & {*self.roles, *roles}
+        return self._worked_out({r: self.numbers(r, frame) for r in wanted}, frame, Tally())
 
     @np.errstate(all="ignore")
-    def _rescaled(self, written: Mapping[str, Array], rows: int) -> dict[str, Array]:
-        values = {**written, "level": np.array(self.level)}
+    def _worked_out(
+        self, v: dict[str, Array], frame: pl.DataFrame, tally: Tally
+    ) -> dict[str, Array]:
+        v = {name: np.array(value) for name, value in self.constants.items()} | v
+        if "df" in v:
+            v["df"] = np.full(frame.height, v["df"])
+        if "level" in self.columns:
+            v["level"] = np.where(v["level"] > 1, v["level"] / 100, v["level"])
+        if "p" in v and self.p_base:
+            # Programs differ in the sign that they give it.
+            v["log_p"] = -np.abs(v["p"]) * np.log(self.p_base)
+        elif "p" in v:
+            p = np.where(v["p"] <= 1, v["p"], np.nan)
+            v["log_p"] = log_of(self.columns["p"].cells(frame), p, self.mark)
         if self.se_of_ratio:
-            values["se"] = values["se"] / values["estimate"]
+            v["se"] = v["se"] / v["estimate"]
         if self.ratio:
-            values |= {r: np.log(values[r]) for r in ("estimate", "lower", "upper") if r in values}
-        if self.df:
-            values["df"] = np.full(rows, self.df)
-        elif "df" not in values and "mean" in self.way.roles:
-            values["df"] = values["size"] - 1
-        return values
+            v |= {r: np.log(v[r]) for r in ("estimate", "lower", "upper") if r in v}
+        v |= {name: formula(v) for name, formula in self.way.formulas.items()}
+        if self.on_mismatch == "correct":
+            v["se"] = _corrected_se(v, tally)
+        elif self.on_mismatch == "count":
+            tally[CONTRADICTED] += _count_contradictions(v)
+        return v
 
     @np.errstate(all="ignore")
-    def summaries(self, values: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The estimates and their standard errors."""
-        return self.way.estimate(values), self.way.se(values)
+    def units(self, v: Mapping[str, Array]) -> tuple[dict[str, Array], Array]:
+        """The estimates, their se and the likelihood's columns; and each row's status code."""
+        if self.recipe == "people":
+            columns = {role: v[role] for role in ("outcome", "expected") if role in v}
+            return columns, np.isnan(v["outcome"]).astype(np.uint8)
+        if self.way.likelihood == "normal":
+            columns = {"estimate": v["estimate"], "se": v["se"]}
+            codes = status_codes(v["estimate"], v["se"])
+            return columns, codes * np.isnan(v["log_p"]) if self.recipe == "p alone" else codes
+        # Imported here, so that reading estimates need not wait for Numba.
+        from ebrank.likelihoods.kinds import configured
 
-    def batch(self, frame: pl.DataFrame, before: int, tally: Tally) -> pl.DataFrame:
+        likelihood = configured(self.way.likelihood, self.attrs)
+        columns = {name: v[name] for name in likelihood.columns}
+        codes = likelihood.status(*columns.values())
+        estimate, se = (np.where(codes, np.nan, raw) for raw in likelihood.raw(*columns.values()))
+        return {"estimate": estimate, "se": se, **columns}, codes
+
+    def batch(
+        self, frame: pl.DataFrame, before: int, tally: Tally, prefix: str = ""
+    ) -> pl.DataFrame:
         """The standard columns of rows that follow ``before`` others."""
-        values = self._as_written(frame, self.roles)
-        for role in self.roles:
-            if role in (*self.way.roles, "df", "p"):
-                cells = self.columns[role].cells(frame)
-                check = CellCheck(cells, self.columns[role].label, before, tally)
-                if role == "p" and not self.p_is_log10:
-                    check.p_values(values[role], give_se=self.recipe == "p")
-                check.gaps(values[role], self.header, counts=role in _COUNTS)
-        tally[UNSPLIT] += self._unsplit(frame, values)
-        values = self._rescaled(values, frame.height)
-        estimate, se = self.summaries(values)
-        codes = status_codes(estimate, se)
-        if self.recipe == "p alone":
-            codes = np.where(np.isnan(values["log_p"]), codes, 0)
-        batch = {
-            "id": self.ids(frame, before),
-            "estimate": estimate,
-            "se": se,
-            "status": _STATUS.gather(codes),
-        }
+        written = {role: self.numbers(role, frame) for role in self.roles if role in NUMERIC}
+        hidden = self._check_cells(frame, written, before, tally)
+        values = self._worked_out(written, frame, tally)
+        columns, codes = self.units(values)
+        codes[hidden] = STATUS.index("count withheld")
+        if (failed := self._failed(frame, values) & (codes == 0)).any():
+            codes[failed] = STATUS.index("test failed")
+            columns["se"] = np.where(failed, np.nan, columns["se"])
+            if "log_p" in values:
+                values["log_p"][failed] = np.nan
+        batch: dict[str, Any] = {"id": self.names(frame, before, prefix, tally)}
+        if self.recipe != "people":
+            batch |= {"estimate": None, "se": None, "status": _STATUS.gather(codes)}
+        batch |= columns
+        if self.need != "pvalues" and not self.genetic:
+            values.pop("log_p", None)
         for role, kind in CARRIED.items():
-            if role in values and (role != "log_p" or self.need == "pvalues"):
+            if role in values:
                 batch[role] = values[role]
             elif role in self.columns:
                 cells = self.columns[role].cells(frame)
-                cells = as_strings(cells) if kind == pl.String else self._numbers(role, cells)
+                cells = (
+                    as_strings(cells) if kind == pl.String else to_numbers(cells, self.mark or ".")
+                )
                 batch[role] = cells.cast(kind, strict=False)
+        own = {role for role, column in self.columns.items() if column.label == role}
+        own |= {"id"} if self.ids[:1] == ((Field("id"),),) else set()
         for name in self.keep:
-            if name not in batch or name not in self.columns or self.columns[name].label != name:
-                taken = name in batch or name in CARRIED or name == "unit"
-                batch[f"{name}_input" if taken else name] = as_strings(frame[name])
+            if name not in own & batch.keys():
+                taken = name in batch or name in ("unit", "df", "log_p")
+                batch[f"{name}_input" if taken else name] = self._kept(frame[name])
         return pl.DataFrame(batch)
 
-    def _unsplit(self, frame: pl.DataFrame, values: Mapping[str, Array]) -> int:
-        """The cells such as "1.00 (reference)", in a column whose others hold several numbers."""
-        role = self.way.roles[-1] if self.recipe == "limits" else self.way.roles[0]
-        column = self.columns[role]
-        if column.unpack is None or column.sources != [column.label]:
-            return 0
-        return int((~is_missing(frame[column.label]).to_numpy() & np.isnan(values[role])).sum())
+    def _check_cells(
+        self, frame: pl.DataFrame, written: Mapping[str, Array], before: int, tally: Tally
+    ) -> Array:
+        """Refuse or count the cells that are not numbers. Returns the rows of hidden counts."""
+        hidden = np.zeros(0, int)
+        for role in filter(written.__contains__, dict.fromkeys([*self.way.roles, "df", "p"])):
+            if role == "p" and not self.relies_on_p:
+                continue
+            column, excused = self.columns[role], None
+            check = CellCheck(column.cells(frame), written[role], column.label, before, tally)
+            if role == "p" and not self.p_base:
+                check.p_values(give_se=self.recipe == "p")
+            if role in WHOLE or role in ("expected", "exposure"):
+                excused, limit = check.withheld()
+                if role in EVENTS:
+                    hidden = np.union1d(hidden, excused)
+                    tally.withheld_below = max(tally.withheld_below, limit)
+            check.gaps(self.header, excused)
+        # Cells such as "1.00 (reference)", in a column whose others hold several numbers.
+        role = self.way.roles[-1 if self.recipe == "limits" else 0]
+        if self.columns[role].unpack is not None and self.columns[role].label in frame:
+            filled = ~is_missing(frame[self.columns[role].label]).to_numpy()
+            tally[UNSPLIT] += int((filled & np.isnan(written[role])).sum())
+        return hidden
 
-    def ids(self, frame: pl.DataFrame, before: int = 0) -> pl.Series:
-        """The ids of rows that follow ``before`` others."""
-        if "id" not in self.columns:
-            return pl.int_range(before + 1, before + frame.height + 1, eager=True).cast(pl.String)
-        ids = as_strings(self.columns["id"].cells(frame))
-        ids = ids.fill_null("") if ids.null_count() else ids
+    def _failed(self, frame: pl.DataFrame, values: Mapping[str, Array]) -> Array:
+        failed = np.isnan(values["p"]) if self.needs_p else np.zeros(frame.height, bool)
+        if "failed" in self.columns:
+            failed |= self.columns["failed"].cells(frame).fill_null(False).to_numpy()
+        return failed
+
+    def _kept(self, cells: pl.Series) -> pl.Series:
+        if cells.name in self.keep_numbers:
+            return to_numbers(cells, self.mark).fill_null(np.nan)
+        if cells.dtype.is_numeric():
+            return cells
+        text = as_strings(cells)
+        if self.mark == ",":
+            return text.zip_with(~text.str.contains(r"^[-−]?[\d.]*,\d+$"), standard_text(text, ","))
+        return text
+
+    def labels(self, frame: pl.DataFrame, way: int = 0) -> pl.Series:
+        """The rows' names in one of the ways of ``ids``; empty where that gives none."""
+        if not self.ids:
+            return pl.repeat("", frame.height, eager=True)
+        parts = [as_strings(part.cells(frame)) for part in self.ids[way]]
+        if self.genetic and len(self.ids) > 1:
+            parts = [_without_gaps(part) for part in parts]
+        if len(parts) > 1:
+            parts = parts if self.genetic else [part.fill_null("") for part in parts]
+            parts = [pl.select(pl.concat_str(parts, separator=":")).to_series()]
+        return parts[0].fill_null("") if parts[0].null_count() else parts[0]
+
+    def names(self, frame: pl.DataFrame, before: int, prefix: str, tally: Tally) -> pl.Series:
+        """The ids of rows that follow ``before`` others: a label, or else the row number."""
+        ids = self.labels(frame)
+        # People without a unit belong to none, and are not given one each.
+        for way in range(1, max(len(self.ids), 1) + 1) if self.recipe != "people" else ():
+            rows = (ids == "").arg_true()
+            if rows.is_empty():
+                break
+            if way < len(self.ids):
+                others = self.labels(frame[rows], way)
+            else:
+                others = prefix + (rows.cast(pl.Int64) + before + 1).cast(pl.String)
+                tally[NO_ID] += len(rows) if self.ids else 0
+            ids = others if len(rows) == len(ids) else ids.clone().scatter(rows, others)
         return as_typed(ids) if self.guarded else ids
+
+
+def _without_gaps(text: pl.Series) -> pl.Series:
+    gaps = text.is_in(_NO_VARIANT_ID)
+    return text.set(gaps, None) if gaps.any() else text
+
+
+def _corrected_se(v: Mapping[str, Array], tally: Tally) -> Array:
+    """Widen the se of each row whose Firth or saddlepoint p is less extreme than estimate/se."""
+    rows = np.flatnonzero((np.abs(v["estimate"]) > v["se"]) & (v["log_p"] > FLOAT_FLOOR))
+    size, log_p = np.abs(v["estimate"][rows] / v["se"][rows]), v["log_p"][rows]
+    implied = statistic_of(log_p)
+    # Programs write p in full. One with two digits was rounded or floored afterwards.
+    written = pl.Series(v["p"][rows])
+    rounded = (written.round_sig_figs(2) - written).abs().to_numpy() < 1e-9 * np.abs(v["p"][rows])
+    least = np.where(rounded, np.where(log_p > ROUGH_FLOOR, MISMATCH, np.inf), LEAST_CORRECTION)
+    lower = (implied > 0) & (size > implied * (1 + least))
+    if "chi_square" in v:
+        # The statistic of a t-test agrees with estimate/se, although its p is less extreme.
+        lower &= ~(size**2 < v["chi_square"][rows] * (1 + LEAST_CORRECTION))
+    tally[CORRECTED] += int(lower.sum())
+    se = v["se"].copy()
+    se[rows[lower]] *= (size / implied)[lower]
+    return se
+
+
+def _count_contradictions(v: Mapping[str, Array]) -> int:
+    """How many rows are strong by estimate/se or by p, and much weaker by the other."""
+    size = np.abs(v["estimate"] / v["se"])
+    strong = (size > STRONG_Z) | (v["log_p"] < STRONG_LOG_P)
+    rows = np.flatnonzero(strong & np.isfinite(size + v["log_p"]))
+    size, log_p = size[rows], v["log_p"][rows]
+    implied = statistic_of(log_p, v["df"][rows] if "df" in v else np.inf)
+    weaker_p = (size > implied * (1 + MISMATCH)) & (log_p > ROUGH_FLOOR)
+    return int((weaker_p | (implied > size * (1 + MISMATCH))).sum())

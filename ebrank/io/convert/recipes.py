@@ -1,14 +1,15 @@
-"""From what a table has to an estimate and its standard error."""
+"""From the columns that a table has to those that a likelihood needs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ebrank.core.types import Array
 
-# Numbers by role. Beside the columns' roles: ``log_p``, and ``level`` for confidence limits.
+# Numbers by role. A p-value is given as ``log_p``, its natural log.
 Values = Mapping[str, Array]
+Formula = Callable[[Values], Array]
 # Limits may miss a rounded estimate by this share of their width.
 ROUNDING_SLACK = 0.1
 # Below this, exp underflows.
@@ -29,132 +30,112 @@ def statistic_of(log_p: Array, df: Array | float = np.inf) -> Array:
     return size
 
 
-def _from_limits(v: Values) -> Array:
-    lower, upper = np.minimum(v["lower"], v["upper"]), np.maximum(v["lower"], v["upper"])
-    width = upper - lower
-    inside = np.abs(v["estimate"] - (lower + upper) / 2) <= width * (0.5 + ROUNDING_SLACK)
-    quantile = statistic_of(np.log1p(-np.atleast_1d(v["level"])), v.get("df", np.inf))
-    return np.where(inside, width / (2 * quantile), np.nan)
+def _quantile(v: Values) -> Array:
+    return statistic_of(np.log1p(-np.atleast_1d(v["level"])), v.get("df", np.inf))
 
 
-def _over(size: Callable[[Values], Array]) -> Callable[[Values], Array]:
-    def se(v: Values) -> Array:
-        ratio = np.abs(v["estimate"] / size(v))
-        return np.where(v["estimate"] == 0, np.nan, ratio)
-
-    return se
-
-
-def _floored(log_p: Array) -> Array:
-    """A p-value that underflowed to 0 belongs to one of the strongest rows, which must be kept."""
-    return np.where(np.isneginf(log_p), np.log(np.finfo(float).smallest_subnormal), log_p)
+def se_from_limits(v: Values) -> Array:
+    """The se that gives confidence limits their width; NaN if they miss the estimate."""
+    width = np.abs(v["upper"] - v["lower"])
+    inside = np.abs(v["estimate"] - (v["lower"] + v["upper"]) / 2) <= width * (0.5 + ROUNDING_SLACK)
+    return np.where(inside, width / (2 * _quantile(v)), np.nan)
 
 
-def _root_ratio(v: Values) -> Array:
-    # Adding ¼ removes the leading term of the square root's bias (Brown, Cai and Zhou 2010).
-    root = np.sqrt((v["observed"] + 0.25) / v["expected"])
-    # Signs, Z-scores and magnitudes measure from 0, so that is made to mean "as expected".
-    return np.where(v["observed"] >= 0, root - 1, np.nan)
+def _se_from(v: Values, statistic: Array) -> Array:
+    return np.where(v["estimate"] == 0, np.nan, np.abs(v["estimate"] / statistic))
 
 
-def _arcsine(v: Values) -> Array:
-    possible = (v["successes"] >= 0) & (v["successes"] <= v["trials"]) & (v["trials"] > 0)
-    angle = np.arcsin(np.sqrt((v["successes"] + 0.25) / (v["trials"] + 0.5)))
-    return np.where(possible, angle, np.nan)
+def _se_from_p(v: Values) -> Array:
+    # A p-value that underflowed to 0 belongs to one of the strongest rows, which must be kept.
+    log_p = np.where(
+        np.isneginf(v["log_p"]), np.log(np.finfo(float).smallest_subnormal), v["log_p"]
+    )
+    return _se_from(v, statistic_of(log_p, v.get("df", np.inf)))
+
+
+def _nothing(v: Values) -> Array:
+    return np.full_like(v["log_p"], np.nan)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The roles that one way needs, that way in words, and its arithmetic."""
+    """The roles that one way of reading needs, that way in words, and the columns it works out."""
 
     roles: tuple[str, ...]
     words: str
-    se: Callable[[Values], Array]
-    estimate: Callable[[Values], Array] = lambda v: v["estimate"]
-    scale: str = "effects"
-    #: How to bring a result back to the scale that people speak of.
-    back: str = ""
+    formulas: Mapping[str, Formula] = field(default_factory=dict)
+    likelihood: str = "normal"
+    #: Files are one study only if they agree in this.
+    gives: str = "effects"
+
+    @property
+    def back(self) -> str:
+        return self.gives
 
 
-_PLAIN = "estimate = {estimate}, se = "
+def _estimates(roles: str, words: str, se: Formula) -> Recipe:
+    return Recipe(("estimate", *roles.split()), "estimate = {estimate}, se " + words, {"se": se})
 
-# The first that the table can follow is taken.
+
+def _named(likelihood: str, roles: str, gives: str) -> Recipe:
+    words = ", ".join(f"{role.replace('_', ' ')} = {{{role}}}" for role in roles.split())
+    return Recipe(tuple(roles.split()), words, {}, likelihood, gives)
+
+
+# In order of preference.
 RECIPES = {
-    "se": Recipe(("estimate", "se"), _PLAIN + "{se}", lambda v: v["se"]),
-    "sample sd": Recipe(
-        ("estimate", "mean", "sd", "size"),
-        _PLAIN + "{sd}/√{size}",
-        lambda v: v["sd"] / np.sqrt(v["size"]),
+    "se": _estimates("se", "= {se}", lambda v: v["se"]),
+    "means": _named("means", "mean sd n", "means"),
+    "means and variances": Recipe(
+        ("mean", "variance", "n"),
+        "mean = {mean}, sd = √{variance}, n = {n}",
+        {"sd": lambda v: np.sqrt(v["variance"])},
+        "means",
+        "means",
     ),
-    "sample variance": Recipe(
-        ("estimate", "mean", "variance", "size"),
-        _PLAIN + "√({variance}/{size})",
-        lambda v: np.sqrt(v["variance"] / v["size"]),
+    "variance": _estimates("variance", "= √{variance}", lambda v: np.sqrt(v["variance"])),
+    "two-arm": _named(
+        "two-arm",
+        "treatment_successes treatment_trials control_successes control_trials",
+        "two-arm tests",
     ),
-    "variance": Recipe(
-        ("estimate", "variance"), _PLAIN + "√{variance}", lambda v: np.sqrt(v["variance"])
-    ),
-    "poisson": Recipe(
-        ("observed", "expected"),
-        "estimate = √(({observed} + ¼)/{expected}) − 1, on the square root scale, "
-        "se = 1/(2√{expected})",
-        lambda v: 0.5 / np.sqrt(v["expected"]),
-        _root_ratio,
+    "poisson": _named("poisson", "observed expected", "ratios of counts"),
+    "expected rate": Recipe(
+        ("observed", "expected_rate", "trials"),
+        "observed = {observed}, expected = {trials} × {expected_rate}{per}",
+        {"expected": lambda v: v["trials"] * v["expected_rate"] / v["per"]},
+        "poisson",
         "ratios of counts",
-        "0 is as expected, and (1 + x)² is the ratio of observed to expected",
     ),
-    "binomial": Recipe(
-        ("successes", "trials"),
-        "estimate = arcsin √(({successes} + ¼)/({trials} + ½)), the rate on the arcsine scale, "
-        "se = 1/(2√{trials})",
-        lambda v: 0.5 / np.sqrt(v["trials"]),
-        _arcsine,
-        "proportions",
-        "sin² of one is the rate",
+    "rates": _named("rates", "events exposure", "rates"),
+    "binomial": _named("binomial", "successes trials", "proportions"),
+    "limits": _estimates("lower upper", "from the {level} limits in {limits}", se_from_limits),
+    "margin": _estimates(
+        "margin", "from the {level} margin in {margin}", lambda v: v["margin"] / _quantile(v)
     ),
-    "limits": Recipe(
-        ("estimate", "lower", "upper"),
-        "estimate = {estimate}, se from the {level} limits in {limits}",
-        _from_limits,
+    "statistic": _estimates("z", "= {estimate}/{z}", lambda v: _se_from(v, v["z"])),
+    "chi-square": _estimates(
+        "chi_square", "= |{estimate}|/√{chi_square}", lambda v: _se_from(v, v["chi_square"] ** 0.5)
     ),
-    "statistic": Recipe(
-        ("estimate", "statistic"),
-        _PLAIN + "{estimate}/{statistic}",
-        _over(lambda v: v["statistic"]),
-    ),
-    "chi-square": Recipe(
-        ("estimate", "chi_square"),
-        _PLAIN + "|{estimate}|/√{chi_square}",
-        _over(lambda v: np.sqrt(v["chi_square"])),
-    ),
-    "p": Recipe(
-        ("estimate", "p"),
-        "estimate = {estimate}, se from the two-sided p-value in {p}",
-        _over(lambda v: statistic_of(_floored(v["log_p"]), v.get("df", np.inf))),
-    ),
-    "sd": Recipe(
-        ("estimate", "sd"), _PLAIN + "{sd}, taken to be the estimate's own", lambda v: v["sd"]
-    ),
+    "p": _estimates("p", "from the two-sided p-value in {p}", _se_from_p),
+    "sd": _estimates("sd", "= {sd}, taken to be the estimate's own", lambda v: v["sd"]),
     "z and se": Recipe(
-        ("statistic", "se"),
-        "estimate = {statistic} × {se}, se = {se}",
-        lambda v: v["se"],
-        lambda v: v["statistic"] * v["se"],
+        ("z", "se"), "estimate = {z} × {se}, se = {se}", {"estimate": lambda v: v["z"] * v["se"]}
     ),
     "z": Recipe(
-        ("statistic",),
-        "estimate = {statistic}, se = 1, so this ranks signal-to-noise and not effect size",
-        lambda v: np.ones_like(v["statistic"]),
-        lambda v: v["statistic"],
-        "test statistics",
+        ("z",),
+        "estimate = {z}, se = 1, so this ranks signal-to-noise and not effect size",
+        {"estimate": lambda v: v["z"], "se": lambda v: np.ones_like(v["z"])},
+        gives="test statistics",
     ),
+    "people": Recipe(("outcome",), "outcome = {outcome}", likelihood="people", gives="people"),
     "p alone": Recipe(
-        ("p",),
-        "p-values alone",
-        lambda v: np.full_like(v["log_p"], np.nan),
-        lambda v: np.full_like(v["log_p"], np.nan),
-        "p-values",
+        ("p",), "p-values alone", {"estimate": _nothing, "se": _nothing}, gives="p-values"
     ),
 }
-COUNTED = ("poisson", "binomial")
-NUMERIC = {"df", *(role for recipe in RECIPES.values() for role in recipe.roles)}
+COUNTED = ("two-arm", "poisson", "expected rate", "rates", "binomial")
+# The se comes from a test, which must be the two-sided test of the estimate against 0.
+FROM_TESTS = ("statistic", "chi-square", "p")
+NUMERIC = {"df", "level", "frequency", *(r for recipe in RECIPES.values() for r in recipe.roles)}
+EVENTS = ("observed", "events", "successes", "treatment_successes", "control_successes")
+WHOLE = (*EVENTS, "n", "trials", "treatment_trials", "control_trials", "position")

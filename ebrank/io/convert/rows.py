@@ -1,41 +1,68 @@
 """Telling a table's units from its other rows."""
 
 import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
-from ebrank.io.convert.cell_checks import NEW_ORDER
+from ebrank.io.convert.fields import NEW_ORDER
 from ebrank.io.convert.plans import Plan
+from ebrank.io.convert.recipes import COUNTED
+from ebrank.io.files.layout import FOOTNOTE
 from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
-from ebrank.io.files.tally import COMMENTS, HEADERS, OTHER_TESTS, TOTALS, UNITS, Tally
-from ebrank.io.recognise.names import plain
-from ebrank.io.recognise.vocabulary import FOOTNOTE, SUMMARY_ID
+from ebrank.io.files.tally import COMMENTS, HEADERS, OTHER_TESTS, SUMMARY_ROW, TOTALS, UNITS, Tally
 
 # Footnotes are looked for in this many last rows.
 MOST_FOOTNOTES = 50
+# In a longer table, only the first and last rows are tested for being totals.
+SEARCHED_FOR_TOTALS = 50_000
+# With fewer rows, one could have the sum of the others' counts by chance.
+FEWEST_TO_SUM = 5
 
 # A unit of measurement, the second line of a name, or a rule.
 _SUBHEADING = r"(?i) *(?!inf)([(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))|:?-+:? *$)"
+# Names that can only be those of totals, and names that might be: Total is also a company.
+_TOTAL = (
+    r"(?i)\b(all (hospitals|facilities|providers|trusts|schools|areas|sites)|(state|nation)wide"
+    r"|(national|state) (average|total)|grand total|subtotal|pooled data)\W*$"
+)
+_PERHAPS_TOTAL = (
+    r"(?i)^ *(totals?|sum|overall|all|average|national|mean|pooled"
+    r"|(random|fixed|common)[ -]effects?( model)?)( \(.*\))?:? *$"
+)
 
 
 def main_rows(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    """The rows that are units. The others go in the tally."""
-    for note, without in (
-        (HEADERS, _without_headers),
-        (OTHER_TESTS, _without_other_tests),
-        (UNITS, _without_subheading),
-        (COMMENTS, _without_footnotes),
-        (TOTALS, _without_total),
-    ):
+    """The rows that are units. Those left out unasked go in the tally."""
+    frame = chosen_rows(plan.where, frame)
+    steps = {
+        HEADERS: _without_headers,
+        OTHER_TESTS: _without_other_tests,
+        UNITS: _without_subheading,
+        COMMENTS: _without_footnotes,
+    }
+    for note, without in steps.items():
         before, frame = frame.height, without(plan, frame)
         tally[note] += before - frame.height
+    return frame if plan.genetic else _without_totals(plan, frame, tally)
+
+
+def chosen_rows(where: Mapping[str, tuple[Any, ...]], frame: pl.DataFrame) -> pl.DataFrame:
+    """The rows in which each of these columns has one of its values. theta stands for theta[1]."""
+    for name, wanted in where.items():
+        text, words = as_strings(frame[name]).fill_null(""), list(map(str, wanted))
+        found = text.is_in(words) | text.str.extract(r"^(.+?)\[").is_in(words).fill_null(False)
+        typed = frame[name].dtype != pl.String
+        if numbers := [str(w) for w in wanted if typed or isinstance(w, Real)]:
+            values = to_numbers(pl.Series(numbers)).drop_nulls()
+            found |= to_numbers(frame[name]).is_in(values.implode()).fill_null(False)
+            found |= text.str.to_lowercase().is_in([word.lower() for word in numbers])
+        frame = frame.filter(found)
     return frame
-
-
-def _first_cells(plan: Plan, frame: pl.DataFrame) -> pl.Series:
-    return plan.columns[plan.way.roles[0]].cells(frame)
 
 
 def _without_headers(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
@@ -46,8 +73,8 @@ def _without_headers(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
     if not header.any():
         return frame
     for column in frame.filter(header):
-        names = {plain(cell or "") for cell in as_strings(column).unique()}
-        if names != {plain(column.name)} and not re.search(r"column \d", column.name):
+        names = {(cell or "").lstrip("\ufeff# ").lower() for cell in as_strings(column).unique()}
+        if names != {column.name.lower()} and not re.search(r"column \d", column.name):
             raise InputError(f"A repeated header differs from the first. {NEW_ORDER}")
     return frame.filter(~header)
 
@@ -58,10 +85,16 @@ def _without_other_tests(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(as_strings(plan.columns["test"].cells(frame)).eq_missing(plan.test))
 
 
+def _has_number(plan: Plan, row: pl.DataFrame) -> bool:
+    return not np.isnan(plan.numbers(plan.way.roles[0], row)[0])
+
+
 def _without_subheading(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
     """A first row with no id and no number, but with words under the header."""
     top = frame.head(1)
-    if frame.height < 2 or not re.fullmatch(r"(:?---+:?)?", plan.ids(top).item()):
+    if frame.height < 2 or _has_number(plan, top):
+        return frame
+    if not re.fullmatch(r":*(---+:*)?", plan.labels(top).item()):
         return frame
     cells = pl.concat([as_strings(plan.columns[r].cells(top)).alias("") for r in plan.way.roles])
     written = cells.filter(~is_missing(cells) | (cells == "-"))
@@ -71,19 +104,51 @@ def _without_subheading(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
 
 def _without_footnotes(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
     """The empty last rows, from the first whose id starts as a footnote does."""
+    if frame.is_empty() or _has_number(plan, frame.tail(1)):
+        return frame
     last = frame.tail(MOST_FOOTNOTES).reverse()
-    empty = last.filter(is_missing(as_strings(_first_cells(plan, last))).cum_min())
-    notes = plan.ids(empty).str.contains(FOOTNOTE).arg_true()
+    empty = last.filter(
+        is_missing(as_strings(plan.columns[plan.way.roles[0]].cells(last))).cum_min()
+    )
+    notes = plan.labels(empty).str.contains(FOOTNOTE).arg_true()
     return frame.head(-notes[-1] - 1) if len(notes) else frame
 
 
-def _without_total(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
-    """A last row that is called a summary, and is the others' sum or a more precise average."""
-    if frame.height < 3 or not re.match(SUMMARY_ID, plan.ids(frame.tail(1)).item()):
+def _without_totals(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    """Rows that are made up of the others, to judge by their names and their numbers."""
+    if frame.height < 3 or plan.recipe == "people":
         return frame
-    numbers = to_numbers(_first_cells(plan, frame), plan.mark or ".").to_numpy()
-    is_sum = np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-4, atol=0)
-    estimate, se = plan.summaries(plan.values(frame, plan.roles))
-    is_between = (estimate[:-1] < estimate[-1]).any() and (estimate[:-1] > estimate[-1]).any()
-    is_pooled = is_between and se[-1] > 0 and not (se[:-1] <= se[-1]).any()
-    return frame.head(-1) if is_sum or is_pooled else frame
+    whole = frame.height <= SEARCHED_FOR_TOTALS
+    rows = np.arange(frame.height) if whole else np.array([0, frame.height - 1])
+    searched = frame[rows]
+    names = [plan.labels(searched)]
+    if "name" in plan.columns:
+        names.append(as_strings(plan.columns["name"].cells(searched)).fill_null(""))
+
+    def called(pattern: str) -> np.ndarray:
+        return np.any([text.str.contains(pattern).to_numpy() for text in names], axis=0)
+
+    total = np.zeros(frame.height, bool)
+    total[rows] = called(_TOTAL) | names[0].is_in(plan.parents).to_numpy()
+    if plan.recipe in COUNTED and whole and frame.height >= FEWEST_TO_SUM:
+        total |= _is_sum(plan, frame, plan.way.roles[0]) & _is_sum(plan, frame, plan.way.roles[-1])
+    if len(doubtful := rows[called(_PERHAPS_TOTAL)]):
+        pooled = _is_sum(plan, frame, plan.way.roles[0]) | _is_pooled(plan, frame, doubtful)
+        total[doubtful] |= pooled[doubtful]
+        tally[SUMMARY_ROW] += int((~total[doubtful]).sum())
+    tally[TOTALS] += int(total.sum())
+    return frame.filter(~total) if total.any() else frame
+
+
+def _is_sum(plan: Plan, frame: pl.DataFrame, role: str) -> np.ndarray:
+    numbers = plan.numbers(role, frame)
+    return np.isclose(2 * numbers, np.nansum(numbers), rtol=1e-4, atol=0) & (numbers != 0)
+
+
+def _is_pooled(plan: Plan, frame: pl.DataFrame, doubtful: np.ndarray) -> np.ndarray:
+    """Which rows lie among those that are not in doubt, and are more precise than any."""
+    columns, _ = plan.units(plan.values(frame))
+    estimate, se = columns["estimate"], columns["se"]
+    others = np.setdiff1d(np.flatnonzero(se > 0), doubtful)
+    low, high = estimate[others].min(initial=np.inf), estimate[others].max(initial=-np.inf)
+    return (low < estimate) & (estimate < high) & (se > 0) & (se < se[others].min(initial=np.inf))

@@ -1,6 +1,7 @@
 """Opening a file by what it holds: Parquet, a workbook, netCDF, or else text."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,13 +13,11 @@ from ebrank.data.datasets import dataset_to_frame
 from ebrank.io.files.layout import HEADER_LINES, Score, distinct_names
 from ebrank.io.files.numbers import as_strings
 from ebrank.io.files.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, Table
-from ebrank.io.files.tally import Tally
 from ebrank.io.files.text import TextTable
-from ebrank.io.recognise.names import listing
 
 
 @contextmanager
-def _readable(name: str, kind: str, advice: str = "Save or download it again.") -> Iterator[None]:
+def _readable(name: str, kind: str, advice: str = "Export or download it again.") -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
@@ -37,7 +36,7 @@ class ParquetTable(Table):
             self.sample = pl.read_parquet(path, n_rows=SAMPLE_ROWS, glob=False)
 
     def frames(
-        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+        self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
     ) -> Iterator[pl.DataFrame]:
         places = [self.sample.columns.index(column) for column in columns]
         with _readable(self.name, "Parquet"):
@@ -75,7 +74,7 @@ def _workbook(path: Path, name: str, score: Score) -> Table:
     alike = dict.fromkeys(sheet for _, sheet, _, row in headers if row == header and sheet != title)
     if alike:
         warnings.warn(
-            f"{name}: only sheet {title!r} was read, and not {listing(list(alike))} with the same "
+            f"{name}: only sheet {title!r} was read, and not {', '.join(alike)} with the same "
             "columns. To rank another, or several together, save each as a file.",
             EbrankWarning,
             stacklevel=2,
@@ -87,8 +86,8 @@ def _workbook(path: Path, name: str, score: Score) -> Table:
 def _netcdf(path: Path, name: str, score: Score) -> Table:
     import xarray as xr
 
-    with _readable(name, "netCDF"), xr.open_dataset(path) as dataset:
-        return MemoryTable(dataset_to_frame(dataset), name, bool(dataset.attrs.get("genetic")))
+    with _readable(name, "netCDF"), xr.open_dataset(path, decode_timedelta=False) as dataset:
+        return MemoryTable(dataset_to_frame(dataset), name, dict(dataset.attrs))
 
 
 # By the first four bytes of the file.
@@ -102,11 +101,13 @@ CONTAINERS: dict[bytes, Callable[[Path, str, Score], Table]] = {
 }
 
 
-def open_table(path: Path, name: str, score: Score) -> Table:
+def open_table(path: Path, name: str, score: Score, encoding: str | None = None) -> Table:
     """Open a file, whatever it is called. ``score`` counts the known names among some cells."""
     try:
         with path.open("rb") as file:
             signature = file.read(4)
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
-    return CONTAINERS.get(signature, TextTable)(path, name, score)
+    if signature in CONTAINERS:
+        return CONTAINERS[signature](path, name, score)
+    return TextTable(path, name, score, encoding)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,21 +19,39 @@ from ebrank.io.files.lines import MAX_CELL_LINES
 HEAD_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# bgzip starts each block with these bytes at 0 and 12, and ends a file with an empty block.
+_BGZIP_START, _BGZIP_MARK = b"\x1f\x8b\x08\x04", b"BC"
+_BGZIP_END = b"BC\x02\x00\x1b\x00\x03" + bytes(9)
+
+
+def _check_bgzip_end(path: Path, name: str) -> None:
+    """A bgzip file that was cut between two blocks is still valid gzip."""
+    with path.open("rb") as file:
+        start = file.read(len(_BGZIP_END))
+        if start.startswith(_BGZIP_START) and start[12:14] == _BGZIP_MARK:
+            file.seek(max(path.stat().st_size - len(_BGZIP_END), 0))
+            if file.read() != _BGZIP_END:
+                raise InputError(
+                    f"{name} is truncated: bgzip's end marker is missing. Download it again."
+                )
 
 
 class TextFile:
     """A file of text. ``name`` is what messages call it."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path, name: str, encoding: str | None = None) -> None:
         self.path, self.name = path, name
+        _check_bgzip_end(path, name)
         with self._open() as file:
             head = file.read(HEAD_BYTES)
         if len(head) == HEAD_BYTES and b"\0" not in head:
             head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-        # Tables are not prose: go by which encodings are valid, not by how readable the result is.
-        text = from_bytes(head, steps=1, chunk_size=4, threshold=99, cp_isolation=ENCODINGS).best()
+        # Tables are not prose, so take the first encoding that is valid and not the most readable.
+        allowed = [encoding] if encoding else ENCODINGS
+        valid = from_bytes(head, threshold=math.inf, cp_isolation=allowed)
+        text = min(valid, key=lambda match: match.encoding != "utf_8", default=None)
         if text is None or "\0" in str(text):
-            raise InputError(f"{name} is binary, not text. Give text in UTF-8, Parquet or Excel.")
+            raise InputError(f"{name} is binary, or text in an unusual encoding (--encoding).")
         self.encoding = text.encoding
         bare_returns = head.count(b"\r") > 1.5 * head.count(b"\n")
         self._recode = self.encoding != "utf_8" or bare_returns
@@ -47,10 +66,10 @@ class TextFile:
             try:
                 with xopen(nameless, "rb", threads=0) as file:
                     yield file
-            except (InputError, MemoryError):
+            except (InputError, MemoryError, RuntimeError):
                 raise
             except UnicodeError as error:
-                raise InputError(f"{self.name} has broken characters. Save it as UTF-8.") from error
+                raise InputError(f"{self.name} is not all in one encoding (--encoding).") from error
             except Exception as error:
                 # Each decompressor has errors of its own.
                 raise InputError(

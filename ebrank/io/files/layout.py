@@ -7,12 +7,10 @@ from itertools import filterfalse, islice
 
 from ebrank.core.errors import InputError
 from ebrank.io.files.lines import split
-from ebrank.io.recognise.names import matching
-from ebrank.io.recognise.vocabulary import FOOTNOTE, USUAL
 
 # In order of preference. A space stands for any run of spaces and tabs.
 SEPARATORS = ("\t", ";", ",", "|", " ")
-# The header is among this many lines, not counting blank ones and those that start with ##.
+# The header is sought among this many lines, and further only if they hold none.
 HEADER_LINES = 200
 # The rows under a candidate header that vote on whether it fits them.
 VOTERS = 10
@@ -21,11 +19,14 @@ MAX_COLUMNS = 10_000
 # The number of known column names among some cells.
 Score = Callable[[Sequence[str]], int]
 
+FOOTNOTE = r"(?i)^ *((data )?sources?|(foot)?notes?|abbreviations|key|signif\. codes) ?:|^[*†‡©].* "
 COMMENT = re.compile(f"{FOOTNOTE}|#|```")
 # Part of a name, or a name with its separator: "CI)" or "study,".
 _FRAGMENT = re.compile(r"^[^(]*\)|[,;]$")
+_LABEL = re.compile(r"(?i)(id|name|label|term|study|hospital|provider|facility|school|gene|unit)$")
 _SPACED = re.compile(r"(?<!\S)(Std\. Err(or|\.)|[tz] value)(?!\S)")
 _VALUE = re.compile(r" *([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|#?NA|-?nan|\.) *", re.IGNORECASE)
+_HAS_NUMBER = re.compile(r"(^|[\t;,| ])-?\d[\d.]*($|[\t;,|]|  | -?\d)")
 # Numbers with whatever goes between them, as in "1.2 (0.9 to 1.6)".
 _FIGURES = re.compile(r"(?=.*\d)(?:[\W\d]|to|CI)+")
 
@@ -77,7 +78,7 @@ def _completed(header: list[str], rows: Sequence[Sequence[str]], loose: bool) ->
     # R's write.table leaves out the header cell of the row names. But under a header that starts
     # with an id, an extra cell after one of text is more likely "St Mary" or "1,5" cut in two.
     firsts = {row[0] for row in rows}
-    cut = loose and matching(USUAL["id"], header[:1]) and count_values(firsts) < len(firsts)
+    cut = loose and _LABEL.search(header[0]) and count_values(firsts) < len(firsts)
     return ["", *header] if extra == 1 and 2 * len(firsts) > len(rows) and not cut else header
 
 
@@ -96,20 +97,21 @@ def _with_breaks(lines: Sequence[str], number: int) -> tuple[str, int]:
 
 def find_layout(lines: Sequence[str], score: Score, name: str) -> Layout:
     """Take as header the line, split the way, that names known columns and fits the rows below."""
-    filled = (
-        number
-        for number, line in enumerate(lines, 1)
-        if line.strip(' \t,;|"') and not line.startswith("##")
-    )
-    numbers = list(islice(filled, HEADER_LINES + VOTERS))
+    numbers = [n for n, line in enumerate(lines, 1) if line.strip(' \t,;|"') and line[:2] != "##"]
     if not numbers:
         raise InputError(f"{name} is empty. Give a table with a header and a row for each unit.")
+    # A line's merit: whether it has known names, whether the rows below fit it, and how many.
     best: tuple[tuple[bool, bool, int], Layout] | None = None
-    for number in numbers[:HEADER_LINES]:
+    for place, number in enumerate(numbers):
         if best and best[0] >= (True, True, 2) and number > best[1].start + VOTERS:
             break
+        if best and place >= HEADER_LINES:
+            if best[0][:2] == (True, True):
+                break
+            if _HAS_NUMBER.search(lines[number - 1]):
+                continue
         line, last = _with_breaks(lines, number)
-        rest = (lines[n - 1] for n in numbers if n > last)
+        rest = (lines[n - 1] for n in numbers[place : place + HEADER_LINES] if n > last)
         below = list(islice(filterfalse(COMMENT.match, rest), VOTERS))
         fits = False
         for separator in (s for s in SEPARATORS if s in line or s == " "):

@@ -81,7 +81,7 @@ def standard_text(text: pl.Series, mark: str) -> pl.Series:
 def to_numbers(cells: pl.Series, mark: str = ".") -> pl.Series:
     """Floats, and null where a cell is not a number."""
     if cells.dtype != pl.String:
-        if cells.dtype.is_numeric():
+        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
             return cells.cast(pl.Float64)
         cells = as_strings(cells)
     # Among decimal commas a point may group thousands, which the slower rewriting decides.

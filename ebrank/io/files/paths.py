@@ -52,12 +52,36 @@ def rereadable(path: PathLike) -> Path:
     """The file itself or, for a pipe, a copy that lasts until the program ends."""
     if path != "-" and Path(path).is_file():
         return Path(path).resolve()
+    if path == "-" and (sys.stdin is None or sys.stdin.closed):
+        raise InputError("Standard input is closed. Give a file, or pipe one in and give -.")
     if sys.stdin.isatty() if path == "-" else not Path(path).is_fifo():
         raise InputError(f"There is no table at {path}. Give a file, or pipe one in and give -.")
-    with (
-        nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe,
-        tempfile.NamedTemporaryFile(prefix="ebrank-", delete=False) as copy,
-    ):
-        atexit.register(Path(copy.name).unlink, missing_ok=True)
-        shutil.copyfileobj(pipe, copy)
-    return Path(copy.name)
+    # Linux can open a file that has no name, which it reclaims however the process ends.
+    descriptors = Path(f"/proc/{os.getpid()}/fd")
+    try:
+        handle, name = tempfile.mkstemp(prefix="ebrank-")
+        copy = Path(name)
+        atexit.register(copy.unlink, missing_ok=True)
+        if descriptors.is_dir():
+            copy.unlink()
+            copy = descriptors / str(handle)
+        with (
+            nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe,
+            open(handle, "wb", closefd=False) as file,
+        ):
+            shutil.copyfileobj(pipe, file)
+    except OSError as error:
+        raise OSError(
+            f"Could not copy the piped input to {tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from error
+    return copy
+
+
+def version_of(path: Path) -> tuple[int, ...]:
+    """What changes when a file is replaced, written to or removed."""
+    try:
+        facts = path.stat()
+    except OSError:
+        return ()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns

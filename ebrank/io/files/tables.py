@@ -1,11 +1,11 @@
 """What the readers of every kind of file offer, and the simplest of them."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import polars as pl
-
-from ebrank.io.files.tally import Tally
 
 SAMPLE_ROWS = 5_000
 BATCH_ROWS = 250_000
@@ -25,12 +25,12 @@ class Table(ABC):
     separator = ""
     #: A choice made in opening it that the user should know of.
     remark = ""
-    #: Whether it was marked as genetic when it was made.
-    genetic = False
+    #: What was recorded with it when it was made, such as ``genetic``.
+    attrs: Mapping[str, Any] = {}
 
     @abstractmethod
     def frames(
-        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+        self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
     ) -> Iterator[pl.DataFrame]:
         """These columns of every row, in order. Lines that are not rows go in the tally."""
 
@@ -39,12 +39,12 @@ class MemoryTable(Table):
     """A frame that is already in memory."""
 
     def __init__(
-        self, frame: pl.DataFrame, name: str, genetic: bool = False, remark: str = ""
+        self, frame: pl.DataFrame, name: str, attrs: Mapping[str, Any] = {}, remark: str = ""
     ) -> None:
-        self.frame, self.name, self.genetic, self.remark = frame, name, genetic, remark
+        self.frame, self.name, self.attrs, self.remark = frame, name, attrs, remark
         self.sample = frame.head(SAMPLE_ROWS)
 
     def frames(
-        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+        self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
     ) -> Iterator[pl.DataFrame]:
         return self.frame[list(columns)].iter_slices(BATCH_ROWS)

@@ -1,5 +1,6 @@
 """A delimited text table. Regular blocks go straight to Polars, and others line by line."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from ebrank.io.files.decoding import HEAD_BYTES, MAX_LINE_BYTES, TextFile
 from ebrank.io.files.layout import COMMENT, VOTERS, Score, count_values, find_layout
 from ebrank.io.files.lines import is_regular, line_ends, records, squeeze
 from ebrank.io.files.tables import Floats, Table
-from ebrank.io.files.tally import COMMENTS, CUT_SHORT, HEADERS, Tally
+from ebrank.io.files.tally import COMMENTS, CUT_SHORT, HEADERS
 
 # Memory in use is a small multiple of this, whatever the size of the file.
 BLOCK_BYTES = 8 << 20
@@ -24,17 +25,17 @@ CELLS_COMPARED = 50
 class TextTable(Table):
     """A text file's table. Cells are given as text, unless floats are asked for and parse."""
 
-    def __init__(self, path: Path, name: str, score: Score) -> None:
-        self.name, self.file = name, TextFile(path, name)
+    def __init__(self, path: Path, name: str, score: Score, encoding: str | None = None) -> None:
+        self.name, self.file = name, TextFile(path, name, encoding)
         self.layout = find_layout(self._first_lines(), score, name)
         self.names, self.separator = self.layout.names, self.layout.separator
         if self.file.encoding == "cp1252":
             self.remark = "text taken as Windows-1252"
-        with closing(self._frames(self.names, Tally(), HEAD_BYTES)) as frames:
+        with closing(self._frames(self.names, Counter(), HEAD_BYTES)) as frames:
             self.sample = next(frames, pl.DataFrame(schema=dict.fromkeys(self.names, pl.String)))
 
     def frames(
-        self, columns: Sequence[str], tally: Tally, floats: Floats = None
+        self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
     ) -> Iterator[pl.DataFrame]:
         return self._frames(columns, tally, BLOCK_BYTES, floats)
 
@@ -48,11 +49,11 @@ class TextTable(Table):
                 if sum(not line.startswith("##") for line in lines[-VOTERS:]) == VOTERS:
                     break
                 if count * HEAD_BYTES > MAX_PREAMBLE_BYTES:
-                    raise InputError(f"{self.name} has over 64 MB above its table. Remove that.")
+                    raise InputError(f"{self.name} has over 64 MB of text above its table.")
         return lines
 
     def _frames(
-        self, columns: Sequence[str], tally: Tally, size: int, floats: Floats = None
+        self, columns: Sequence[str], tally: Counter[str], size: int, floats: Floats = None
     ) -> Generator[pl.DataFrame, None, None]:
         line = 0
         with closing(self.file.blocks(size)) as blocks:
@@ -116,7 +117,9 @@ class TextTable(Table):
     def _has_late_quote(self, block: bytes) -> bool:
         return f'{self.separator} "'.encode() in block
 
-    def _mend(self, block: bytes, line: int, columns: Sequence[str], tally: Tally) -> pl.DataFrame:
+    def _mend(
+        self, block: bytes, line: int, columns: Sequence[str], tally: Counter[str]
+    ) -> pl.DataFrame:
         """Go through an irregular block line by line, to skip what is no row or to name a fault."""
         header, width = self.layout.header, len(self.names)
         places = [self.names.index(column) for column in columns]
@@ -125,7 +128,8 @@ class TextTable(Table):
         except UnicodeDecodeError as error:
             number = line + block.count(b"\n", 0, error.start) + 1
             raise InputError(
-                f"Line {number:,} of {self.name} is not UTF-8. Save the file as UTF-8."
+                f"Line {number:,} of {self.name} is not UTF-8. Name its encoding, "
+                "as in --encoding cp1252."
             ) from error
         rows, last_row = [], 0
         for number, cells in records(lines, self.separator):
@@ -147,12 +151,11 @@ class TextTable(Table):
                 tally[COMMENTS] += 1
             else:
                 spaced = self.separator == " " and len(cells) > width
+                cause = "a name has spaces in it" if spaced else "the file is truncated or ragged"
                 raise InputError(
                     f"Line {line + number:,} of {self.name}, {self.separator.join(cells)[:40]!r}, "
                     f"has {len(cells)} cell{'s' * (len(cells) > 1)} and not {width}. "
-                    "The file is truncated or ragged; mend or remove that line."
-                    + " A name with spaces in it needs quotes."
-                    * spaced
+                    f"Perhaps {cause}: export or download it again."
                 )
         return pl.DataFrame(rows, schema=dict.fromkeys(columns, pl.String), orient="row")
 

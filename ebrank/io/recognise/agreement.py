@@ -1,5 +1,6 @@
-"""Checking estimate/se against the p-values and limits beside them, in a table's first rows."""
+"""What a table's tests and limits show about its estimates, in its first rows."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,15 +8,15 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.convert.plans import Plan
-from ebrank.io.convert.recipes import COUNTED, RECIPES, statistic_of
-from ebrank.io.convert.rows import main_rows
-from ebrank.io.files.tally import Tally
+from ebrank.io.convert.fields import Unclear
+from ebrank.io.convert.plans import MISMATCH, Plan
+from ebrank.io.convert.recipes import FROM_TESTS, se_from_limits, statistic_of
 from ebrank.io.recognise.choices import Options
+from ebrank.io.recognise.formats import Format
+from ebrank.io.recognise.names import matching
+from ebrank.io.recognise.vocabulary import USUAL
 
-# Gaps between two versions of |z| are relative. Rounding, or another kind of test, stays in this.
-MISMATCH = 0.2
-# Another reading explains the p-values if it comes this close, and this many times closer.
+# Another reading explains the p-values if its |z| comes this close, and this many times closer.
 CLOSE, CLOSER = 0.03, 4
 # A gap this small leaves no doubt that every row has the same degrees of freedom.
 EXACT = 0.001
@@ -23,6 +24,8 @@ EXACT = 0.001
 ENOUGH_ROWS = 5
 # Above this many degrees of freedom, t and z differ by under 4% up to z = 4.
 MOST_DF = 120
+# Two-sided p-values are all above ½ for this many estimates of one sign once in 1,000 studies.
+ONE_SIDED_ROWS = 10
 
 
 def _gap(size: Array, implied: Array) -> float:
@@ -55,61 +58,47 @@ class _Comparison:
         return gap < CLOSE and CLOSER * gap < self.gap
 
 
-def _is_ratio(plan: Plan, sample: pl.DataFrame) -> bool:
-    """Whether the estimates lie midway between their limits on the log scale, and only there."""
-    if plan.recipe not in ("se", "limits") or not {"lower", "upper"} <= plan.columns.keys():
-        return False
-    v = plan.values(sample, {"lower", "upper", *plan.way.roles})
-    rows = np.isfinite(v["estimate"] + v["lower"] + v["upper"])
-    estimate, lower, upper = (v[role][rows] for role in ("estimate", "lower", "upper"))
-    if not rows.any() or min(lower.min(), estimate.min()) <= 0:
-        return False
-    # A rate's limits are often log-symmetric too, but then its se is on the rate's own scale.
-    if "se" in v and _gap(v["se"][rows], np.log(upper / lower) / (2 * 1.96)) > _gap(
-        v["se"][rows], (upper - lower) / (2 * 1.96)
-    ):
-        return False
-    linear = np.median(np.abs(estimate - (lower + upper) / 2) / (upper - lower))
-    logged = np.median(np.abs(estimate - np.sqrt(lower * upper)) / (upper - lower))
-    # In a few rows, rounding alone could make narrow limits a little lopsided.
-    plain = linear > CLOSE / CLOSER or len(estimate) >= ENOUGH_ROWS
-    return bool(plain and CLOSER * logged < linear)
-
-
-def _implied_df(size: Array, log_p: Array) -> float:
-    """By bisection, the degrees of freedom at which these statistics have these p-values."""
-    rows = np.argsort(log_p)[:: max(len(size) // 50, 1)]
-    low, high = 1.0, 2.0 * MOST_DF
-    for _ in range(20):
-        df = np.sqrt(low * high)
-        too_few = np.median(statistic_of(log_p[rows], df) / size[rows]) > 1
-        low, high = (df, high) if too_few else (low, df)
-    return float(f"{df:.3g}")
-
-
 @np.errstate(all="ignore")
-def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan, str | None]:
-    """The plan, amended by what the other columns show, and a warning if one is due."""
-    if plan.recipe in ("p", "p alone", *COUNTED):
-        return plan, None
-    sample = main_rows(plan, sample, Tally())
+def reconcile(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -> Plan:
+    """The plan, amended by what the other columns show."""
+    if plan.p_base is not None and np.isnan(plan.p_base):
+        plan = _with_base(plan, sample)
+    if plan.format == "limma" and plan.recipe in FROM_TESTS:
+        _refuse_treat(plan, sample)
+    if plan.recipe == "p":
+        _refuse_other_p(plan, plan.values(sample))
+    if plan.way.likelihood != "normal" or "p" in plan.way.roles or row.other_test:
+        return plan
     insisted = bool(options.estimate and options.se)
-    if not plan.ratio and not insisted and _is_ratio(plan, sample):
-        plan = replace(plan, ratio=True)
+    if not plan.ratio and not insisted and options.ratio is None:
+        plan = _by_limits(plan, sample)
+    if plan.attrs.get("shrunk"):
+        return plan
+    if "p" in plan.columns:
+        corrected = plan.recipe == "se" and not options.se and matching(row.corrected, plan.header)
+        plan = replace(plan, on_mismatch="correct" if corrected else "count")
     seen = _compare(plan, sample)
     if seen is None or seen.gap < EXACT:
-        return plan, None
+        return plan
+    if plan.format == "DESeq2" and options.shrunk is None and _is_shrunk(plan, seen, sample):
+        return replace(plan, attrs={**plan.attrs, "shrunk": 1}, on_mismatch="")
+    return _explained(plan, seen, options, insisted=insisted)
+
+
+def _explained(plan: Plan, seen: _Comparison, options: Options, *, insisted: bool) -> Plan:
+    """The plan under which estimate/se agrees with its witness; else this one, with a warning."""
     of_ratio = plan.ratio and plan.recipe == "se" and seen.gap > CLOSE
     if of_ratio and seen.explained_by(seen.size * np.exp(seen.estimate)):
         ratio, se = plan.columns["estimate"].label, plan.columns["se"].label
-        return replace(plan, se_of_ratio=True), (
+        warning = (
             f"to judge by {seen.witness}, {se} is on the scale of {ratio} and not of its log, "
             f"so it was divided by {ratio}."
         )
+        return replace(plan, se_of_ratio=True, warnings=(*plan.warnings, warning))
     # Programs give a Wald χ² the same bare name, "statistic", as they give z.
     if plan.recipe == "statistic" and seen.explained_by(np.sqrt(seen.size)):
-        columns = {**plan.columns, "chi_square": plan.columns["statistic"]}
-        return replace(plan, recipe="chi-square", columns=columns), None
+        columns = {**plan.columns, "chi_square": plan.columns["z"]}
+        return replace(plan, recipe="chi-square", columns=columns)
     enough = len(seen.se) >= ENOUGH_ROWS
     if seen.log_p is not None:
         may_be_t = enough and not options.df and plan.recipe != "limits"
@@ -117,34 +106,47 @@ def reconcile(plan: Plan, sample: pl.DataFrame, options: Options) -> tuple[Plan,
             return amended
         doubled = np.log(2) + np.minimum(seen.log_p, np.log1p(-np.exp(seen.log_p)))
         if seen.explained_by(seen.size, statistic_of(doubled, seen.df)):
-            return replace(plan, remarks=(*plan.remarks, f"{seen.witness} looks one-sided")), None
+            remark = f"{seen.witness} looks one-sided"
+            return replace(plan, on_mismatch="", remarks=(*plan.remarks, remark))
     if seen.gap < MISMATCH:
-        return plan, None
+        return plan
     problem = f"estimate/se does not agree with {seen.witness}"
     if enough and plan.recipe == "se" and not insisted:
-        _refuse_known_slips(seen, problem)
+        if seen.explained_by(seen.estimate / np.sqrt(seen.se)):
+            label = plan.columns["se"].label
+            raise Unclear(f"{problem}: {label} holds variances.", se=None, variance=label)
+        if options.ratio is None and seen.explained_by(np.log(seen.estimate) / seen.se):
+            slip = "the estimates are ratios, but the se is of their log"
+            raise Unclear(f"{problem}: {slip}.", ratio=True)
     times = seen.size / seen.implied
     off = times[np.abs(np.log(times)) >= MISMATCH]
-    return plan, (
+    return _doubted(
+        plan,
         f"{problem} in {len(off):,} of {len(times):,} rows checked, where |z| is typically "
         f"{np.median(off):.2g} times what it should be. Check that the se is on the estimate's "
-        "scale, and that the test is of the estimate against 0."
+        "scale, and that the test is of the estimate against 0.",
     )
+
+
+def _doubted(plan: Plan, warning: str) -> Plan:
+    """With a warning about the whole table, its single rows need no counting."""
+    on_mismatch = plan.on_mismatch.replace("count", "")
+    return replace(plan, on_mismatch=on_mismatch, warnings=(*plan.warnings, warning))
 
 
 def _compare(plan: Plan, sample: pl.DataFrame) -> _Comparison | None:
     """Against the p-values or, for a ratio without them, its limits or z. None if it has none."""
     v = plan.values(sample, plan.columns)
-    estimate, se = plan.summaries(v)
+    estimate, se = v["estimate"], v["se"]
     df, log_p = v.get("df", np.full(len(se), np.inf)), v.get("log_p")
     if log_p is not None and np.isfinite(log_p).any():
         witness, implied = plan.columns["p"].label, statistic_of(log_p, df)
         # R and others put a floor under p near 2e-16.
         implied[np.abs(log_p - np.log(2e-16)) < 1] = np.nan
     elif plan.ratio and plan.recipe == "se" and {"lower", "upper"} <= v.keys():
-        witness, implied, log_p = "the limits", np.abs(estimate / RECIPES["limits"].se(v)), None
-    elif plan.ratio and plan.recipe == "se" and "statistic" in v:
-        witness, implied, log_p = plan.columns["statistic"].label, np.abs(v["statistic"]), None
+        witness, implied, log_p = "the limits", np.abs(estimate / se_from_limits(v)), None
+    elif plan.ratio and plan.recipe == "se" and "z" in v:
+        witness, implied, log_p = plan.columns["z"].label, np.abs(v["z"]), None
     else:
         return None
     # Small statistics are mostly rounding.
@@ -155,39 +157,129 @@ def _compare(plan: Plan, sample: pl.DataFrame) -> _Comparison | None:
     return _Comparison(estimate[rows], se[rows], df[rows], witness, implied[rows], log_p)
 
 
-def _with_right_df(plan: Plan, seen: _Comparison, log_p: Array) -> tuple[Plan, str | None] | None:
-    """What `reconcile` returns if other degrees of freedom explain the p-values; else None."""
+def _with_base(plan: Plan, sample: pl.DataFrame) -> Plan:
+    """Logs of p have the base under which they agree with estimate/se. Without those, ask."""
+    if plan.way.likelihood == "normal" and "p" not in plan.way.roles:
+        for guess in (replace(plan, p_base=np.e), replace(plan, p_base=10.0)):
+            if (seen := _compare(guess, sample)) and seen.gap < MISMATCH:
+                return guess
+    if plan.relies_on_p:
+        label = plan.columns["p"].label
+        problem = f"{label} holds logs of p-values, to an unknown base."
+        raise Unclear(
+            f"{problem} Name it as --log-p (natural) or --log10-p.", p=None, log10_p=label
+        )
+    columns = {role: column for role, column in plan.columns.items() if role != "p"}
+    return replace(plan, columns=columns, p_base=None, needs_p=False)
+
+
+def _by_limits(plan: Plan, sample: pl.DataFrame) -> Plan:
+    """Take estimates as ratios if they lie midway between their limits only on the log scale."""
+    if plan.recipe not in ("se", "limits") or not {"lower", "upper"} <= plan.columns.keys():
+        return plan
+    v = plan.values(sample, ("lower", "upper"))
+    rows = np.isfinite(v["estimate"] + v["lower"] + v["upper"]) & (v["lower"] != v["upper"])
+    estimate, lower, upper, se = (v[role][rows] for role in ("estimate", "lower", "upper", "se"))
+    if not rows.any():
+        return plan
+    skew = np.median(((lower + upper) / 2 - estimate) / (upper - lower))
+    logged = np.median(np.abs(estimate - np.sqrt(lower * upper)) / (upper - lower))
+    # A rate's limits are often symmetric in its log too. Its name or its se tells it from a ratio.
+    label = plan.columns["estimate"].label
+    could_be = matching(USUAL["estimate"], [label]) or re.search("(?i)ratio|s[im]r", label)
+    if plan.recipe == "se":
+        widths = (np.log(upper / lower) / (2 * 1.96), (upper - lower) / (2 * 1.96))
+        could_be = could_be and _gap(se, widths[0]) <= _gap(se, widths[1])
+    # In a few rows, rounding alone could make narrow limits a little lopsided.
+    clear = skew > CLOSE / CLOSER or len(estimate) >= ENOUGH_ROWS
+    if could_be and clear and lower.min() > 0 and CLOSER * logged < skew:
+        return replace(plan, ratio=True)
+    lopsided = plan.recipe == "limits" and abs(skew) > CLOSE
+    return replace(plan, attrs={**plan.attrs, "lopsided": 1}) if lopsided else plan
+
+
+def _implied_df(size: Array, log_p: Array) -> float:
+    """The degrees of freedom at which these statistics have these p-values."""
+    # Bisection on 50 rows takes 2 ms, and importing SciPy's root finders takes 200.
+    rows = np.argsort(log_p)[:: max(len(size) // 50, 1)]
+    low, high = 1.0, 2.0 * MOST_DF
+    for _ in range(20):
+        df = np.sqrt(low * high)
+        too_few = np.median(statistic_of(log_p[rows], df) / size[rows]) > 1
+        low, high = (df, high) if too_few else (low, df)
+    return float(f"{df:.3g}")
+
+
+def _with_right_df(plan: Plan, seen: _Comparison, log_p: Array) -> Plan | None:
+    """The plan with the degrees of freedom that explain the p-values, if any do."""
     if "df" in plan.columns:
         if seen.gap < CLOSE or not seen.explained_by(seen.size, statistic_of(log_p)):
             return None
         others = {role: column for role, column in plan.columns.items() if role != "df"}
         remark = f"{plan.columns['df'].label} ignored, since the p-values are those of z-tests"
-        return replace(plan, columns=others, remarks=(*plan.remarks, remark)), None
+        return replace(plan, columns=others, remarks=(*plan.remarks, remark))
     df = _implied_df(seen.size, log_p)
     implied = statistic_of(log_p, df)
-    if df > MOST_DF or "mean" in plan.way.roles or not seen.explained_by(seen.size, implied):
+    # The t and F of limma and edgeR are known to have degrees of freedom, which may vary by gene.
+    known = plan.attrs.get("moderated") and _gap(seen.size, implied) < seen.gap / 2
+    if df > MOST_DF or not (known or seen.explained_by(seen.size, implied)):
         return None
     # Variants differ in their numbers of people, so no one figure would suit a study's every file.
-    if _gap(seen.size, implied) < EXACT and not plan.genetic:
-        return replace(plan, df=df, df_is_implied=True), None
-    return plan, (
-        f"the p-values suggest t-tests on about {df:.0f} degrees of freedom. "
-        "To allow for that, give them (--df)."
+    exact = _gap(seen.size, implied) < EXACT and not plan.genetic
+    if not (known or exact):
+        suggestion = f"the p-values suggest t-tests on about {df:.0f} degrees of freedom."
+        return _doubted(plan, f"{suggestion} To allow for that, give them (--df).")
+    return replace(
+        plan,
+        constants={**plan.constants, "df": df},
+        remarks=(f"df = {df:g} as the p-values imply", *plan.remarks),
+        on_mismatch=plan.on_mismatch if exact else "",
     )
 
 
-def _refuse_known_slips(seen: _Comparison, problem: str) -> None:
-    slips = [
-        (seen.estimate / np.sqrt(seen.se), "the se column holds variances", "variance"),
-        (
-            np.log(seen.estimate) / seen.se,
-            "the estimates are ratios, but the se is of their log",
-            "OR or HR",
-        ),
-    ]
-    for size, slip, name in slips:
-        if seen.explained_by(size):
-            raise InputError(
-                f"{problem}: {slip}. Call that column {name}, or name both the estimate and the "
-                "se (--estimate, --se) to take them as they are."
-            )
+def _is_shrunk(plan: Plan, seen: _Comparison, sample: pl.DataFrame) -> bool:
+    """DESeq2's lfcShrink keeps the p of the unshrunk estimate, and mostly drops ``stat``."""
+    if "z" not in plan.columns:
+        return seen.gap > CLOSE and np.median(seen.size / seen.implied) < 1
+    # A test against a threshold, or of a likelihood ratio, differs from estimate/se in other ways.
+    v = plan.values(sample, ("z", "p"))
+    rows = np.isfinite(v["z"] + v["log_p"]) & (np.abs(v["z"]) > 0.5)
+    is_wald = rows.any() and _gap(v["z"][rows], statistic_of(v["log_p"][rows])) < CLOSE
+    return bool(is_wald and np.median(seen.size / seen.implied) < 1 - CLOSE / CLOSER)
+
+
+def _refuse_treat(plan: Plan, sample: pl.DataFrame) -> None:
+    """limma's topTreat looks like topTable without B, but its t is measured from a threshold."""
+    if matching("b", plan.header) or "z" not in plan.columns:
+        return
+    v = plan.values(sample, ("z", "p"))
+    within = (v["z"] == 0) & (np.abs(v["estimate"]) > 0.05)
+    # Its p is close to one tail of t, which no two-sided test on any degrees of freedom matches.
+    rows = (np.abs(v["z"]) > 0.5) & np.isfinite(v["log_p"])
+    size, log_p = np.abs(v["z"][rows]), v["log_p"][rows]
+    unmatched = False
+    if len(size) >= ENOUGH_ROWS:
+        best = min(_gap(size, statistic_of(log_p, df)) for df in (_implied_df(size, log_p), np.inf))
+        unmatched = best > CLOSE
+    if within.sum() > 1 or unmatched:
+        raise InputError(
+            "This table gives no standard error: its t and p-value test against a threshold, and "
+            "not 0. Use limma's topTable after eBayes, in place of treat."
+        )
+
+
+def _refuse_other_p(plan: Plan, v: dict[str, Array]) -> None:
+    """An se can come only from an exact, two-sided p-value."""
+    rows = np.isfinite(v["estimate"] + v["log_p"])
+    estimate, log_p = v["estimate"][rows], v["log_p"][rows]
+    problem = f"This table gives no standard error: {plan.columns['p'].label}"
+    high = log_p >= np.log(0.5)
+    for side in (estimate > 0, estimate < 0):
+        if len(side) >= ONE_SIDED_ROWS and 0 < side.sum() < len(side) and (high == side).all():
+            raise InputError(f"{problem} is one-sided. Name an se (--se) or a two-sided p (--p).")
+    values, ties = np.unique(log_p, return_counts=True)
+    if len(ties) > 1 and values[0] > np.log(1e-12) and ties[0] > max(3 * ties[1], ENOUGH_ROWS):
+        raise InputError(
+            f"{problem} stops at {np.exp(values[0]):.2g}, as p-values from permutations do. "
+            "Name an se (--se) or an exact p (--p)."
+        )

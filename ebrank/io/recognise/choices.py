@@ -1,38 +1,129 @@
 """The user's choices of how to read a table."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from numbers import Real
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
 
+from ebrank.core.checks import number, one_of, whole
 from ebrank.core.errors import InputError
 from ebrank.io.recognise.names import count_known
+
+ARMS = ("treatment", "control")
+
+
+def _column() -> Any:
+    """A choice that names one column, for the role of the same name."""
+    return field(default=None, metadata={"column": True})
 
 
 @dataclass(frozen=True)
 class Options:
-    """The user's choices, as `ebrank.read` documents them."""
+    """The keywords of `ebrank.read`, which documents them."""
 
-    estimate: str | None = None
-    se: str | None = None
-    id: str | None = None
+    estimate: str | None = _column()
+    se: str | None = _column()
+    variance: str | None = _column()
+    p: str | None = _column()
+    log_p: str | None = _column()
+    log10_p: str | None = _column()
+    z: str | None = _column()
+    lower: str | None = _column()
+    upper: str | None = _column()
+    margin: str | None = _column()
+    mean: str | None = _column()
+    sd: str | None = _column()
+    n: str | None = _column()
+    successes: str | None = _column()
+    trials: str | None = _column()
+    observed: str | None = _column()
+    expected: str | None = _column()
+    expected_rate: str | None = _column()
+    events: str | None = _column()
+    exposure: str | None = _column()
+    unit: str | None = _column()
+    outcome: str | None = _column()
+    chromosome: str | None = _column()
+    position: str | None = _column()
+    effect_allele: str | None = _column()
+    other_allele: str | None = _column()
+    treatment: Sequence[str] = ()
+    control: Sequence[str] = ()
+    id: Sequence[str] = ()
     df: str | float | None = None
-    keep: Iterable[str] = ()
-    apart: Iterable[str] = ()
+    level: float | None = None
+    ratio: bool | None = None
+    shrunk: bool | None = None
+    overdispersion: float | None = None
+    withheld_below: int | None = None
+    where: Mapping[str, Any] | None = None
+    keep: Sequence[str] = ()
+    apart: Sequence[str] = ()
+    decimal: str | None = None
+    encoding: str | None = None
     need: str = "estimates"
 
     def __post_init__(self) -> None:
-        keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep or ())
-        object.__setattr__(self, "keep", keep)
-        if self.need not in ("estimates", "pvalues"):
-            raise InputError(f"need is 'estimates' or 'pvalues', not {self.need!r}.")
-        for option in ("estimate", "se", "id"):
-            if not isinstance(getattr(self, option), str | None):
-                raise InputError(f"With a table, {option} is the name of one of its columns.")
-        if not isinstance(self.df, str | Real | None):
-            raise InputError("With a table, df is a number or the name of a column.")
-        if not isinstance(self.df, str | None) and not self.df > 0:
-            raise InputError(f"Degrees of freedom must be above 0, not {self.df:g}.")
+        for name in ("id", "keep", "apart", *ARMS):
+            object.__setattr__(self, name, _names(getattr(self, name), name))
+        for role, name in self.named.items():
+            if not isinstance(name, str):
+                raise InputError(f"With a table, {role} is the name of one of its columns.")
+        if not isinstance(self.where, Mapping | None):
+            raise InputError("where maps columns to values, as in {'Procedure': 'CABG'}.")
+        one_of(self.need, "need", ("estimates", "pvalues"))
+        if self.decimal is not None:
+            one_of(self.decimal, "decimal", (".", ","))
+        if not isinstance(self.df, str | None) and self.df != float("inf"):
+            number(self.df, "df", low=0)
+        if self.level is not None:
+            number(self.level, "level", 0, 1)
+        if self.overdispersion is not None:
+            number(self.overdispersion, "overdispersion", low=0)
+        if self.withheld_below is not None:
+            whole(self.withheld_below, "withheld_below")
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The column that the user named for each role."""
+        roles = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata}
+        roles["df"] = self.df if isinstance(self.df, str) else None
+        return {role: name for role, name in roles.items() if name is not None}
 
     def score(self, cells: Sequence[str]) -> int:
         """How much a row of cells looks like the header."""
-        return count_known(cells, [name for name in (self.estimate, self.se, self.id) if name])
+        return count_known(cells, [*self.named.values(), *self.id, *self.treatment, *self.control])
+
+    def command(self, files: Sequence[str], more: Mapping[str, Any]) -> str:
+        """The command that makes these choices and some more; with no files, the Python call."""
+        given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        more = {**more, "where": {**(self.where or {}), **more.get("where", {})} or None}
+        choices = {name: value for name, value in (given | more).items() if value is not None}
+        if not files:
+            keywords = ", ".join(f"{name}={value!r}" for name, value in choices.items())
+            return f"ebrank.read(table, {keywords})"
+        words = ["ebrank", "discover" if choices.pop("need", None) else "rank", *files]
+        for name, value in choices.items():
+            words += _as_option("--" + name.replace("_", "-"), value)
+        return shlex.join(words)
+
+
+def _as_option(flag: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [flag if value else flag.replace("--", "--no-")]
+    if isinstance(value, Mapping):
+        pairs = [f"{name}={each}" for name, wanted in value.items() for each in listed(wanted)]
+        return [word for pair in pairs for word in (flag, pair)]
+    return [flag, ",".join(map(str, listed(value)))]
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    """One value or several, as a tuple."""
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def _names(value: Any, option: str) -> tuple[str, ...]:
+    names = () if value is None else listed(value)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"With a table, {option} takes the names of its columns.")
+    return names

@@ -1,83 +1,168 @@
 """Giving a table's columns their roles, by the table of formats and the user's choices."""
 
-import re
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
 import polars as pl
 
 from ebrank.core.errors import InputError
-from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, is_numeric
-from ebrank.io.recognise.choices import Options
+from ebrank.io.convert.fields import Field, Fields, Unclear
+from ebrank.io.convert.recipes import COUNTED, NUMERIC, RECIPES
+from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, to_numbers
+from ebrank.io.recognise.choices import ARMS, Options
 from ebrank.io.recognise.estimates import (
     EFFECTS,
     Roles,
-    loose_estimates,
+    possible_estimates,
     role_of,
     usual_roles,
     with_estimate,
+    without_words,
 )
-from ebrank.io.recognise.formats import FORMATS, PLAIN, Format
-from ebrank.io.recognise.names import listing, matching, named, plain
-from ebrank.io.recognise.packed import Column, Columns, compounds, places
-from ebrank.io.recognise.vocabulary import ROW_NAMES, USUAL
+from ebrank.io.recognise.formats import FLAGS, FORMATS, PLAIN, Format
+from ebrank.io.recognise.names import listing, matching, named, plain, qualifiers, several, stem
+from ebrank.io.recognise.packed import compounds, places
+from ebrank.io.recognise.vocabulary import ARM_WORDS, P_ROLES, SE_WORDS, USUAL
+
+# The ways of reading that have a likelihood of their own.
+OWN_LIKELIHOOD = (*COUNTED, "means", "people")
+_GENETIC_ROLES = ("effect_allele", "other_allele", "frequency", "test")
 
 
-def assign_roles(sample: pl.DataFrame, options: Options) -> tuple[Format, Columns]:
+def named_roles(options: Options, names: Sequence[str]) -> Roles:
+    """The columns that the user named, by the roles that recipes know them as."""
+    roles = {role: named(name, names) for role, name in options.named.items()}
+    for arm in ARMS:
+        pair = several(getattr(options, arm), names)
+        if len(pair) not in (0, 2):
+            raise InputError(f"{arm} takes two columns: its successes, and then its trials.")
+        roles |= dict(zip((f"{arm}_successes", f"{arm}_trials"), pair, strict=False))
+    renamed = {
+        "estimate": "mean" if {"sd", "n"} <= roles.keys() else None,
+        "mean": "estimate" if roles.keys() & {"se", "lower", "margin"} else None,
+        "events": "observed" if roles.keys() & {"expected", "expected_rate"} else None,
+        "observed": "events" if "exposure" in roles else None,
+        "n": "trials" if roles.keys() & {"successes", "observed", "events"} else None,
+        "se": "margin" if matching(USUAL["margin"], [roles.get("se", "")]) else None,
+    }
+    if "outcome" not in roles and matching(USUAL["expected_rate"], [roles.get("expected", "")]):
+        renamed["expected"] = "expected_rate"
+    return {renamed.get(role) or role: name for role, name in roles.items()}
+
+
+def exact_ways(names: Sequence[str]) -> list[str]:
+    """The ways for which a table has columns with exactly the names of the keywords."""
+    needs = {way: {*RECIPES[way].roles} for way in OWN_LIKELIHOOD} | {"people": {"unit", "outcome"}}
+    return [way for way, roles in needs.items() if roles <= {name.lower() for name in names}]
+
+
+def assign_roles(sample: pl.DataFrame, given: Roles, need: str) -> tuple[Format, Fields]:
     """The table's format, and the column of each role that it has."""
     names = sample.columns
-    chosen = named(options.estimate, names) if options.estimate else None
-    row = next((row for row in FORMATS if _describes(row, names, chosen)), PLAIN)
-    own = row.unpack({plain(name): name for name in names}, chosen) if row.unpack else {}
+    chosen = given.get("estimate") or given.get("mean")
+    row = next((row for row in FORMATS if _describes(row, sample, chosen)), PLAIN)
+    own = row.unpack({plain(cells.name): cells for cells in sample}, chosen) if row.unpack else {}
+    own = {
+        r: c for r, c in own.items() if r in NUMERIC or not sample.height or c.cells(sample).count()
+    }
     packed = compounds(sample)
-    aside = {*packed, *matching(row.ignored, names)}
+    aside = {*packed, *matching(row.ignored, names), *given.values()} - {chosen}
     simple = pl.DataFrame([cells for cells in sample if cells.name not in aside])
 
-    found = usual_roles(row, simple)
+    found = usual_roles(row, simple) | _arms(row, simple)
     if "estimate" not in own:
         if not chosen and not EFFECTS & found.keys():
-            chosen = _only(loose_estimates(found, simple, packed))
+            chosen = _only_estimate(found | given, row, sample, packed, given, need)
         eligible = pl.DataFrame([cells for cells in sample if cells.name not in aside - {chosen}])
         found = with_estimate(found, chosen, row, eligible)
-    if options.se and chosen and chosen == found.get("statistic"):
+    if given.keys() & P_ROLES:
+        found = {role: name for role, name in found.items() if role not in P_ROLES}
+    # A named estimate has its role already, which may be that of a ratio or of a z.
+    found |= {role: name for role, name in given.items() if role != "estimate"}
+    if chosen and chosen == found.get("z") and "se" in given:
         found["estimate"] = chosen
-    if not row.genetic:
-        found = _without_lookalikes(found, sample)
-    if identifier := _identifier(row, {*found.values(), *packed}, sample):
-        found["id"] = identifier
+    if not row.attrs.get("genetic"):
+        found = _without_lookalikes(found, sample, row) | {
+            r: given[r] for r in given.keys() & _GENETIC_ROLES
+        }
 
-    columns = {role: Column(name) for role, name in found.items()} | own
+    columns = own | {
+        role: Field(name) for role, name in found.items() if role in given or role not in own
+    }
     columns = _with_compounds(columns, packed, chosen, row, names)
-    if "position" not in columns and (row.genetic or "effect_allele" in columns):
+    if "mask" in columns:
+        columns = {role: column for role, column in columns.items() if "allele" not in role}
+    elif "position" not in columns and (row.attrs.get("genetic") or "effect_allele" in columns):
         columns |= places(sample)
-    for role, given in (("se", options.se), ("id", options.id), ("df", options.df)):
-        if isinstance(given, str):
-            columns[role] = Column(named(given, names))
-    return row, columns
+    if "effect_allele" in found and "mask" not in columns and "other_allele" not in given:
+        columns |= _other_allele(found, sample)
+    return row, columns | _flags(row, names, chosen or found.get("estimate"))
 
 
-def _only(estimates: Sequence[str]) -> str | None:
-    if len(estimates) > 1:
-        raise InputError(
-            f"Several columns could be the estimate: {listing(estimates)}. Name one (--estimate)."
+def _describes(row: Format, sample: pl.DataFrame, chosen: str | None) -> bool:
+    for pattern in row.signature.split():
+        if bool(matching(pattern.lstrip("!"), sample.columns)) == pattern.startswith("!"):
+            return False
+    if not row.own_estimate_only:
+        return True
+    own = matching(" ".join(row.roles.get(role, "") for role in EFFECTS), sample.columns)
+    return chosen in own if chosen else any(is_filled(sample[name]) for name in own)
+
+
+def _arms(row: Format, sample: pl.DataFrame) -> Roles:
+    """The counts of a two-arm test, from names such as control_visitors."""
+    return {
+        f"{arm}_{role}": name
+        for arm, marks in ARM_WORDS.items()
+        for mark in marks
+        if any(mark in name.lower() for name in sample.columns)
+        for role, name in without_words([mark], row, sample).items()
+        if role in ("successes", "trials")
+    }
+
+
+def _only_estimate(
+    found: Roles,
+    row: Format,
+    sample: pl.DataFrame,
+    packed: Mapping[str, Fields],
+    given: Roles,
+    need: str,
+) -> str | None:
+    """The one column that can be the estimate. Asks if there are several, and one is needed."""
+    if any(given.keys() & {*RECIPES[way].roles} for way in (*COUNTED, "people")):
+        return None
+    counts = [RECIPES[way].roles for way in COUNTED if found.keys() >= {*RECIPES[way].roles}]
+    whole = [roles for roles in counts if _is_whole(sample[found[roles[0]]])]
+    if exact_ways(sample.columns) and (whole or not counts):
+        return None
+    possible = possible_estimates(found, row, sample, packed)
+    if whole:
+        # Beside counts, a mean and sd describe the patients, and a rate with limits restates them.
+        described = [n for n in possible if {"mean", "sd"} & {*qualifiers(n, ())}]
+        risk_adjusted = found.keys() & {"expected", "expected_rate"}
+        if "se" not in found and (described or risk_adjusted or len(possible) > 1):
+            return None
+    if len(possible) > 1 and not (need == "pvalues" and found.keys() & P_ROLES):
+        errors = [name for name in sample.columns if stem(name, SE_WORDS) is not None]
+        error = sample.columns.index(
+            found.get("se") or found.get("lower") or [*errors, *possible][0]
         )
-    return next(iter(estimates), None)
+        before = [name for name in possible if sample.columns.index(name) < error]
+        raise Unclear(
+            f"Several columns could be the estimate: {listing(possible)}. Name one.",
+            estimate=(before or possible[:1])[-1],
+        )
+    return possible[0] if len(possible) == 1 else None
 
 
-def _describes(row: Format, names: Sequence[str], chosen: str | None) -> bool:
-    own = row.own_estimate_only and f"{row.names('estimate')} {row.names('ratio')}"
-    if own and chosen and not matching(own, [chosen]):
-        return False
-    return all(matching(pattern, names) for pattern in row.signature.split())
+def _is_whole(cells: pl.Series) -> bool:
+    numbers = to_numbers(cells.head(FIRST_CELLS))
+    return 2 * (numbers % 1 == 0).sum() >= numbers.count()
 
 
 def _with_compounds(
-    columns: Columns,
-    packed: Mapping[str, Columns],
-    chosen: str | None,
-    row: Format,
-    names: Sequence[str],
-) -> Columns:
+    columns: Fields, packed: Mapping[str, Fields], chosen: str | None, row: Format, names: list[str]
+) -> Fields:
     """Fill roles from cells that hold several, trying those from the chosen estimate on first."""
     start = names.index(chosen) if chosen else 0
     for name in sorted(packed, key=lambda name: names.index(name) < start):
@@ -91,6 +176,34 @@ def _with_compounds(
     return columns
 
 
+def _other_allele(found: Roles, sample: pl.DataFrame) -> Fields:
+    """Where the effect allele is one of a pair, such as REF and ALT, the other is what is left."""
+    effect, other = found["effect_allele"], found.get("other_allele", "")
+    for patterns in ("a1 a2", "allele1 allele2", "allele0 allele1", "ref alt"):
+        pair = matching(patterns, sample.columns)
+        if len(pair) == 2 and other in pair and effect not in pair:
+            tested, first, second = (pl.col(name).cast(pl.String) for name in (effect, *pair))
+            same = tested.str.to_uppercase() == first.str.to_uppercase()
+            return {
+                "other_allele": Field(
+                    " or ".join(pair), pl.when(same).then(second).otherwise(first)
+                )
+            }
+    return {}
+
+
+def _flags(row: Format, names: Sequence[str], estimate: str | None) -> Fields:
+    """Whether a row's fit failed, by the table's flags and those named after the estimate."""
+    ending = "".join(qualifiers(estimate or "", ("beta",)))
+    flags = {
+        name: cells
+        for patterns, cells in {**FLAGS, **row.flags}.items()
+        for name in matching(" ".join(f"{p}(?:{ending})?" for p in patterns.split()), names)
+    }
+    tests = [pl.col(name).cast(pl.String).str.contains(cells) for name, cells in flags.items()]
+    return {"failed": Field(", ".join(flags), pl.any_horizontal(tests))} if flags else {}
+
+
 def has_alleles(sample: pl.DataFrame) -> bool:
     """Whether a column is named for alleles, and holds them."""
     suspects = matching(f"{USUAL['effect_allele']} .*allele.*", sample.columns)
@@ -102,50 +215,19 @@ def _holds_bases(cells: pl.Series) -> bool:
     return 2 * text.str.contains("^(?i:[ACGT]+|[BDIR])$").sum() > (~is_missing(text)).sum()
 
 
-def _without_lookalikes(found: Roles, sample: pl.DataFrame) -> Roles:
+def _without_lookalikes(found: Roles, sample: pl.DataFrame, row: Format) -> Roles:
     """Outside genetics, ALT is an enzyme, ref a citation and position a place in a team."""
 
     def holds_alleles(role: str) -> bool:
-        name = found[role]
-        return "allele" in plain(name) or "chromosome" in found or _holds_bases(sample[name])
+        name = found.get(role)
+        return bool(
+            name
+            and ("allele" in plain(name) or "chromosome" in found or _holds_bases(sample[name]))
+        )
 
-    dropped = {
-        r for r in ("effect_allele", "other_allele") if r not in found or not holds_alleles(r)
-    }
-    if "effect_allele" in dropped:
-        dropped.add("other_allele")
+    dropped = set() if holds_alleles("other_allele") else {"other_allele"}
+    if not holds_alleles("effect_allele"):
+        dropped |= set(_GENETIC_ROLES) - row.roles.keys()
     if "chromosome" not in found:
         dropped.add("position")
     return {role: name for role, name in found.items() if role not in dropped}
-
-
-def _identifier(row: Format, taken: set[str], sample: pl.DataFrame) -> str | None:
-    """Row names, a known id column, the first text column, or numeric row names, in that order."""
-
-    def filled(name: str) -> bool:
-        return is_filled(sample[name])
-
-    def is_text(name: str) -> bool:
-        padded = as_strings(sample[name].head(FIRST_CELLS)).str.contains(r"^0\d").any()
-        return bool(padded) or not is_numeric(sample[name])
-
-    first = sample.columns[0]
-    known = matching(row.names("id"), sample.columns)
-    free = [name for name in sample.columns if name not in taken]
-    leading = [name for name in free if name == first or name.startswith("__")]
-    row_names = [name for name in leading if plain(name) in ROW_NAMES and filled(name)]
-    keys = [name for name in leading if re.search(r"(\b|_)(?i:id|code)$|[a-z]I[Dd]$", name)]
-    choices = chain(
-        filter(is_text, row_names),
-        filter(filled, known),
-        known,
-        keys,
-        filter(is_text, free),
-        (name for name in row_names if name != "x"),
-    )
-    preferred = next(choices, None)
-    if preferred is None or row.genetic or sample.height < 3:
-        return preferred
-    # A period or an indicator's code is the same in every row, and tells no units apart.
-    varied = (name for name in chain([preferred], choices) if sample[name].n_unique() > 1)
-    return next(varied, preferred)

@@ -1,21 +1,20 @@
 """Finding the estimate among a table's columns, and those that say how sure it is."""
 
 import re
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
-from ebrank.io.convert.recipes import COUNTED, RECIPES
-from ebrank.io.files.numbers import as_strings, is_filled, is_numeric
-from ebrank.io.recognise.formats import PLAIN, Format
+from ebrank.io.convert.fields import Fields
+from ebrank.io.files.numbers import as_strings, is_filled, is_numeric, to_numbers
+from ebrank.io.recognise.formats import Format
 from ebrank.io.recognise.names import matching, plain, qualifiers, stem, words
-from ebrank.io.recognise.packed import Columns
 from ebrank.io.recognise.vocabulary import (
     COMPANIONS,
     ESTIMATE_WORDS,
     RATIO_PHRASES,
     RATIO_WORDS,
+    ROW_NAMES,
     SE_WORDS,
     TEXT_ROLES,
     USUAL,
@@ -26,21 +25,21 @@ from ebrank.io.recognise.vocabulary import (
 Roles = dict[str, str]
 EFFECTS = {"estimate", "ratio"}
 # Of a very wide table, no more columns than this are tried as the estimate.
-MOST_CANDIDATES = 50
+MOST_CANDIDATES = 100
 
 
 def usual_roles(row: Format, sample: pl.DataFrame) -> Roles:
     """For each role, the preferred column among those that hold the right kind of values."""
     found = {}
-    for role in USUAL.keys() - {"id"}:
+    for role in (*USUAL, "gene", "mask"):
         matches = matching(row.names(role), sample.columns)
         fit = [name for name in matches if role in TEXT_ROLES or is_numeric(sample[name])]
-        if not fit and role in ("estimate", "ratio", "se", "p"):
+        if not fit and role in ("estimate", "ratio", "se", "p", "observed", "successes", "events"):
             # Its first unreadable cell makes a clearer message than its absence would.
             fit = [n for n in matches if as_strings(sample[n]).str.contains(r"^\W*\d").any()]
         if fit:
             found[role] = next((name for name in fit if is_filled(sample[name])), fit[0])
-    # Cases are the events among a population, but the trials beside deaths.
+    # A `cases` column means successes beside `population`, and trials beside `deaths`.
     if found.get("successes") == found.get("trials"):
         found.pop("successes", None)
     return found
@@ -57,44 +56,66 @@ def _partner(estimate: str, errors: Mapping[str, str]) -> str | None:
     return next((errors[rest] for rest in stems if rest and rest in errors), None)
 
 
-def _namesakes(estimate: str, row: Format, sample: pl.DataFrame) -> Roles:
-    """The companions that are named after an estimate, as lower_ldl is after beta_ldl."""
-    own = set(qualifiers(estimate, ESTIMATE_WORDS + RATIO_WORDS))
-    named_alike = (name for name in sample.columns if own and own < set(words(name)))
-    full = {" ".join(w for w in words(name) if w not in own): name for name in named_alike}
+def without_words(own: Collection[str], row: Format, sample: pl.DataFrame) -> Roles:
+    """The roles among the columns whose names have these words, as lower_ldl has ldl."""
+    alike = (name for name in sample.columns if own and set(own) < set(words(name)))
+    full = {" ".join(w for w in words(name) if w not in own): name for name in alike}
     found = usual_roles(row, pl.DataFrame({short: sample[name] for short, name in full.items()}))
-    roles = {role: full[found[role]] for role in (*COMPANIONS, "size") if role in found}
+    return {role: full[short] for role, short in found.items()}
+
+
+def _namesakes(estimate: str, row: Format, sample: pl.DataFrame) -> Roles:
+    """The companions that are named after an estimate."""
+    found = without_words(qualifiers(estimate, ESTIMATE_WORDS + RATIO_WORDS), row, sample)
+    roles = {role: found[role] for role in (*COMPANIONS, "n", "frequency") if role in found}
     partner = _partner(estimate, _errors(sample.columns))
     return roles | {"se": partner} if partner else roles
 
 
-def loose_estimates(found: Roles, sample: pl.DataFrame, packed: Mapping[str, Columns]) -> list[str]:
-    """Where no column has a usual name for an estimate: those that could be it."""
+def free_numbers(sample: pl.DataFrame, taken: Collection[str]) -> list[str]:
+    """The columns of numbers that have no role, and are not ids."""
+    free = [n for n in sample.columns if n not in taken and not (is_key(n) or is_row_name(n))][
+        :MOST_CANDIDATES
+    ]
+    return [name for name in free if is_filled(sample[name]) and is_numeric(sample[name])]
+
+
+def is_key(name: str) -> bool:
+    """Whether a name says that its column holds codes, even if they are numbers."""
+    return bool(re.search(r"(\b|_)(?i:id|code)$|[a-z]I[Dd]$|^GEOID$", name))
+
+
+def is_row_name(name: str) -> bool:
+    """Whether this is what pandas, R or Polars call a first column that has no name."""
+    return plain(name) in ROW_NAMES
+
+
+def possible_estimates(
+    found: Roles, row: Format, sample: pl.DataFrame, packed: Mapping[str, Fields]
+) -> list[str]:
+    """Where no column has a usual name for an estimate: those that the table leaves possible."""
+    if joined := [name for name, parts in packed.items() if "estimate" in parts]:
+        return joined
     errors = _errors(sample.columns)
-    counts = [set(RECIPES[way].roles) for way in COUNTED]
-    counted = any(found.keys() >= roles for roles in counts)
-    # Readmissions are a count, unless they have a standard error of their own.
-    taken = {*errors.values(), *(n for r, n in found.items() if r not in set.union(*counts))}
-    free = [name for name in sample.columns if name not in taken]
-    candidates = [name for name in free if _partner(name, errors)][:MOST_CANDIDATES]
-    if not candidates:
-        intervals = (parts for parts in packed.values() if "estimate" not in parts)
-        has_error = errors or {"se", "sd", "variance", "lower"} & set(chain(found, *intervals))
-        vague = matching(VAGUE_ESTIMATES, free)
-        likely = [name for name in free if name in vague or _sounds_like_estimate(name)]
-        candidates = [
-            name
-            for name in likely[:MOST_CANDIDATES]
-            if has_error or (not counted and _namesakes(name, PLAIN, sample))
-        ]
-    joined = [name for name, p in packed.items() if "estimate" in p and not (counted and "sd" in p)]
-    candidates = joined or [name for name in candidates if is_numeric(sample[name])]
-    return [] if counted and len(candidates) > 1 else candidates
-
-
-def _sounds_like_estimate(name: str) -> bool:
-    has_word = stem(name, ESTIMATE_WORDS + RATIO_WORDS) is not None
-    return has_word or bool(re.search(RATIO_PHRASES, plain(name)))
+    # A count or a z is an estimate if it has a standard error of its own.
+    numbers = free_numbers(sample, errors.values())
+    if paired := [name for name in numbers if _partner(name, errors)]:
+        return paired
+    free = [name for name in numbers if name not in found.values()]
+    marked = [name for name in free if stem(name, ESTIMATE_WORDS + RATIO_WORDS)]
+    paired = [name for name in marked if _namesakes(name, row, sample).keys() & COMPANIONS]
+    if paired and not found.keys() & {"se", "margin"}:
+        return paired
+    own = [found[role] for role in ("se", "sd", "variance", "margin", "lower") if role in found]
+    if not (error := next(iter([*own, *errors.values(), *packed]), None)):
+        return [name for name in free if role_of(name, row) == "ratio"]
+    if {"lower", "upper"} <= found.keys():
+        low, high = (to_numbers(sample[found[role]]) for role in ("lower", "upper"))
+        inside = {name: to_numbers(sample[name]).is_between(low, high) for name in free}
+        free = [name for name, rows in inside.items() if 10 * rows.sum() > 9 * rows.count()]
+    names = sample.columns
+    before = names[: names.index(error)][-1:] if error in names else []
+    return [name for name in matching(VAGUE_ESTIMATES, before) if name in free] or free
 
 
 def _loose_se(sample: pl.DataFrame) -> str | None:
@@ -103,14 +124,13 @@ def _loose_se(sample: pl.DataFrame) -> str | None:
     if len(errors) != 1:
         return None
     ((rest, name),) = errors.items()
-    others = (plain(other) for other in sample.columns if other != name)
-    spoken_for = any(other.startswith(rest) for other in others)
+    spoken_for = any(plain(other).startswith(rest) for other in sample.columns if other != name)
     return None if spoken_for or not is_numeric(sample[name]) else name
 
 
 def role_of(estimate: str, row: Format) -> str:
     """Whether a column that is to be the estimate holds effects, ratios or test statistics."""
-    for role in ("estimate", "ratio", "statistic"):
+    for role in ("estimate", "ratio", "z"):
         if matching(row.names(role), [estimate]):
             return role
     parts = set(words(estimate))
@@ -129,19 +149,21 @@ def with_estimate(found: Roles, chosen: str | None, row: Format, sample: pl.Data
     namesakes = _namesakes(estimate, row, sample)
     roles = namesakes | found
     if chosen:
-        if namesakes and usual not in (None, chosen):
-            # The others belong to the estimate that has the usual name.
-            roles = {role: name for role, name in found.items() if role not in COMPANIONS}
-        else:
+        role = role_of(chosen, row)
+        another = usual not in (None, chosen)
+        if another and (namesakes or (role == "estimate" and "estimate" in found)):
+            # The tests belong to the estimate with the usual name, as does any se with a rival.
+            others = {*COMPANIONS} - (set() if namesakes else {"se"})
+            roles = {r: name for r, name in found.items() if r not in others}
+        if not (another and namesakes):
             # Where a table repeats its limits or p-values, each set follows its estimate.
             later = usual_roles(row, sample[names[names.index(chosen) :]])
-            roles |= {role: later[role] for role in (*COMPANIONS, "size") if role in later}
+            roles |= {r: later[r] for r in (*COMPANIONS, "n") if r in later}
         roles = {r: n for r, n in (roles | namesakes).items() if r not in EFFECTS and n != chosen}
-        roles[role_of(chosen, row)] = chosen
-        if found.get("mean") == chosen or ("sd" in roles and "mean" in words(chosen)):
+        roles["estimate" if role == "z" and "se" in namesakes else role] = chosen
+        roles.pop("mean", None)
+        if {"mean", "average", "avg"} & set(words(chosen)):
             roles["mean"] = chosen
     if not roles.keys() & COMPANIONS and (se := _loose_se(sample)):
         roles["se"] = se
-    if roles.get("mean") != roles.get("estimate"):
-        roles.pop("mean", None)
     return roles

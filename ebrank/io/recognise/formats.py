@@ -5,18 +5,23 @@ Names are written as in ``vocabulary.py``, and a format's own come before the us
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
-from ebrank.core.errors import InputError
-from ebrank.io.recognise.packed import Column, Columns, parts_of
-from ebrank.io.recognise.vocabulary import USUAL
+from ebrank.io.convert.fields import Field, Fields, Unclear
+from ebrank.io.recognise.packed import parts_of
+from ebrank.io.recognise.vocabulary import FOLD_CHANGES, USUAL
 
-# In order of preference: what PLINK and REGENIE call the test of the variant itself.
-MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?")
+# In order of preference: what PLINK, REGENIE and broom.mixed call the rows that are wanted.
+MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?", "ran_vals")
 
-# Takes the names by their plain form, and the column that the user chose as the estimate.
-Unpack = Callable[[Mapping[str, str], str | None], Columns]
+# Columns in which programs flag a failed or doubtful fit, with the cells that mean so.
+_TRUE, _FALSE = "(?i)^(true|t|yes|y|1)$", "(?i)^(false|f|no|n|0)$"
+FLAGS = {"(?:is|fit)?(?:spa)?converged? betaconv": _FALSE, "lowconfidence(?:variant)?": _TRUE}
+
+# Takes the columns by their plain names, and the one that the user chose as the estimate.
+Unpack = Callable[[Mapping[str, pl.Series], str | None], Fields]
 
 
 @dataclass(frozen=True)
@@ -24,71 +29,90 @@ class Format:
     """A program's output: the names that give it away, and those it uses in its own way."""
 
     name: str
+    #: Names that it must have, and, after a "!", must not.
     signature: str
     roles: Mapping[str, str] = field(default_factory=dict)
     #: Gives the roles that have no column of their own.
     unpack: Unpack | None = None
     #: Usual names that mean something else here.
     ignored: str = ""
-    genetic: bool = True
-    #: The row does not apply if the user chooses another estimate than its own.
+    #: What it says of the study.
+    attrs: Mapping[str, Any] = field(default_factory=lambda: {"genetic": 1})
+    #: The row applies only if its own estimate has values, and the user chooses no other.
     own_estimate_only: bool = False
+    #: Its own flags, as in ``FLAGS``.
+    flags: Mapping[str, str] = field(default_factory=dict)
+    #: It leaves p out where its test failed.
+    needs_p: bool = False
+    #: With one of these columns, its p may have a Firth or saddlepoint correction.
+    corrected: str = ""
+    #: Why its test gives no se.
+    other_test: str = ""
+    #: Columns whose values are different measures.
+    measures: str = ""
+    warning: str = ""
 
     def names(self, role: str) -> str:
         """The names of a role, the preferred first."""
         own = self.roles.get(role, "")
-        return own if own and self.own_estimate_only and role != "id" else f"{own} {USUAL[role]}"
+        return own if own and self.own_estimate_only else f"{own} {USUAL.get(role, '')}"
 
 
 def _inside(source: str, pattern: str, roles: Sequence[str]) -> Unpack:
-    return lambda names, chosen: parts_of(names[source], pattern, roles)
+    return lambda columns, chosen: parts_of(columns[source].name, pattern, roles)
 
 
-def _one_step(names: Mapping[str, str], chosen: str | None) -> Columns:
+def _one_step(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
     """A score U with variance V estimates the effect as U/V, with variance 1/V."""
-    if chosen:
+    if chosen or "score" not in columns:
         return {}
-    score, variance = (pl.col(names[n]).cast(float, strict=False) for n in ("score", "var"))
-    return {
-        "estimate": Column("SCORE/VAR", score / variance),
-        "se": Column("1/√VAR", variance**-0.5),
-    }
+    score, variance = (pl.col(columns[n].name).cast(float, strict=False) for n in ("score", "var"))
+    return {"estimate": Field("SCORE/VAR", score / variance), "se": Field("1/√VAR", variance**-0.5)}
 
 
-def _other_of_two(names: Mapping[str, str], chosen: str | None) -> Columns:
-    """PLINK 2 tests REF in some rows and ALT in others."""
-    if not {"ref", "alt"} <= names.keys():
-        return {}
-    a1, ref, alt = (pl.col(names[name]) for name in ("a1", "ref", "alt"))
-    return {"other_allele": Column("REF or ALT", pl.when(a1 == ref).then(alt).otherwise(ref))}
+def _burden_mask(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
+    """In a burden test, REGENIE writes "ref" and the mask in place of the alleles."""
+    is_burden = (columns["allele0"].cast(pl.String) == "ref").any()
+    return {"mask": Field(columns["allele1"].name)} if is_burden else {}
 
 
-def _vcf_sample(names: Mapping[str, str], chosen: str | None) -> Columns:
+def _vcf_sample(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
     """The values are in the trait's column, in the order that FORMAT gives for that row."""
-    columns = list(names.values())
-    traits = columns[columns.index(names["format"]) + 1 :]
+    names = [cells.name for cells in columns.values()]
+    traits = names[names.index(columns["format"].name) + 1 :]
     traits = [chosen] if chosen in traits else traits
     if len(traits) != 1:
-        raise InputError(
-            f"This VCF has {len(traits)} traits ({', '.join(traits[:5])}), where one is needed. "
-            "Name one as the estimate (--estimate)."
-        )
-    keys, values = (pl.col(name).str.split(":") for name in (names["format"], traits[0]))
+        problem = f"This VCF has {len(traits)} traits ({', '.join(traits[:5])}). Name one."
+        raise Unclear(problem, estimate=next(iter(traits), None))
+    keys, values = (pl.col(name).str.split(":") for name in (columns["format"].name, traits[0]))
 
-    def entry(key: str) -> Column:
+    def entry(key: str) -> Field:
         place = keys.list.eval(pl.element() == key).list.arg_max()
         value = values.list.get(place, null_on_oob=True)
-        return Column(f"{key} of {traits[0]}", pl.when(keys.list.contains(key)).then(value))
+        return Field(f"{key} of {traits[0]}", pl.when(keys.list.contains(key)).then(value))
 
-    roles = {"estimate": "ES", "se": "SE", "statistic": "EZ", "log10_p": "LP"}
-    return {role: entry(key) for role, key in roles.items()}
+    roles = {"estimate": "ES", "se": "SE", "z": "EZ", "log10_p": "LP", "frequency": "AF"}
+    present = columns["format"].str.split(":").explode().unique()
+    rsid = Field("RSID", pl.col(columns["info"].name).str.extract(r"(?i)\brsid=([^;]+)"))
+    return {"rsid": rsid} | {role: entry(key) for role, key in roles.items() if key in present}
 
 
 _VARIANT = ("chromosome", "position", "other_allele", "effect_allele")
+_GTEX_VARIANT = _inside("variantid", r"^(\w+?)[_:](\d+)[_:]([A-Z]+)[_:]([A-Z]+)", _VARIANT)
+_QTL = {"id": "variantid", "gene": "phenotypeid geneid"}
+_EXPRESSION = {"by": "magnitude", "unit_word": "genes"}
+_MODERATED = {**_EXPRESSION, "moderated": 1}
+_POSTERIOR = {"shrunk": 1}
+_ANY_CONTRAST = "tests whether any of several contrasts differs from 0. Test one at a time"
 
-# The first row whose signature is all there is taken.
+# The first row whose signature fits is taken.
 FORMATS = (
-    Format("GWAS-VCF", "chrom pos ref alt info format", unpack=_vcf_sample),
+    Format(
+        "GWAS-VCF",
+        "chrom pos ref alt info format",
+        unpack=_vcf_sample,
+        flags={"filter": r"^[^P.]|^P[^A]"},
+    ),
     Format(
         "GWAS Catalog harmonised",
         "hmeffectallele hmbeta|hmoddsratio",
@@ -102,27 +126,62 @@ FORMATS = (
             "position": "hmpos",
             "effect_allele": "hmeffectallele",
             "other_allele": "hmotherallele",
+            "frequency": "hmeffectallelefrequency",
         },
         own_estimate_only=True,
     ),
     Format("GWAS-SSF", "basepairlocation effectallele", {"id": "rsid variantid"}),
-    Format("PLINK 2", "id a1 obsct", {"other_allele": "omitted ax"}, _other_of_two),
+    Format(
+        "PLINK 2", "id a1 obsct", {"other_allele": "omitted ax"}, flags={"errcode": "^[A-Z]{3}"}
+    ),
     Format("PLINK 1.9", "chr snp bp nmiss|fa"),
     Format("PLINK 1.9 TDT", "chr snp a1 t u", ignored="t"),
-    Format("REGENIE", "genpos id allele0 allele1", {"position": "genpos"}),
+    Format(
+        "REGENIE",
+        "genpos id allele0 allele1",
+        {"position": "genpos"},
+        _burden_mask,
+        flags={"extra": "TEST_FAIL"},
+        needs_p=True,
+        corrected="chisq log10p",
+    ),
     Format(
         "SAIGE",
         "allele1 allele2 a[cf]allele2",
         {"id": "markerid rsid snpid", "effect_allele": "allele2", "other_allele": "allele1"},
         ignored="tstat var",
+        needs_p=True,
+        corrected="pvaluena",
+    ),
+    Format(
+        "SAIGE-GENE",
+        "region group maxmaf betaburden",
+        {
+            "gene_set": "region group maxmaf",
+            "mask": "group",
+            "estimate": "betaburden",
+            "se": "seburden",
+            "p": "pvalueburden",
+        },
+        ignored="pvalue",
+        corrected="pvalueburden",
     ),
     Format(
         "BOLT-LMM",
         "snp allele1 allele0 pboltlmm(inf)?|plinreg",
         {"p": "pboltlmminf pboltlmm plinreg"},
     ),
-    Format("METAL", "allele1 allele2 direction", {"id": "markername"}),
-    Format("fastGWA", "chr snp pos a1 a2 af1", ignored="t"),
+    Format("METAL", "allele1 allele2 direction", {"id": "markername", "log10_p": "logp"}),
+    Format("fastGWA", "chr snp pos a1 a2 af1", ignored="t", corrected="pnospa"),
+    *(
+        Format(
+            f"GCTA-COJO, {kind}",
+            f"snp refa b{end} b{end}se",
+            {"effect_allele": "refa", "estimate": f"b{end}", "se": f"b{end}se", "p": f"p{end}"},
+            own_estimate_only=True,
+        )
+        for kind, end in (("conditional", "c"), ("joint", "j"))
+    ),
     Format("GCTA", "chr snp bp a1|refa freq b", {"effect_allele": "refa"}),
     Format("GEMMA", "rs ps allele1 allele0", {"position": "ps", "p": "pwald plrt pscore"}),
     Format(
@@ -135,10 +194,12 @@ FORMATS = (
             "p": ".*frequentistaddwaldpvalue.* .*frequentistadd.*pvalue.*",
             "effect_allele": "alleleb",
             "other_allele": "allelea",
+            "frequency": "allmaf",
         },
         ignored=".*or(lower|upper)?",
+        flags={"comment": "fail|singular|not_fit|not_converge"},
     ),
-    Format("daner", r"snp a1 frqa\d+ frqu\d+"),
+    Format("daner", r"snp a1 frqa\d+ frqu\d+", {"frequency": r"frqu\d+"}),
     Format("LDSC", "snp a1 a2 z n"),
     Format(
         "FinnGen",
@@ -149,6 +210,11 @@ FORMATS = (
             "p": "allinvvarmetap pval",
             "log10_p": "allinvvarmetamlogp mlogp",
         },
+    ),
+    Format(
+        "Pan-UKBB",
+        "chr pos ref alt lowconfidence[a-z]{3}",
+        {"estimate": "betameta", "frequency": "afmeta afcontrolsmeta"},
     ),
     Format(
         "Neale lab",
@@ -166,22 +232,89 @@ FORMATS = (
     ),
     Format(
         "GMMAT",
-        "snp af score var pval",
+        "snp af pval var|converged",
         {"effect_allele": "alt a2", "other_allele": "ref a1"},
         _one_step,
     ),
-    Format("GENESIS", "variantid chr pos alleleindex"),
-    Format("Hail", "locus alleles", unpack=_inside("alleles", r"^\W+(\w+)\W+(\w+)", _VARIANT[2:])),
     Format(
-        "GTEx",
-        "variantid slope slopese",
-        {"p": "pvalnominal"},
-        _inside("variantid", r"^(\w+?)_(\d+)_([A-Z]+)_([A-Z]+)", _VARIANT),
+        "GENESIS",
+        "variantid chr pos alleleindex",
+        {"p": "spapval scorepval waldpval"},
+        corrected="spapval",
     ),
-    Format("DESeq2", "basemean log2foldchange", genetic=False),
-    Format("lme4", "term group|grpvar level|grp", {"id": "level grp"}, genetic=False),
-    Format("limma", "logfc t pvalue", {"estimate": "logfc"}, genetic=False),
+    Format(
+        "Hail",
+        "locus alleles",
+        unpack=_inside("alleles", r"^\W+(\w+)\W+(\w+)", _VARIANT[2:]),
+        flags={"fitexploded": _TRUE},
+    ),
+    Format(
+        "tensorQTL or GTEx, the best variant of each gene",
+        "variantid slope pvalbeta",
+        {**_QTL, "p": "pvalbeta"},
+        _GTEX_VARIANT,
+        other_test="is that of the whole gene",
+        warning="each row is the best of its gene's variants, so its slope is overstated. For "
+        "effects, rank the table of all pairs. Tests use pval_beta, which allows for the choice.",
+    ),
+    Format(
+        "tensorQTL or GTEx",
+        "variantid slopese|phenotypeid",
+        {**_QTL, "p": "pvalnominal"},
+        _GTEX_VARIANT,
+    ),
+    Format("eQTL Catalogue", "moleculartraitid variant", {"gene": "moleculartraitid"}),
+    Format("Matrix eQTL", "snps? gene beta tstat|statistic", {"id": "snps?", "gene": "gene"}),
+    Format("DESeq2", "basemean log2foldchange svalue", attrs=_EXPRESSION | _POSTERIOR),
+    Format("DESeq2", "basemean log2foldchange", attrs=_EXPRESSION, needs_p=True),
+    Format("limma", "logfc t pvalue", {"estimate": "logfc"}, ignored="b", attrs=_MODERATED),
+    Format("limma", "aveexpr f pvalue", attrs=_MODERATED, other_test=_ANY_CONTRAST),
+    Format(
+        "edgeR",
+        "unshrunklogfc logcpm",
+        attrs=_MODERATED,
+        other_test="tests against a threshold, and not 0. Use glmQLFTest in place of glmTreat",
+    ),
+    Format("edgeR", "logfc logcpm", {"chi_square": "f lr"}, attrs=_MODERATED),
+    Format("edgeR", "logfc.+ logcpm", attrs=_MODERATED, other_test=_ANY_CONTRAST),
+    Format(
+        "MAGeCK RRA",
+        "negpvalue pospvalue",
+        {"estimate": "neglfc", "p": "negpvalue"},
+        attrs=_EXPRESSION,
+        other_test="is one-sided and comes from permutations. Use the output of mageck mle",
+    ),
+    Format("expression table", FOLD_CHANGES, attrs=_EXPRESSION),
+    Format(
+        "lme4 random effects",
+        "condval condsd",
+        {"id": "grp", "estimate": "condval", "se": "condsd"},
+        attrs=_POSTERIOR,
+        measures="grpvar term",
+    ),
+    Format(
+        "broom.mixed random effects",
+        "term group level",
+        {"id": "level", "test": "effect"},
+        attrs=_POSTERIOR,
+        measures="group term",
+    ),
+    Format(
+        "posterior summary",
+        "mean|estimate sd|stddev|esterror rhat|neff|essbulk|mcse(mean)?|naivese|kld|esterror|hdi.*",
+        {"id": "variable parameter", "se": "sd stddev esterror"},
+        ignored="semean mcse.* naivese timeseriesse n",
+        attrs=_POSTERIOR,
+    ),
+    Format(
+        "posterior summary",
+        "post(erior)?mean|blup post(erior)?s[de]|se !estimate|beta(hat)?",
+        {"estimate": "post(erior)?mean blup", "se": "post(erior)?s[de]"},
+        attrs=_POSTERIOR,
+    ),
+    Format("metafor BLUPs", "pred se pilb piub !cilb", {"estimate": "pred"}, attrs=_POSTERIOR),
     # Its Beta is standardised, and its se is that of B.
-    Format("SPSS", "b stderror beta", {"p": "sig"}, ignored="beta", genetic=False),
+    Format("SPSS", "b stderror beta", {"p": "sig"}, ignored="beta", attrs={}),
+    Format("ebrank", "id logp status|qvalue", {"log_p": "logp"}, attrs={}),
 )
-PLAIN = Format("plain table", "", genetic=False)
+PLAIN = Format("plain table", "", attrs={})

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from ebrank.core.errors import InputError
 from ebrank.io.recognise.formats import FORMATS
-from ebrank.io.recognise.vocabulary import SE_WORDS, USUAL
+from ebrank.io.recognise.vocabulary import IDS, SE_WORDS, USUAL
 
 # What ebrank, R, pandas and Polars add to a name that is taken already.
 _REPEAT = re.compile(r" \(column \d+\)$|\.\.\.\d+$|(?<=\D)\.\d$|_duplicated_\d+$")
@@ -19,8 +19,8 @@ def plain(name: str) -> str:
     """A name without case, punctuation or spaces."""
     name = name.lower().replace("β", "beta").replace("χ", "chi").replace("²", "2")
     # Without its point, the 2.5% limit would look like the lower quartile.
-    name = re.sub(r"^[xq]?(2\.5|0\.025)\W*$", "lower", name)
-    name = re.sub(r"^[xq]?(97\.5|0\.975)\W*$", "upper", name)
+    name = re.sub(r"^[xq]?(2\.5|0\.025)\W*$|^.*(?<![a-z])q(025|2\.5)$", "lower", name)
+    name = re.sub(r"^[xq]?(97\.5|0\.975)\W*$|^.*(?<![a-z])q97\.?5$", "upper", name)
     return re.sub(r"[\W_]", "", name)
 
 
@@ -39,7 +39,8 @@ def words(name: str) -> list[str]:
     """The words of a name, in lower case, with any spelling of standard error as ``se``."""
     # In "death or stroke" and "wait (hr)", these are no ratios.
     name = re.sub(r"(?<=[ (])(or|hr)(?=[ )])", "", name).lower()
-    return re.findall(r"[^\W_]+", re.sub(r"(standard|std)[\W_]*err(or)?|\bs\.e\b", "se", name))
+    name = re.sub(r"(standard|std)[\W_]*err(or)?( of( the)?\b)?|\bs\.e\b", "se", name)
+    return re.findall(r"[^\W_]+", name)
 
 
 def qualifiers(name: str, marks: Sequence[str]) -> list[str]:
@@ -76,7 +77,7 @@ def _fits(pattern: str, key: str) -> bool:
 @cache
 def _known() -> tuple[set[str], re.Pattern[str]]:
     """Every format's names: the bare words, and one pattern for the rest."""
-    tables = (USUAL, *(row.roles for row in FORMATS))
+    tables = (USUAL, {"id": IDS}, *(row.roles for row in FORMATS))
     patterns = {each for roles in tables for names in roles.values() for each in names.split()}
     literal = set(filter(str.isalnum, patterns))
     return literal, re.compile("|".join(patterns - literal))
@@ -94,6 +95,12 @@ def listing(names: Sequence[str], most: int = 20) -> str:
     """Names for a message."""
     shown = [name[:40] if name.isprintable() else repr(name[:40]) for name in names[:most]]
     return ", ".join(shown) + (", …" if len(names) > most else "")
+
+
+def several(given: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The columns that the user means by these names, each of which may be a list with commas."""
+    parts = (part for name in given for part in ([name] if name in names else name.split(",")))
+    return list(dict.fromkeys(named(part, names) for part in parts))
 
 
 def named(name: str, names: Sequence[str]) -> str:

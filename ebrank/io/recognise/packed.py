@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
+from ebrank.io.convert.fields import Field, Fields
 from ebrank.io.files.numbers import FIRST_CELLS, is_numeric
 
 _NUMBER = r"[-+−–]?[\d.,·]*\d(?:[eE][-+]?\d+)?"
@@ -30,34 +30,16 @@ COMPOUNDS = (
     (r"mean.*\bs\.?d\b", _WITH_ERROR, ("mean", "sd")),
     ("^alleles$", r"^(\w+)[,/](\w+)$", ("effect_allele", "other_allele")),
 )
-_PLACE = r"^(?:chr)?(\d\d?|XY?|Y|MT?)[:_](\d+)(?:$|[:_])"
+PLACE = r"^(?:chr)?(\d\d?|XY?|Y|MT?)[:_](\d+)(?:$|[:_])"
 
 
-@dataclass(frozen=True)
-class Column:
-    """Where a role's values are: a column, or an expression that unpacks them from some."""
-
-    label: str
-    unpack: pl.Expr | None = None
-
-    @property
-    def sources(self) -> list[str]:
-        return [self.label] if self.unpack is None else self.unpack.meta.root_names()
-
-    def cells(self, frame: pl.DataFrame) -> pl.Series:
-        return frame[self.label] if self.unpack is None else frame.select(self.unpack).to_series()
-
-
-Columns = dict[str, Column]
-
-
-def parts_of(name: str, pattern: str, roles: Sequence[str]) -> Columns:
+def parts_of(name: str, pattern: str, roles: Sequence[str]) -> Fields:
     """The roles that are the groups of a pattern in this column's cells."""
     text = pl.col(name).cast(pl.String)
-    return {role: Column(name, text.str.extract(pattern, n)) for n, role in enumerate(roles, 1)}
+    return {role: Field(name, text.str.extract(pattern, n)) for n, role in enumerate(roles, 1)}
 
 
-def _mostly(cells: pl.Series, pattern: str) -> bool:
+def mostly(cells: pl.Series, pattern: str) -> bool:
     """Whether most of the first cells fit, not counting words such as "Reference"."""
     if cells.dtype != pl.String:
         return False
@@ -66,25 +48,25 @@ def _mostly(cells: pl.Series, pattern: str) -> bool:
     return 2 * fitting.sum() > (fitting | cells.str.contains(r"\d")).sum()
 
 
-def compounds(sample: pl.DataFrame) -> dict[str, Columns]:
+def compounds(sample: pl.DataFrame) -> dict[str, Fields]:
     """The columns whose cells hold several roles, each with those roles."""
-    found: dict[str, Columns] = {}
+    found: dict[str, Fields] = {}
     for cells, after in zip(sample, [*sample.columns[1:], ""], strict=False):
         name = cells.name
         # A header cell that was merged over both limits leaves the second without a name.
         merged = re.fullmatch(r"(column[ _]|Unnamed: |\.\.\.)\d+", after) and sample[after].count()
         if merged and re.search(_INTERVAL, name.lower()) and is_numeric(cells):
-            found[name] = {"lower": Column(name), "upper": Column(after)}
+            found[name] = {"lower": Field(name), "upper": Field(after)}
             continue
         for title, pattern, roles in COMPOUNDS:
-            if re.search(title, name.lower()) and _mostly(cells, pattern):
+            if re.search(title, name.lower()) and mostly(cells, pattern):
                 parts = found[name] = parts_of(name, pattern, roles)
                 if "mean" in parts:
                     parts["estimate"] = parts["mean"]
     return found
 
 
-def places(sample: pl.DataFrame) -> Columns:
+def places(sample: pl.DataFrame) -> Fields:
     """The chromosome and position in the first column of names such as ``7:1234:A:G``."""
-    name = next((cells.name for cells in sample if _mostly(cells, _PLACE)), None)
-    return parts_of(name, _PLACE, ("chromosome", "position")) if name else {}
+    name = next((cells.name for cells in sample if mostly(cells, PLACE)), None)
+    return parts_of(name, PLACE, ("chromosome", "position")) if name else {}

@@ -1,102 +1,183 @@
-"""Saying why a table cannot be read, or leaves its reading in doubt."""
+"""Saying why a table cannot be read, or leaves its reading in doubt, and what would settle it."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
-from ebrank.io.convert.recipes import COUNTED
-from ebrank.io.files.numbers import as_strings, to_numbers
+from ebrank.io.convert.recipes import NUMERIC, RECIPES
+from ebrank.io.convert.rows import main_rows
+from ebrank.io.files.numbers import as_strings, is_numeric, to_numbers
+from ebrank.io.files.tally import Tally
 from ebrank.io.recognise.choices import Options
-from ebrank.io.recognise.names import bare, listing, original, plain
+from ebrank.io.recognise.estimates import Roles, free_numbers, is_row_name
+from ebrank.io.recognise.formats import Format
+from ebrank.io.recognise.names import bare, listing, matching, original, plain
+from ebrank.io.recognise.vocabulary import IDS, VAGUE_ESTIMATES
 
 # A few negative ratios are bad rows. More than this share means that the column holds logs.
 NEGATIVE_SHARE = 0.1
+# Effects of alleles fall on both sides of 0. This many that all lie around 1 are ratios.
+ENOUGH_VARIANTS, AROUND_ONE = 5, 1.25
 
 
-def checked(plan: Plan, sample: pl.DataFrame, options: Options) -> Plan:
+def check_plan(plan: Plan, sample: pl.DataFrame, options: Options) -> Plan:
     """Refuse a plan that the table leaves in doubt, unless the user's choices settle it."""
-    if not options.estimate:
-        for role in (plan.way.roles[0], *(["se"] * (plan.recipe == "se" and not options.se))):
-            _refuse_twins(plan.columns[role].label, sample)
+    first, named = plan.way.roles[0], options.named
+    if first not in named and not options.treatment and "estimate" not in named:
+        for role in (first, "se") if plan.recipe == "se" and "se" not in named else (first,):
+            _refuse_twins(role, plan.columns[role].label, sample)
     if not (options.estimate and options.se):
         _refuse_mixed_percent(plan, sample)
-    if plan.recipe in COUNTED and has_fractions(plan, sample):
-        raise InputError(
-            f"{plan.columns[plan.way.roles[0]].label} does not hold whole numbers, so it gives no "
-            "standard error. Give counts, or an estimate and its se (--estimate, --se)."
-        )
-    if plan.ratio and _has_negatives(plan, sample):
+    if plan.recipe == "margin" and np.isnan(plan.constants["level"]):
+        problem = f"{plan.columns['margin'].label} is a margin of error, at an unknown level."
+        raise Unclear(f"{problem} Give it: the US census uses 0.9, and most polls 0.95.", level=0.9)
+    if first != "estimate" or options.ratio is not None:
+        return plan
+    label, values = plan.columns[first].label, plan.numbers(first, sample)
+    values = values[np.isfinite(values)]
+    if plan.ratio and (values < 0).sum() > max(NEGATIVE_SHARE * len(values), 1):
         if not options.estimate:
-            raise InputError(
-                f"{plan.columns['estimate'].label} is often negative, which a ratio cannot be. "
-                "If it holds logs, name it (--estimate) to take it as it is."
+            problem = (
+                f"{label} is often negative, which a ratio cannot be. If it holds logs, say so."
             )
+            raise Unclear(problem, ratio=False)
         return replace(plan, ratio=False)
+    positive = plan.genetic and len(values) >= ENOUGH_VARIANTS and values.min() > 0
+    if positive and not plan.ratio and abs(np.log(np.median(values))) < np.log(AROUND_ONE):
+        problem = f"The values of {label} look like odds ratios: all are positive, and around 1."
+        raise Unclear(f"{problem} Say whether they are (--ratio, --no-ratio).", ratio=True)
     return plan
 
 
-def _refuse_twins(name: str, sample: pl.DataFrame) -> None:
+def _refuse_twins(role: str, name: str, sample: pl.DataFrame) -> None:
     """Two groups or tables side by side repeat their names, and nothing says which is meant."""
     for other in sample.columns if name in sample.columns else ():
         # "OR" comes before "OR (random)", but "OR (fixed)" does not.
-        alike = bare(other) == bare(name) and (
-            original(other) != other or bare(name) != plain(name)
-        )
-        if alike and not sample[other].equals(sample[name]):
-            raise InputError(
-                f"Two columns have much the same name: {name!r} and {other!r}. "
-                "Name the one to use (--estimate, --se), or remove the other."
-            )
+        marked = original(other) != other or bare(name) != plain(name)
+        if bare(other) == bare(name) and marked and not sample[other].equals(sample[name]):
+            problem = f"Two columns have much the same name: {name!r} and {other!r}. Name one."
+            raise Unclear(problem, **{role: name} if hasattr(Options, role) else {})
 
 
 def _refuse_mixed_percent(plan: Plan, sample: pl.DataFrame) -> None:
     """Beside 21.4%, an se of 0.2 could be in percentage points or a fraction."""
     labels = {}
-    for role in ("estimate", "se", "sd", "lower"):
-        if role in plan.way.roles:
-            text = as_strings(plan.columns[role].cells(sample))
+    for role in ("estimate", "mean", "se", "sd", "lower", "margin"):
+        if role in plan.way.roles and plan.columns[role].cells(sample.head(1)).dtype == pl.String:
+            text = plan.columns[role].cells(sample)
             percent = 2 * text.str.contains("%").sum() > text.str.contains(r"\d").sum()
             labels[percent] = plan.columns[role].label
     if len(labels) > 1:
-        raise InputError(
-            f"{labels[True]} has percent signs and {labels[False]} does not, so their scales are "
-            "in doubt. Write them the same way."
-        )
+        problem = f"{labels[True]} has percent signs and {labels[False]} does not."
+        both = {role: plan.columns[role].label for role in plan.way.roles if plan.recipe == "se"}
+        raise Unclear(f"{problem} If 5% and 0.05 are the same here, name both.", **both)
 
 
-def _has_negatives(plan: Plan, sample: pl.DataFrame) -> bool:
-    ratios = to_numbers(plan.columns["estimate"].cells(sample), plan.mark)
-    return (ratios < 0).sum() > max(NEGATIVE_SHARE * ratios.count(), 1)
+def refuse_measures(plan: Plan, sample: pl.DataFrame, row: Format, apart: Collection[str]) -> None:
+    """Refuse a model's output that holds several of its terms, or several arrays of parameters."""
+    names = [name for name in matching(row.measures, sample.columns) if name not in apart]
+    rows = main_rows(plan, sample, Tally())
+    if mixed := [name for name in names if rows[name].n_unique() > 1]:
+        raise different_measures(plan, rows, mixed)
+    if plan.test and (test := plan.columns["test"]).unpack is not None:
+        arrays = test.cells(sample).drop_nulls().unique(maintain_order=True).to_list()
+        if len(arrays) > 1:
+            problem = f"The rows are different parameters: {listing(arrays, 6)}. Choose one."
+            raise Unclear(problem, where={test.sources[0]: plan.test})
 
 
-@np.errstate(invalid="ignore")
-def has_fractions(plan: Plan, sample: pl.DataFrame) -> bool:
-    """Whether most of what a plan takes for counts are not whole numbers."""
-    counts = plan.values(sample, plan.way.roles)[plan.way.roles[0]]
-    return bool(2 * (counts % 1 > 0).sum() > np.isfinite(counts).sum())
-
-
-def what_is_missing(base: Plan) -> str:
-    """Why no recipe suits these columns, and what to do."""
-    among = f"among {listing(base.header)}"
-    last = pl.Series([original(name) for name in base.header[-2:]])
-    if base.columns.keys() <= {"id"} and not to_numbers(last).null_count():
-        return "There is no header. Add a first line that names the columns, as in id,estimate,se."
-    for name in base.header:
-        if plain(name) in {"estimate", "se"} - base.columns.keys():
-            return f"The column {name} holds no numbers. Name the right one (--{plain(name)})."
-    if {"estimate", "ratio"} & base.columns.keys():
-        return f"Found no standard error, or anything that gives one, {among}. Name it (--se)."
-    if "p" in base.columns and "se" not in base.columns:
-        return (
-            f"Found p-values but no estimate {among}. Name the columns (--estimate, --se), "
-            "or use `ebrank discover`, which needs only p-values."
-        )
-    wanted = "estimate or p-value" if base.need == "pvalues" else "estimate"
-    return (
-        f"Found no {wanted} {among}. Name the columns (--estimate, --se); "
-        "or, for counts, call them observed and expected, or successes and trials."
+def different_measures(plan: Plan, rows: pl.DataFrame, names: Sequence[str]) -> Unclear:
+    """The refusal of rows that these columns show to be different measures."""
+    first = dict(zip(names, (as_strings(rows[n]).fill_null("")[0] for n in names), strict=True))
+    values = as_strings(rows[names[0]]).drop_nulls().unique(maintain_order=True).to_list()
+    ids = ",".join(dict.fromkeys([*(part.label for way in plan.ids[:1] for part in way), *names]))
+    return Unclear(
+        f"The rows are different measures, told apart by {' and '.join(names)} "
+        f"({listing(values, 4)}). Choose one with --where, rank each with --within, combine them "
+        f"with --across, or rank all together with --id {ids!r}.",
+        where=first,
     )
+
+
+def what_is_missing(base: Plan, sample: pl.DataFrame, given: Roles) -> InputError:
+    """Why no recipe suits these columns, with the likeliest choices that would."""
+    has = {
+        role: column.label for role, column in base.columns.items() if role in {*NUMERIC, "ratio"}
+    }
+    last = pl.Series([original(name) for name in base.header[-2:]])
+    if not has and not to_numbers(last).null_count():
+        return InputError("There is no header. Give a table whose first line names its columns.")
+    among = f"among {listing(base.header)}"
+    for name in base.header:
+        if plain(name) in {"estimate", "se"} - has.keys() and not is_numeric(sample[name]):
+            return InputError(f"{name} holds no numbers. Name the right column (--{plain(name)}).")
+    if "unit" in given or "outcome" in given:
+        return InputError(f"Name both the unit and the outcome (--unit, --outcome), {among}.")
+    for recipe in RECIPES.values():
+        if recipe.likelihood != "normal" and given.keys() & set(recipe.roles):
+            lacking = [role for role in recipe.roles if role not in has] or recipe.roles
+            options = ", ".join(dict.fromkeys(f"--{role.split('_')[0]}" for role in lacking))
+            return InputError(f"The named columns are not a whole set. Name {options}, {among}.")
+    estimate = has.get("estimate") or has.get("ratio")
+    if estimate:
+        problem = f"Found no standard error for {estimate}, or anything that gives one, {among}."
+        if {"sd", "n"} <= has.keys():
+            choices = {"estimate": None, "mean": estimate, "sd": has["sd"], "n": has["n"]}
+            return Unclear(f"{problem} If it is a mean of n values, say so.", **choices)
+        free = [
+            name for name in free_numbers(sample, has.values()) if _numbers(sample, name).min() > 0
+        ]
+        tests = matching("p(val|adj|perm|one|bonf).* .*pvalue.* adjp.* qval.* fdr", free)
+        if not (free := [n for n in free if n not in tests and (_numbers(sample, n) % 1).any()]):
+            return Unclear(
+                f"{problem} Say what the columns are.", **({} if given else _example(base, sample))
+            )
+        return Unclear(f"{problem} Name it.", se=free[0])
+    if "p" in has and base.need != "pvalues":
+        problem = f"Found p-values but no estimate {among}. Name it (--estimate), or test them."
+        return Unclear(problem, need="pvalues")
+    wanted = "estimate, counts or p-value" if base.need == "pvalues" else "estimate or counts"
+    return Unclear(
+        f"Found no {wanted} {among}. Say what the columns are.", **_example(base, sample)
+    )
+
+
+def _numbers(sample: pl.DataFrame, name: str) -> np.ndarray:
+    values = to_numbers(sample[name]).drop_nulls().drop_nans().to_numpy()
+    return values if len(values) else np.zeros(1)
+
+
+def _example(base: Plan, sample: pl.DataFrame) -> dict[str, Any]:
+    """Choices that would read this table, whatever its columns really mean."""
+    numbers = {name: _numbers(sample, name) for name in free_numbers(sample, ())}
+    whole = [name for name, v in numbers.items() if v.min() >= 0 and (v % 1 == 0).all()]
+    shares = [name for name, v in numbers.items() if v.min() >= 0 and v.max() <= 1]
+    if base.need == "pvalues" and shares:
+        return {"p": shares[-1]}
+    levels = {name: sample[name].n_unique() for name in sample.columns if not is_row_name(name)}
+    groups = [name for name, count in levels.items() if 1 < count <= sample.height / 2]
+    named = matching(IDS, groups)
+    if numbers and groups and (named or max(levels.values()) <= sample.height / 2):
+        unit = (named or [max(groups, key=levels.__getitem__)])[0]
+        outcomes = [name for name in numbers if name != unit]
+        return {"unit": unit, "outcome": name} if (name := _likeliest(outcomes)) else {}
+    pairs = list(pairwise(numbers))
+    for first, second in [*pairs, *(pair[::-1] for pair in pairs)]:
+        excess = (to_numbers(sample[first]) > to_numbers(sample[second])).any()
+        if {first, second} <= {*whole} and not excess:
+            return {"successes": first, "trials": second}
+    for first, second in (pair for pair in pairs if numbers[pair[1]].min() > 0):
+        roles = ("observed", "expected") if first in whole else ("estimate", "se")
+        return dict(zip(roles, (first, second), strict=True))
+    return {}
+
+
+def _likeliest(outcomes: list[str]) -> str | None:
+    return next(iter([*matching(f"outcome {VAGUE_ESTIMATES}", outcomes), *outcomes]), None)

@@ -17,46 +17,53 @@ _BUILD = r"(?:b|hg|grch|build)\d\d"
 # Beside its counts, a table often has "Expected rate" or "Observed/Expected".
 _NO_RATE = "(?!.*(?:rates?|ratio|rank|percent|pct)$|obs.*exp(?:ected)?$)"
 _NUMBER_OF = "(?:n|no|num|numberof|total)?"
+_EVENTS = f"{_NUMBER_OF}(?:events|deaths|readmissions|complications|infections)"
+_MINUS, _P = "(?:neg|minus|m|n)?", "p(?:val|value)?"
+FOLD_CHANGES = "log2foldchange|logfoldchanges?|(?:avg)?log2?fc|lfc"
 
 USUAL: Mapping[str, str] = {
-    "id": "id rsids? rsnumber snp snpid markername markerid marker variantid variant rs unit "
-    "unitid identifier geneid gene ensemblgeneid probeid probe genesymbol symbol genename name "
-    "term label study hospital provider facility school",
     "estimate": "estimates? beta betahat b effects? effectsize effectestimate est coef "
-    "coefficients? log2foldchange logfoldchanges? logfc (?:avg)?log2fc lfc "
+    f"coefficients? {FOLD_CHANGES} "
     f"(?:log|ln){_RATIO} logodds thetahat theta yi pointestimate meandifference meandiff "
-    "difference diff smd hedgess?g cohens?d alteffsize slope condval emmean lsmean mean average",
+    "difference diff smd hedgess?g cohens?d alteffsize slope emmean lsmean mean average",
     "ratio": "or oddsratio(?:est)? hr hazardratio rr riskratio relativerisk rateratio irr expcoef "
     f"expb aor ahr adjusted{_RATIO}",
     "se": "se standarderrors? stderr stderror sterr sterror standarderr sebeta betase sebetahat "
     "lfcse sei secoef coefse seestimate estimatese effectse sem robustse robuststderr bse sete "
-    f"sees condsd esterror stderrpred (?:log|ln){_RATIO}{_ERROR} {_ERROR}(?:log|ln)?{_RATIO} "
+    f"sees stderrpred (?:log|ln){_RATIO}{_ERROR} {_ERROR}(?:log|ln)?{_RATIO} "
     f"{_RATIO}{_ERROR}",
     "variance": "variance var vi varbeta var[dg] samplingvariance",
     "sd": "sd stddev stdev std standarddeviation sigma",
     "mean": "mean average",
-    "size": "n samplesize count",
+    "n": "n samplesize count",
     "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll){_LIMIT_END} (?:l|min)9[059](?:ci)? lcl? "
     f"{_LIMIT}(?<=.)l cistart lci(?:effect)? .*lcl {_CONFIDENCE}lower.*",
     "upper": f"{_LIMIT}(?:upper|higher|high|hi|upr|up|ub|ul){_LIMIT_END} (?:u|max)9[059](?:ci)? "
     f"ucl? {_LIMIT}(?<=.)u ciend uci(?:effect)? .*ucl {_CONFIDENCE}upper.*",
-    "confidence": "ci cilevel conf(?:idence)?level",
-    "statistic": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
+    "level": "ci cilevel conf(?:idence)?level confidence level",
+    "margin": f"(?:moe|marginoferror){_LEVEL}",
+    "z": "z zscore zvalue zstat zstatistic zratio t tvalue tstat tstatistic tratio tscore "
     "stat statistic",
     "chi_square": "chisq chi2 chisquared? waldchisq waldchisquare",
     "p": "p pvalues? pvals? prz prt pz pt pwald prchisq",
-    "log10_p": "(?:neg|minus|m|n)?log10p(?:val|value)? (?:neg|minus|m)?logp(?:val|value)? lp",
+    "log_p": f"{_MINUS}ln{_P}",
+    "log10_p": f"{_MINUS}log10{_P} mlogp lp",
+    "some_log_p": f"{_MINUS}log{_P}",
     "df": "df dof degreesoffreedom dftotal dfresidual dferror",
     "observed": f"observed obs o {_NO_RATE}{_NUMBER_OF}(?:observed|actual).* "
-    f"{_NO_RATE}.*(?<!un)observed n?obs(?:events|deaths|cases) events deaths",
+    f"{_NO_RATE}.*(?<!un)observed n?obs(?:events|deaths|cases) {_EVENTS} {_EVENTS}reported",
     "expected": f"expected exp e {_NO_RATE}{_NUMBER_OF}expected.* "
-    f"{_NO_RATE}.*(?<!un)expected n?exp(?:events|deaths|cases)",
-    "successes": f"{_NUMBER_OF}(?:success(?:es)?|events|hits|made|conversions|deaths) numerator "
-    f"{_NUMBER_OF}(?:clicks|readmissions|complications|infections|responders|positives|wins) "
-    f"{_NUMBER_OF}cases",
+    f"{_NO_RATE}.*(?<!un)expected n?exp(?:events|deaths|cases) {_EVENTS}predicted "
+    f"predicted{_EVENTS}",
+    "expected_rate": "expected.*(?:rate|percent|pct)",
+    "events": f"events {_EVENTS} {_NUMBER_OF}cases",
+    "exposure": "exposure (?:person|patient)(?:years|days|time) pyears pyrs? timeatrisk",
+    "successes": f"{_NUMBER_OF}(?:success(?:es)?|hits|made|conversions) {_EVENTS} numerator "
+    f"{_NUMBER_OF}(?:clicks|responders|positives|wins) {_NUMBER_OF}cases",
     "trials": f"{_NUMBER_OF}(?:trials|attempts|atbats|total) denominator n samplesize "
     f"{_NUMBER_OF}(?:patients|admissions|discharges|operations|procedures|population) "
     f"{_NUMBER_OF}cases visitors impressions",
+    "outcome": "outcome",
     "chromosome": f"chromosome chrom chr chrname chr(?:om|omosome)?{_BUILD} {_BUILD}chrc? snpchr "
     "chr(?:exposure|outcome)",
     "position": "basepairlocation position pos bp chrpos location bppos basepair "
@@ -65,27 +72,41 @@ USUAL: Mapping[str, str] = {
     "assessedallele alt altallele effectallele(?:exposure|outcome)",
     "other_allele": "otherallele nea oa noneffectallele a2 allele2 allele0 a0 noncodedallele ref "
     "refallele otherallele(?:exposure|outcome)",
+    "frequency": "eaf effectallelefrequency a1freq af1 freq1 afallele2 afalt altfreq af freq frq "
+    "frequency maf minoraf eaf(?:exposure|outcome)",
     "test": "test",
 }
-TEXT_ROLES = ("id", "chromosome", "effect_allele", "other_allele", "test")
+TEXT_ROLES = ("chromosome", "effect_allele", "other_allele", "test", "gene", "mask")
 # The roles that say how sure one estimate is.
-COMPANIONS = ("se", "variance", "sd", "lower", "upper", "statistic", "chi_square", "p", "log10_p")
+P_ROLES = ("log_p", "log10_p", "p", "some_log_p")
+COMPANIONS = ("se", "variance", "sd", "lower", "upper", "margin", "z", "chi_square", *P_ROLES)
 
-# Where no usual name is there: words that give a role away in a longer name, as in beta_ldl and
-# se_ldl, and names that mean an estimate only beside a measure of its error.
+VARIANT_IDS = "id rsids? rsnumber snp snpid markername markerid marker variantid variant rs"
+IDS = (
+    "id unit unitid identifier geneid gene ensemblgeneid probeid probe genesymbol symbol genename "
+    f"{VARIANT_IDS} name term label study hospital provider facility school"
+)
+ROW_NAMES = ("column1", "unnamed0", "1", "rownames", "rowname", "row", "indexlevel0", "index")
+# What to call the units, by a word in the name of their ids.
+UNIT_WORDS = {
+    **{word: f"{word}s" for word in ("hospital", "provider", "clinic", "trust", "school", "area")},
+    **{
+        word: f"{word}s" for word in ("teacher", "player", "model", "site", "firm", "store", "gene")
+    },
+    **{word: f"{word[:-1]}ies" for word in ("facility", "county", "country", "study", "city")},
+}
+
+# Words that give a role away in a longer name, as in beta_ldl and se_ldl.
 ESTIMATE_WORDS = ("beta", "estimate", "effect", "est", "coef", "b", "logfc", "lfc", "mean", "score")
 RATIO_WORDS = ("or", "hr", "rr", "aor", "ahr", "irr")
 SE_WORDS = ("se", "sebeta", "sem")
-VAGUE_ESTIMATES = "value y d g es .*rate ratio proportion prevalence smr sir ate te lift"
+ARM_WORDS = {"treatment": ("treatment", "treated", "treat", "trt"), "control": ("control", "ctrl")}
+# Names that mean an estimate only when its error comes straight after.
+VAGUE_ESTIMATES = "value score y d g es rate ratio proportion prevalence smr sir ate te lift"
 RATIO_PHRASES = rf"(odds|hazard|risk|rate)ratio|relativerisk|^{_RATIO}\d*ci$"
 
 # Signs that units differ in their risks, so that their crude rates would rank them unfairly.
 RISK_ADJUSTED = "expected|riskadjusted|standardi[sz]ed"
-# What pandas, R and Polars call a first column that has no name.
-ROW_NAMES = ("column1", "unnamed0", "x", "1", "rownames", "rowname", "row", "indexlevel0", "index")
-# The ids of a table's last rows, if those are its total or its footnotes.
-SUMMARY_ID = (
-    r"(?i)^ *((grand )?totals?|sum|overall|all|(national )?average|national|mean|pooled"
-    r"|(random|fixed|common)[ -]effects?( model)?)( \(.*\))?:? *$"
-)
-FOOTNOTE = r"(?i)^ *((data )?sources?|(foot)?notes?|abbreviations|key|signif\. codes) ?:|^[*†‡©].* "
+# What an expression table keeps unasked: its gene symbol, mean expression and adjusted p.
+SYMBOLS = "symbol genesymbol genename hgncsymbol mgisymbol externalgenename"
+EXPRESSION_NUMBERS = ("basemean aveexpr logcpm", "padj adjpval fdr pvaladj pvalsadj qval svalue")

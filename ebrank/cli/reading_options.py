@@ -1,0 +1,88 @@
+"""The options that say how to read a table. Each is named as the keyword of `ebrank.read` is."""
+
+from typing import Any
+
+import click
+
+# The roles that one column can be named for, in the order of ``--help``.
+ROLES = {
+    "estimate": "The estimates.",
+    "se": "Their standard errors. Or give one of the next seven.",
+    "variance": "Their sampling variances.",
+    "z": "Their z or t statistics.",
+    "p": "Their two-sided p-values.",
+    "log-p": "The natural logs of those.",
+    "log10-p": "The base 10 logs of those, of either sign.",
+    "lower": "Their lower confidence limits, with --upper.",
+    "margin": "Their margins of error, with --level.",
+    "upper": "Their upper confidence limits.",
+    "mean": "Means, with --sd and --n.",
+    "sd": "The sd of each unit's values.",
+    "n": "The number of each unit's values.",
+    "successes": "Counts out of --trials.",
+    "trials": "The number of trials, or of cases.",
+    "observed": "Counts, with --expected, or with --expected-rate and --trials.",
+    "expected": "Expected counts; with --outcome, each person's expected value.",
+    "expected-rate": "Expected rates per 1, 100 or 1,000 and so on, as the counts show.",
+    "events": "Counts, with --exposure.",
+    "exposure": "Time at risk, or the like.",
+    "unit": "With one row a person: the unit that each belongs to.",
+    "outcome": "With one row a person: a number, or 0 and 1.",
+    "chromosome": "Variants' chromosomes.",
+    "position": "Their positions.",
+    "effect-allele": "The alleles whose effects are given.",
+    "other-allele": "The other alleles.",
+}
+
+
+def _number_or_name(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    try:
+        return value and float(value)
+    except ValueError:
+        return value
+
+
+def _conditions(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    wanted: dict[str, list[str]] = {}
+    for condition in given:
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{condition!r} is not COLUMN=VALUE, as in Year=2023.")
+        wanted.setdefault(name, []).append(value)
+    return wanted or None
+
+
+_POSITIVE = click.FloatRange(0, min_open=True)
+
+OPTIONS = (
+    click.option("--id", metavar="COLUMN,...", help="The units' names."),
+    click.option(
+        "--where",
+        metavar="COLUMN=VALUE",
+        multiple=True,
+        callback=_conditions,
+        help="Keep only these rows. Repeat it for more columns, or more values of one.",
+    ),
+    *(click.option(f"--{role}", metavar="COLUMN", help=words) for role, words in ROLES.items()),
+    click.option("--treatment", metavar="SUCCESSES,TRIALS", help="One arm of a test."),
+    click.option("--control", metavar="SUCCESSES,TRIALS", help="The other arm."),
+    click.option(
+        "--df",
+        metavar="NUMBER|COLUMN",
+        callback=_number_or_name,
+        help="Degrees of freedom of the standard errors, if few.",
+    ),
+    click.option("--level", metavar="P", type=float, help="The limits' level. Default: 0.95."),
+    click.option(
+        "--ratio/--no-ratio", default=None, help="The estimates are ratios, to be logged."
+    ),
+    click.option("--shrunk/--no-shrunk", default=None, help="They are posterior means already."),
+    click.option(
+        "--overdispersion", metavar="FACTOR", type=_POSITIVE, help="Multiply the sampling variance."
+    ),
+    click.option(
+        "--withheld-below", metavar="COUNT", type=int, help="Smaller counts are hidden or removed."
+    ),
+    click.option("--decimal", metavar="MARK", help="The decimal mark, if in doubt: . or ,"),
+    click.option("--encoding", metavar="NAME", help="The text's encoding, if unusual."),
+)

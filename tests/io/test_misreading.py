@@ -1,0 +1,292 @@
+"""Tables that could be misread in silence. Each is read rightly, or refused with a remedy."""
+
+import gzip
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from ebrank import EbrankWarning, InputError, read
+from ebrank.cli import options, rank
+from ebrank.io.convert import audit
+from ebrank.io.reading import open_study
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+RNG = np.random.default_rng(0)
+SE = RNG.uniform(0.1, 0.4, 60)
+BETA = 1.5 * SE * RNG.normal(size=60)
+Z = BETA / SE
+P = 2 * stats.norm.sf(np.abs(Z))
+NAMES = [f"u{n}" for n in range(60)]
+VARIANTS = {"CHR": 1, "POS": np.arange(60), "A1": "A", "A2": "G"}
+REGENIE = {"CHROM": 1, "GENPOS": np.arange(60), "ID": NAMES, "ALLELE0": "A", "ALLELE1": "G"}
+DESEQ = {"gene": NAMES, "baseMean": 50.0, "log2FoldChange": BETA, "lfcSE": SE}
+
+
+def table(columns=(), **more):
+    return pl.DataFrame(dict(columns) | more)
+
+
+def first_is(value, others):
+    return [value, *(others[1:] if np.ndim(others) else [others] * 59)]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        REGENIE | {"EXTRA": first_is("TEST_FAIL", "NA")},
+        REGENIE | {"LOG10P": first_is(None, -np.log10(P))},
+        VARIANTS | {"ID": NAMES, "OBS_CT": 9, "ERRCODE": first_is("UNFINISHED", ".")},
+        VARIANTS | {"converged": first_is(False, True)},
+        VARIANTS | {"low_confidence_variant": first_is("true", "false")},
+        VARIANTS | {"Is.SPA.converge": first_is(0, 1)},
+        DESEQ | {"pvalue": first_is(None, P)},
+    ],
+)
+def test_a_failed_test_is_unusable(columns):
+    data = read(table(columns, **{} if "lfcSE" in columns else {"BETA": BETA, "SE": SE}))
+    assert list(data.status) == first_is("test failed", "ok")
+    assert np.isnan(data.se[0])
+
+
+def test_other_gaps_are_no_failure():
+    assert (read(table(DESEQ, pvalue=P, padj=first_is(None, P))).status == "ok").all()
+    assert (read(table(beta=BETA, se=SE, p=first_is(None, P))).status == "ok").all()
+
+
+def test_a_firth_p_value_sets_the_se_and_no_other_kind_does():
+    wald = {"BETA": first_is(1.0, BETA), "SE": first_is(0.2, SE)}
+    p = first_is(2 * stats.norm.sf(2.5), P)
+    regenie = table(REGENIE | wald, CHISQ=first_is(6.25, Z**2), LOG10P=-np.log10(p))
+    with pytest.warns(EbrankWarning, match="Widened the se in 1 row "):
+        assert_allclose(read(regenie).se, first_is(0.4, SE))
+    assert read(regenie.with_columns(CHISQ=25.0)).se[0] == 0.2
+    floored = table(REGENIE, BETA=first_is(9.0, BETA), SE=SE, P=first_is(2.2e-16, P), CHISQ=None)
+    assert_allclose(read(floored).se, SE)
+    with pytest.warns(EbrankWarning, match="In 1 row the p-value contradicts"):
+        assert read(table(wald, p=p)).se[0] == 0.2
+
+
+def test_a_contradiction_is_found_far_into_a_table():
+    frame = pl.concat([table(beta=BETA, se=SE, p=P)] * 100 + [table(beta=[4.0], se=0.1, p=1.0)])
+    with pytest.warns(EbrankWarning, match="In 1 row the p-value contradicts"):
+        read(frame)
+
+
+def test_the_best_variant_of_each_gene_is_tested_by_its_corrected_p():
+    best = table(phenotype_id=NAMES, variant_id="1_5_A_G", slope=BETA, slope_se=SE)
+    best = best.with_columns(pval_nominal=P / 1000, pval_beta=P**0.5)
+    assert_allclose(read(best, need="pvalues").log_p, np.log(P) / 2)
+    with pytest.warns(EbrankWarning, match="overstated"):
+        assert list(read(best).gene) == NAMES
+
+
+def test_a_filter_on_size_is_refused_and_a_filter_on_p_is_not():
+    rng = np.random.default_rng(1)
+    se = rng.uniform(0.1, 0.2, 3000)
+    genes = table(logFC=rng.normal(0, se), se=se)
+    read(genes)
+    read(genes.filter((pl.col("logFC") / pl.col("se")).abs() > 1.96))
+    for kept in (pl.col("logFC").abs() > 0.25, pl.col("logFC") > 0.25):
+        with pytest.raises(InputError, match=r"nearer to 0 than 0\.25"):
+            read(genes.filter(kept))
+    read(table(estimate=rng.normal(500, 5, 3000), se=se))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        DESEQ | {"svalue": P},
+        DESEQ | {"pvalue": P**2},
+        {"mean": BETA, "se_mean": SE / 40, "sd": SE, "n_eff": 1600, "Rhat": 1},
+        {"mean": BETA, "sd": SE, "hdi_3%": -9, "hdi_97%": 9, "mcse_mean": SE / 40, "r_hat": 1},
+        {"Estimate": BETA, "Est.Error": SE, "Q2.5": -9, "Q97.5": 9},
+        {"PosteriorMean": BETA, "PosteriorSD": SE},
+    ],
+)
+def test_posterior_summaries_are_marked(columns):
+    data = read(table(columns))
+    assert_allclose([data.estimate, data.se], [BETA, SE])
+    assert data.shrunk
+    assert "shrunk" not in read(table(DESEQ, pvalue=P)).attrs
+
+
+def test_a_samplers_other_parameters_are_not_units():
+    names = ["mu", "lp__", "a[1]", "a[2]", "b[1]", "b[2]"]
+    summary = table(variable=names, mean=BETA[:6], sd=SE[:6], rhat=1)
+    assert list(read(summary.head(4)).unit) == names[2:4]
+    with pytest.raises(InputError, match="different parameters: a, b"):
+        read(summary)
+    assert list(read(summary, where={"variable": "b"}).unit) == names[4:]
+
+
+def test_moderated_tables_have_their_degrees_of_freedom_and_keep_their_columns():
+    p = 2 * stats.t.sf(np.abs(Z), 7.5)
+    limma = table(ID=NAMES, symbol="TP53", logFC=BETA, AveExpr=3.0, t=Z, PValue=p, adjPVal=p, B=0)
+    edger = table(ID=NAMES, logFC=BETA, logCPM=3.0, F=Z**2, PValue=p, FDR=p)
+    for frame, kept in ((limma, {"symbol", "AveExpr", "adjPVal"}), (edger, {"logCPM", "FDR"})):
+        data = read(frame)
+        assert_allclose([data.se, data.df], [SE, [7.5] * 60])
+        assert (data.moderated, data.by, data.likelihood) == (1, "magnitude", "student")
+        assert kept <= set(data)
+
+
+TREAT_T = np.sign(BETA) * np.maximum(np.abs(BETA) - 0.2, 0) / SE
+TREAT_P = stats.t.sf((np.abs(BETA) - 0.2) / SE, 9) + stats.t.sf((np.abs(BETA) + 0.2) / SE, 9)
+TREAT = table(logFC=BETA, AveExpr=3, t=TREAT_T, PValue=TREAT_P)
+
+
+@pytest.mark.parametrize(
+    ("frame", "named", "reason"),
+    [
+        (TREAT, {}, "threshold"),
+        (TREAT.filter(pl.col("t") != 0), {}, "threshold"),
+        (table({"unshrunk.logFC": BETA}, logFC=BETA, logCPM=3, PValue=P), {}, "threshold"),
+        (table(logFC_a=BETA, logFC_b=Z, logCPM=3, F=SE, PValue=P), {"estimate": "logFC_a"}, "any"),
+        (table({"neg|p-value": P, "neg|lfc": BETA, "pos|p-value": 1 - P}), {}, "one-sided"),
+        (table(beta=BETA, p=stats.norm.sf(Z)), {}, "one-sided"),
+        (table(beta=BETA, p=np.maximum(P, 0.05)), {}, "permutations"),
+    ],
+)
+def test_a_p_value_of_another_test_gives_no_se(frame, named, reason):
+    with pytest.raises(InputError, match=f"gives no standard error.*{reason}"):
+        read(frame, **named)
+
+
+@pytest.mark.parametrize(
+    ("columns", "estimate", "se"),
+    [
+        ({"mean age": 60 + Z, "liking": BETA, "se": SE}, BETA, SE),
+        ({"estimate": BETA, "moe": stats.norm.isf(0.05) * SE}, BETA, SE),
+        (VARIANTS | {"BETA": np.exp(BETA / 9), "SE": SE}, BETA / 9, SE),
+        ({"effect": BETA, "se": SE**2, "p": P}, BETA, SE),
+        ({"effect": BETA, "logp": -np.log10(P)}, BETA, SE),
+        ({"lift": BETA, "noise": SE}, BETA, SE),
+        ({"k": [3] * 60, "n": 12}, 0.25, 0.125),
+        (
+            {"id": NAMES[:30] * 2, "a measure": ["x y"] * 30 + ["z"] * 30, "b": BETA, "se": SE},
+            BETA[:30],
+            SE[:30],
+        ),
+    ],
+)
+def test_a_refusal_gives_a_command_that_works(columns, estimate, se, tmp_path):
+    table(columns).write_csv(path := tmp_path / "a study.csv")
+    with pytest.raises(InputError, match="For example: ebrank rank ") as raised:
+        read(path)
+    command = shlex.split(str(raised.value).partition("For example: ebrank ")[2])
+    settings = rank.command.make_context("rank", command[1:]).params
+    result = read(settings["files"], **options.reading(settings))
+    assert_allclose(result["estimate"], estimate)
+    assert_allclose(result["se"], se)
+
+
+def test_limits_have_the_level_of_their_column():
+    for level, written in ((0.998, "99.8%"), (np.tile([0.9, 0.99], 30), [90, 99] * 30)):
+        lower, upper = stats.norm.interval(level, BETA, SE)
+        columns = {"n": 70.5, "value": BETA, "lowercl": lower, "uppercl": upper}
+        assert_allclose(read(table(columns, confidence=written)).se, SE)
+
+
+def test_a_z_with_its_own_se_is_an_estimate():
+    assert_allclose(read(table({"z": BETA, "SE(z)": SE})).estimate, BETA)
+
+
+@pytest.mark.parametrize("name", ["log_p", "pval"])
+@pytest.mark.parametrize("logs", [np.log(P), np.log10(P)])
+def test_the_base_of_a_log_is_shown_by_the_estimates_or_asked_for(name, logs):
+    assert_allclose(read(table({name: logs}, b=BETA, se=SE), need="pvalues").log_p, np.log(P))
+    with pytest.raises(InputError, match="unknown base"):
+        read(table({name: logs}), need="pvalues")
+    own = table(id=NAMES, log_p=np.log(P), q_value=P)
+    assert_allclose(read(own, need="pvalues").log_p, np.log(P))
+
+
+def test_the_other_allele_is_the_one_that_is_left():
+    data = read(table(A1=["G", "T"], A2=["A", "C"], EffectAllele=["A", "T"], b=1, se=1))
+    assert list(data.other_allele) == ["G", "C"]
+
+
+def test_gene_level_tests_keep_their_mask():
+    saige = table(Region="APOB", Group=["lof", "mis"], max_MAF=0.01, BETA_Burden=1, SE_Burden=1)
+    regenie = table(GENPOS=5, ID=["a", "b"], ALLELE0="ref", ALLELE1=["lof", "mis"], BETA=1, SE=1)
+    for data in (read(saige), read(regenie)):
+        assert (data.genetic, list(data["mask"])) == (1, ["lof", "mis"])
+        assert "effect_allele" not in data
+    assert read(saige).unit[0] == "APOB:lof:0.01"
+
+
+def test_missing_ids_are_made_row_by_row():
+    variants = table(rsid=["rs1", ".", None], CHR=1, POS=[5, 6, None], A1="A", A2="G", b=1, se=1)
+    with pytest.warns(EbrankWarning, match="row number for 1 row"):
+        assert list(read(variants).unit) == ["rs1", "1:6:G:A", "3"]
+    assert read(table(VARIANTS, gene="X", Direction="++-", b=BETA, se=SE)).unit[1] == "1:1:G:A"
+
+
+def test_a_parent_area_is_neither_the_id_nor_a_unit():
+    areas = {"Parent Code": [None, "N", "N", "N"], "Area Code": ["N", "a", "b", "c"]}
+    with pytest.warns(EbrankWarning, match="Left out 1 row"):
+        assert list(read(table(areas, estimate=BETA[:4], se=1)).unit) == ["a", "b", "c"]
+
+
+def test_repeated_ids(monkeypatch):
+    monkeypatch.setattr(audit, "MOST_HASHES", 500)
+    units = table(hospital=[f"h{n}" for n in range(6000)], estimate=0.0, se=1)
+    measures = pl.concat(units.with_columns(year=year) for year in (2022, 2023))
+    with pytest.raises(InputError, match="told apart by year"):
+        read(measures)
+    assert read(measures, where={"year": 2023}).sizes["unit"] == 6000
+    assert read(measures, apart=["year"]).sizes["unit"] == 12000
+    assert read(measures, id=["hospital", "year"]).unit[0] == "h0:2022"
+    for frame in (
+        measures.drop("year"),
+        measures[5990:6003].with_columns(hospital=pl.Series([*NAMES[:12], "u0"])),
+    ):
+        with pytest.warns(EbrankWarning, match="ids repeat"):
+            assert list(read(frame, id="hospital").unit) == list(frame["hospital"])
+    with pytest.raises(InputError, match=r"No row has year = 1999\. Its values include 2022"):
+        read(measures, where={"year": 1999})
+
+
+def test_text_is_decoded_as_what_it_is_or_as_named(save):
+    assert read(save("№,name,b,se\n1,Zürich,1,1\n")).unit[0] == "Zürich"
+    assert read(save("name,b,se\nŁódź,1,1\n".encode("cp1250")), encoding="cp1250").unit[0] == "Łódź"
+
+
+def test_a_header_far_down_is_found(save):
+    assert read(save("A note on the study, and its name\n" * 300 + "id,b,se\na,1,2\n")).se[0] == 2
+
+
+def test_bgzip_without_its_end_marker_is_refused(save):
+    def block(content):
+        deflated = gzip.compress(content)[10:]
+        size = (len(deflated) + 17).to_bytes(2, "little")
+        return b"\x1f\x8b\x08\x04" + bytes(5) + b"\xff\x06\x00BC\x02\x00" + size + deflated
+
+    assert read(save(block(b"id,b,se\na,1,2\n") + block(b""))).se[0] == 2
+    with pytest.raises(InputError, match="end marker"):
+        read(save(block(b"id,b,se\na,1,2\n")))
+
+
+def test_a_file_that_is_replaced_is_noticed(save):
+    source = open_study(path := save("id,b,se\na,1,2\n"))
+    save("id,se,b\na,1,2\n", "new").replace(path)
+    with pytest.raises(InputError, match="changed during the run"):
+        list(source.batches())
+
+
+def test_a_closed_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(InputError, match="closed"):
+        read("-")
+
+
+def test_days_in_netcdf_are_numbers(tmp_path):
+    data = read(table(estimate=BETA, se=SE))
+    data.estimate.attrs["units"] = data.se.attrs["units"] = "days"
+    data.to_netcdf(tmp_path / "stays.nc")
+    assert_allclose(read(tmp_path / "stays.nc").estimate, BETA)
