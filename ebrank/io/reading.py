@@ -26,11 +26,11 @@ from ebrank.io.convert.rows import chosen_rows, main_rows
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.frames import memory_table
 from ebrank.io.files.numbers import as_strings
-from ebrank.io.files.paths import expand, rereadable, version_of
-from ebrank.io.files.tables import SAMPLE_ROWS, MemoryTable, Table
+from ebrank.io.files.paths import expand, rereadable, short_names, version_of
+from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, Table
 from ebrank.io.files.tally import OTHER_TESTS, REPEATS, Tally, in_words
 from ebrank.io.recognise.choices import Options
-from ebrank.io.recognise.names import listing, several
+from ebrank.io.recognise.names import listing, matching, several
 from ebrank.io.recognise.planner import make_plan, where_of
 from ebrank.io.recognise.refusals import different_measures
 from ebrank.io.write.writing import PathLike
@@ -225,12 +225,17 @@ def open_study(data: Any, **choices: Any) -> Source:
     if is_table(data):
         return _study_of([memory_table(data)], options)
     paths, versions = expand(data), {}
+    labels = short_names(paths)
 
     def opened(path: PathLike) -> Table:
         file = rereadable(path)
         versions[file] = version_of(file)
         name = "standard input" if path == "-" else str(path)
-        return open_table(file, name, options.score, options.encoding)
+        table = open_table(file, name, options.score, options.encoding)
+        wanted = ",".join([*options.keep, *options.apart, *options.id]).split(",")
+        if "file" in wanted and not matching("file", table.sample.columns):
+            return LabelledTable(table, "file", labels[path])
+        return table
 
     source = _study_of(map(opened, paths), options, paths)
     source._versions = versions
@@ -383,7 +388,8 @@ def read(path: Any, **choices: Any) -> xr.Dataset:
     where : dict
         Keeps the rows that have this value, or one of this list of values, in each column.
     keep : list of str
-        Further columns to carry along. Those of a text file stay text.
+        Further columns to carry along. Those of a text file stay text. ``"file"`` is each file's
+        name, if no column is called so.
     apart : list of str
         Further columns that tell repeated ids apart, for ranking ``within`` or ``across`` them.
     decimal, encoding : str

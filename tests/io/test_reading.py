@@ -40,6 +40,12 @@ def test_several_files_are_one_study(save, tmp_path):
     assert pl.concat(batch for part in parts for batch in part.batches()).equals(whole)
 
 
+def test_each_files_name_can_be_a_column(save):
+    paths = [save("id,b,se\na,1,1\nb,2,1\n", f"{name}.v2.csv") for name in ("liver", "lung")]
+    assert list(read(paths, apart="file").file) == ["liver", "liver", "lung", "lung"]
+    assert read(paths, id="id,file").unit[-1] == "b:lung"
+
+
 def test_files_that_are_not_one_study_are_refused(save, tmp_path):
     effects, scores = save("id,b,se\na,1,1\n", "a.csv"), save("id,z\na,1\n", "b.csv")
     for paths, message in [

@@ -48,6 +48,12 @@ def expand(paths: object) -> list[PathLike]:
     return list(files.values())
 
 
+def short_names(paths: list[PathLike]) -> dict[PathLike, str]:
+    """The files' names without their folders and suffixes, or in full if those would collide."""
+    stems = {path: Path(path).name.partition(".")[0] for path in paths}
+    return stems if len(set(stems.values())) == len(paths) else {path: str(path) for path in paths}
+
+
 def rereadable(path: PathLike) -> Path:
     """The file itself or, for a pipe, a copy that lasts until the program ends."""
     if path != "-" and Path(path).is_file():

@@ -48,3 +48,19 @@ class MemoryTable(Table):
         self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
     ) -> Iterator[pl.DataFrame]:
         return self.frame[list(columns)].iter_slices(BATCH_ROWS)
+
+
+class LabelledTable(Table):
+    """A table with one more column, which has the same text in every row."""
+
+    def __init__(self, table: Table, column: str, text: str) -> None:
+        self.table, self.column, self.label = table, column, pl.lit(text).alias(column)
+        self.name, self.separator, self.remark = table.name, table.separator, table.remark
+        self.attrs, self.sample = table.attrs, table.sample.with_columns(self.label)
+        table.sample = table.sample.clear()
+
+    def frames(
+        self, columns: Sequence[str], tally: Counter[str], floats: Floats = None
+    ) -> Iterator[pl.DataFrame]:
+        own = [name for name in columns if name != self.column]
+        return (frame.with_columns(self.label) for frame in self.table.frames(own, tally, floats))
