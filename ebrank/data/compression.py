@@ -1,5 +1,6 @@
 """A study of any size as a few thousand weighted nodes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -8,7 +9,7 @@ import numpy as np
 from ebrank.core.cells import Cells, Grid, Nodes
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, collect
-from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.base import Likelihood, Units
 
 # Up to this many units or nodes are used as they are.
 FEW_NODES = 2000
@@ -36,7 +37,7 @@ class Compressed:
 
 def compress(blocks: Blocks, *, folded: bool) -> Units:
     """The study's nodes, in one order whatever that of its rows; of |estimate| if ``folded``."""
-    if blocks.count <= FEW_NODES or not next(blocks.map_units(_has_two_coordinates)):
+    if blocks.count <= FEW_NODES or not next(blocks.map_units(_compressible)):
         units = blocks.held().units
         units = units.unsigned() if folded else units
         return replace(units[canonical_order(units)], weight=np.ones(blocks.count))
@@ -47,14 +48,12 @@ def compress(blocks: Blocks, *, folded: bool) -> Units:
         centre = float(estimates[blocks.count // 2])
         del estimates
     grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL, units=blocks.count)
-    estimate, se, weight = grid.nodes(blocks.map(partial(_cells, grid, folded)))
-    return Units(blocks.likelihood, estimate, se, weight=weight)
+    return _nodes(blocks.likelihood, grid, blocks.map_units(partial(_cells, grid, folded)))
 
 
 def regridded(nodes: Units, grid: Grid) -> Units:
-    """Nodes with two coordinates, compressed again on a coarser grid."""
-    estimate, se, weight = grid.compress(as_points(nodes))
-    return replace(nodes, estimate=estimate, se=se, weight=weight)
+    """Nodes that are ``compressible``, compressed again on a coarser grid."""
+    return _nodes(nodes.likelihood, grid, [_cells(grid, False, nodes)])
 
 
 def as_points(nodes: Units) -> Nodes:
@@ -75,8 +74,8 @@ def canonical_order(units: Units) -> Array:
     return order
 
 
-def _has_two_coordinates(units: Units) -> bool:
-    return units.has_two_coordinates
+def _compressible(units: Units) -> bool:
+    return units.compressible
 
 
 def _estimate(estimate: Array, se: Array) -> Array:
@@ -87,5 +86,12 @@ def _smallest_se(estimate: Array, se: Array) -> float:
     return float(se.min(initial=np.inf))
 
 
-def _cells(grid: Grid, folded: bool, estimate: Array, se: Array) -> Cells:
-    return grid.cells(np.abs(estimate) if folded else estimate, se)
+def _cells(grid: Grid, folded: bool, units: Units) -> Cells:
+    estimate = np.abs(units.estimate) if folded else units.estimate
+    third = None if units.extra is None else units.extra[0]
+    return grid.cells(estimate, units.se, units.weight, third)
+
+
+def _nodes(likelihood: Likelihood, grid: Grid, cells: Iterable[Cells]) -> Units:
+    (estimate, se, weight), third = grid.layered_nodes(cells)
+    return Units(likelihood, estimate, se, None if third is None else third[None], weight=weight)

@@ -56,6 +56,11 @@ class Units:
         """Whether ``estimate`` and ``se`` say all that there is to know of a unit."""
         return self.extra is None and self.covariates is None
 
+    @property
+    def compressible(self) -> bool:
+        """Whether there are few enough coordinates for cells and tables."""
+        return self.covariates is None and (self.extra is None or len(self.extra) == 1)
+
     def unsigned(self) -> Self:
         """The units with the signs of their estimates dropped."""
         return replace(self, estimate=np.abs(self.estimate))
@@ -123,6 +128,9 @@ class Likelihood(ABC):
     columns: ClassVar[tuple[str, ...]]
     #: Whether changing the sign of ``Units.estimate`` mirrors the likelihood about θ = 0.
     mirrors: ClassVar[bool] = False
+    #: How many times the usual error a table may have. Posteriors that come from quadrature are
+    #: right to about 0.001, and have seams of that size.
+    table_slack: ClassVar[float] = 3.0
 
     @abstractmethod
     def status(self, *columns: Array) -> Array:
@@ -147,6 +155,14 @@ class Likelihood(ABC):
     def z_scores(self, units: Units) -> Array:
         """The signed evidence against θ being at the scale's origin, as a normal score."""
         return (units.estimate - self.scale.origin) / units.se
+
+    def tested_z(self, units: Units) -> Array:
+        """The Z-scores of the table's own tests, which a p-value cut-off would have acted on."""
+        return self.z_scores(units)
+
+    def rejection(self, units: Units, z: float) -> tuple[Array, Mixture]:
+        """The |estimate| at which ``tested_z`` reaches z, and the estimates' noise, as normals."""
+        return z * units.se, Mixture(np.zeros(1), np.zeros(1), units.se[:, None])
 
     @abstractmethod
     def log_marginal(self, units: Units, mean: Array, variance: Array) -> Array:

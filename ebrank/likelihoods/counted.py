@@ -25,7 +25,11 @@ class Counted(Likelihood):
 
     Overdispersion divides the counts and their exposure, as in quasi-likelihood. So counts may be
     fractional here, as they also are at the nodes of a compressed study.
+
+    If the table marks some counts as withheld, they are below ``withheld_below``.
     """
+
+    withheld_below: float | None = None
 
     @abstractmethod
     def shape(self, units: Units) -> Array:

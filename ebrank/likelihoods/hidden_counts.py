@@ -58,6 +58,13 @@ class HiddenCounts:
         by_mean, by_variance = (share * zero[i] + (1 - share) * reaching[i] for i in (1, 2))
         return Slopes(value, by_mean, by_variance)
 
+    def shows(self, units: Units) -> Array:
+        """Which of these units would be shown."""
+        likelihood = units.likelihood
+        assert isinstance(likelihood, Poisson | Binomial)
+        counts = np.rint(likelihood.effective(units)[0] * likelihood.overdispersion)
+        return (counts >= self.least) | (self.zeros_shown & (counts == 0))
+
     def describe(self) -> str:
         """What is hidden, in words."""
         if self.least == 1:
@@ -107,21 +114,20 @@ def _with_count(units: Units, count: float, added: int) -> tuple[Array, Array, A
 def find_hidden_counts(
     likelihood: Likelihood,
     map_units: Callable[[Callable[[Units], Any]], Iterator[Any]],
-    *,
-    marked: bool,
-    withheld_below: float | None = None,
 ) -> HiddenCounts | None:
-    """How a study's small counts were hidden, if rows are ``marked`` or stop at a sharp edge."""
+    """How a study's small counts were hidden, if rows are marked so or stop at a sharp edge."""
     if not isinstance(likelihood, Poisson | Binomial):
         return None
     tallies, trials, lowest = zip(*map_units(partial(_tally, likelihood)), strict=True)
     tally, smallest = np.sum(tallies, axis=0), min(lowest)
     if not np.isfinite(smallest):
         return None
-    hidden = HiddenCounts(int(min(smallest, np.ceil(withheld_below or np.inf))), bool(tally[0]))
+    hidden = HiddenCounts(
+        int(min(smallest, np.ceil(likelihood.withheld_below or np.inf))), bool(tally[0])
+    )
     if hidden == HiddenCounts(1, zeros_shown=True):
         return None
-    if marked or withheld_below:
+    if likelihood.withheld_below:
         return hidden
     if smallest > LARGEST_EDGE or likelihood.overdispersion < 1:
         return None

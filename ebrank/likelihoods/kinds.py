@@ -6,6 +6,7 @@ from typing import Any
 from ebrank.core.checks import number
 from ebrank.likelihoods.base import Likelihood
 from ebrank.likelihoods.binomial import Binomial
+from ebrank.likelihoods.counted import Counted
 from ebrank.likelihoods.means import Means
 from ebrank.likelihoods.normal import Normal
 from ebrank.likelihoods.poisson import Poisson, Rates
@@ -23,4 +24,6 @@ def configured(name: str, attrs: Mapping[str, Any]) -> Likelihood:
     overdispersion = number(attrs.get("overdispersion", 1.0), "overdispersion", 0)
     if kind is Student:
         return Student(overdispersion, moderated=bool(attrs.get("moderated")))
+    if issubclass(kind, Counted):
+        return kind(overdispersion, withheld_below=attrs.get("withheld_below"))
     return kind(overdispersion)

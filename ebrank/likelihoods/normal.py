@@ -18,6 +18,7 @@ class Normal(Likelihood):
     name = "normal"
     columns = ("estimate", "se")
     mirrors = True
+    table_slack = 1.0
 
     def status(self, *columns: Array) -> Array:
         return status_codes(*columns)

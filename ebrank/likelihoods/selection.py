@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import log_ndtr
 
-from ebrank.core.mixtures import log_normal
+from ebrank.core.mixtures import log_normal, log_sum
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes, Units
 
@@ -26,20 +26,33 @@ class Selection(Protocol):
 
 @dataclass(frozen=True)
 class Cutoff:
-    """Only units with |estimate/se| above ``z`` are shown."""
+    """Only units whose own tests gave |z| above ``z`` are shown."""
 
     z: float
 
     def log_chance(self, units: Units, mean: Array, variance: Array) -> Array:
-        return np.logaddexp(*map(log_ndtr, self._margins(units, mean, variance)))
+        return _log_chance(*self._margins(units, mean, variance)[:3])
 
     def slopes(self, units: Units, mean: Array, variance: Array) -> Slopes:
-        value, total = self.log_chance(units, mean, variance), variance + units.se**2
-        above, below = self._margins(units, mean, variance)
-        up, down = (np.exp(log_normal(edge, np.ones(1)) - value) for edge in (above, below))
-        return Slopes(value, (up - down) / np.sqrt(total), -(up * above + down * below) / total / 2)
+        log_weight, above, below, sd = self._margins(units, mean, variance)
+        value = _log_chance(log_weight, above, below)
+        up, down = (
+            np.exp(log_weight + log_normal(edge, np.ones(1)) - value[..., None]) / sd
+            for edge in (above, below)
+        )
+        by_variance = -((up * above + down * below) / sd).sum(axis=-1) / 2
+        return Slopes(value, (up - down).sum(axis=-1), by_variance)
 
-    def _margins(self, units: Units, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """How many sds the estimate's mean is beyond the upper limit, and beyond the lower."""
-        sd, limit = np.sqrt(variance + units.se**2), self.z * units.se
-        return (mean - limit) / sd, (-mean - limit) / sd
+    def _margins(self, units: Units, mean: Array, variance: Array) -> tuple[Array, ...]:
+        """For each normal in the noise: its log weight, how many sds the estimate's mean is beyond
+        the upper limit and beyond the lower, and that sd.
+        """
+        limit, noise = units.likelihood.rejection(units, self.z)
+        sd = np.sqrt(np.expand_dims(variance, -1) + noise.sd**2)
+        above, below = ((sign * mean - limit)[..., None] / sd for sign in (1, -1))
+        return noise.log_weight, above, below, sd
+
+
+def _log_chance(log_weight: Array, above: Array, below: Array) -> Array:
+    each = log_weight + np.logaddexp(log_ndtr(above), log_ndtr(below))
+    return log_sum(each) if each.shape[-1] > 1 else each[..., 0]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaln, ndtri_exp, stdtr
+from scipy.special import betaln, log_softmax, ndtr, ndtri_exp, stdtr, stdtrit
 
 from ebrank.core.mixtures import Mixture
 from ebrank.core.status import status_codes
@@ -21,6 +21,9 @@ WELL_KNOWN = 1000.0
 FEWEST_DF = 0.5
 # The third coordinate is log(1/df + LIGHT_TAILS), which levels off where the t is nearly normal.
 LIGHT_TAILS = 0.02
+# For the chance of passing a cut-off, a t is this many normals, whose log precisions reach this far
+# down in log density. The chance is then right to about 0.1% of itself.
+NOISE_POINTS, NOISE_DEPTH = 16, 8.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,23 @@ class Student(Likelihood):
     def z_scores(self, units: Units) -> Array:
         return normal_score((units.estimate - self.scale.origin) / units.se, self.df(units))
 
+    def tested_z(self, units: Units) -> Array:
+        se, df = self._as_given(units)
+        return normal_score(units.estimate / se, df)
+
+    def rejection(self, units: Units, z: float) -> tuple[Array, Mixture]:
+        se, df = self._as_given(units)
+        limit, df = -se * stdtrit(df, max(ndtr(-z), 1e-300)), self.df(units)
+        # A unit with no effect passes the cut-off only when its precision is this low.
+        outlier = np.log((df + 1) / (df + (limit / units.se) ** 2))
+        reach = 2 * NOISE_DEPTH / df
+        lowest = np.minimum(outlier, 0) - reach - np.sqrt(2 * reach)
+        highest = np.log1p(reach + np.sqrt(2 * reach))
+        log_precision = np.linspace(lowest, highest, NOISE_POINTS, axis=-1)
+        log_weight = log_softmax(df[:, None] / 2 * (log_precision - np.expm1(log_precision)), -1)
+        sd = units.se[:, None] * np.exp(-log_precision / 2)
+        return limit, Mixture(log_weight, np.zeros(1), sd)
+
     def log_marginal(self, units: Units, mean: Array, variance: Array) -> Array:
         return self.slopes(units, mean, variance).value
 
@@ -86,6 +106,12 @@ class Student(Likelihood):
     def _units(self, estimate: Array, variance: Array, extra: Array) -> Units:
         se = np.sqrt(variance * self.overdispersion)
         return Units(self, estimate, se, extra[None] if self.tails is None else None)
+
+    def _as_given(self, units: Units) -> tuple[Array, Array]:
+        """The standard errors and degrees of freedom from before pooling."""
+        df = np.maximum(self.df(units) - self.variances.df, FEWEST_DF)
+        pooled = Variances(units.se**2 / self.overdispersion, df, np.log(df))
+        return np.sqrt(self.variances.unpooled(pooled)), df
 
     def _tails(self, units: Units) -> Array:
         if units.extra is None:
@@ -122,9 +148,3 @@ def _sample(estimate: Array, se: Array, df: Array) -> Variances:
     """The trend is along log df, since larger samples have smaller standard errors."""
     df = _degrees(estimate, se, df)
     return Variances(se**2, df, np.log(df))
-
-
-def widening(t: Array, df: Array) -> Array:
-    """|t| over the normal score that has the same tail area."""
-    t = np.maximum(np.abs(t), 1e-4)
-    return t / normal_score(t, df)

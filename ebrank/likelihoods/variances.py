@@ -49,9 +49,17 @@ class VariancePrior(NamedTuple):
         df = sample.df + self.df
         if not self.df:
             return sample.variance, df
-        trend = np.exp(np.interp(sample.position, self.knots, self.log_variance))
         share = self.df / df
-        return share * trend + (1 - share) * sample.variance, df
+        return share * self._trend(sample) + (1 - share) * sample.variance, df
+
+    def unpooled(self, moderated: Variances) -> Array:
+        """The sample variances that ``moderate`` would turn into these."""
+        change = (moderated.variance - self._trend(moderated)) * self.df / moderated.df
+        # The nodes of a compressed study can lie where no sample variance would put them.
+        return np.maximum(moderated.variance + change, 1e-6 * moderated.variance)
+
+    def _trend(self, sample: Variances) -> Array:
+        return np.exp(np.interp(sample.position, self.knots, self.log_variance))
 
 
 UNPOOLED = VariancePrior()

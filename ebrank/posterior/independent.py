@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,14 +12,14 @@ from ebrank.core.cells import Grid, weighted_quantile
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
-from ebrank.core.refining import tabulate_twice
-from ebrank.core.table import FEW_UNITS, Axes, Table, tabulate
+from ebrank.core.table import FEW_UNITS, Axes
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks
-from ebrank.data.compression import Compressed, as_points, regridded
-from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.data.compression import Compressed, regridded
+from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Log, Scale
 from ebrank.posterior.protocol import Marginals, Posterior, Summary, Tolerance
+from ebrank.posterior.tabulating import tabulated
 from ebrank.priors.evidence import signless
 from ebrank.priors.mixture import NormalMixture
 
@@ -139,7 +139,7 @@ class Independent(Posterior):
 
     def rough_nodes(self) -> Units:
         nodes = self.nodes
-        if not nodes.has_two_coordinates:
+        if not nodes.compressible:
             return super().rough_nodes()
         centre, se = float(np.median(nodes.estimate)), float(np.median(nodes.se))
         return regridded(nodes, Grid(centre, se, *ROUGH_CELL))
@@ -153,13 +153,12 @@ class Independent(Posterior):
         leaders: dict[int, float] | None = None,
     ) -> Summary:
         exact = super().tabulate(summary, tolerance)
-        if self.count < FEW_UNITS or not self.nodes.has_two_coordinates:
+        if self.count < FEW_UNITS or not self.nodes.compressible:
             return exact
-        nodes, function = as_points(self.nodes), partial(_at_points, exact, self.nodes.likelihood)
-        table = (tabulate_twice if corners else tabulate)(function, nodes, self._axes(), tolerance)
-        for row, count in (leaders or {}).items():
-            table = table.exact_leaders(row, nodes, count)
-        return partial(_from_table, table)
+        nodes, axes = self.nodes, self._axes()
+        return tabulated(
+            exact, tolerance, self.blocks, nodes, axes, corners=corners, leaders=leaders or {}
+        )
 
     def with_moving_atoms_blurred(self) -> Self:
         """An atom that moves with the se is known to the ensemble only at its nodes."""
@@ -196,11 +195,3 @@ def _typical_priors(prior: NormalMixture, nodes: Units) -> Mixture:
     reached = np.cumsum(nodes.counts[order])
     typical = nodes[order[np.searchsorted(reached, reached[-1] * np.array([0.05, 0.5, 0.95]))]]
     return Mixture(*np.broadcast_arrays(*prior.given(typical)))
-
-
-def _at_points(summary: Summary, likelihood: Likelihood, estimate: Array, se: Array) -> Array:
-    return summary(Units(likelihood, estimate, se))
-
-
-def _from_table(table: Table, units: Units) -> Array:
-    return table(units.estimate, units.se)

@@ -1,8 +1,7 @@
 """What a family is given to fit: a study, compressed."""
 
-import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,19 +12,11 @@ from ebrank.core.cells import (
     weighted_quantile,
 )
 from ebrank.core.checks import require_units
-from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By
-from ebrank.data.blocks import Blocks, Covariate, collect
+from ebrank.data.blocks import Blocks, Covariate
 from ebrank.data.compression import FEW_NODES, Compressed, as_points, regridded
+from ebrank.data.left_out import find_selection
 from ebrank.likelihoods.base import Likelihood, Units
-from ebrank.likelihoods.cutoff_detection import (
-    BLUR,
-    LOWEST_CUTOFF,
-    check_cutoff,
-    could_be_cut,
-    find_cutoff,
-    z_cutoff,
-)
 from ebrank.likelihoods.selection import Cutoff, Selection
 from ebrank.priors.fitting.count_errors import se_is_from_counts
 from ebrank.priors.mixture import NormalMixture
@@ -164,9 +155,9 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
     require_units(blocks.count, FEWEST_UNITS, "fit a prior")
     symmetric = signless(blocks, by)
     nodes = units.nodes(folded=symmetric)
-    limit = _selection(blocks, cutoff, symmetric)
+    selection = find_selection(blocks, cutoff, signed=not symmetric)
     # Rows of one sign may be all that were kept. A symmetric prior suits them either way.
-    if limit and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
+    if isinstance(selection, Cutoff) and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
         symmetric, nodes = True, nodes.unsigned()
     weight = nodes.counts
     centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, weight, 0.5))
@@ -177,42 +168,13 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
     fine = nodes
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
-        if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.has_two_coordinates:
+        if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.compressible:
             break
         nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
-    return Evidence(nodes, symmetric, Cutoff(limit) if limit else None, blocks, by)
+    return Evidence(nodes, symmetric, selection, blocks, by)
 
 
 def signless(blocks: Blocks, by: By) -> bool:
     """Whether signs are arbitrary, so that a fitted prior must be symmetric about 0."""
     likelihood = blocks.likelihood
     return by == "magnitude" and likelihood.mirrors and not likelihood.scale.origin
-
-
-def _selection(blocks: Blocks, cutoff: float | None, symmetric: bool) -> float:
-    """The |z| below which rows were left out: as given, or as the data plainly show."""
-    if blocks.likelihood.scale.name != "effect":
-        if cutoff is not None and z_cutoff(cutoff):
-            raise InputError("A p-value cut-off goes with estimates: give the whole table.")
-        return 0.0
-    if cutoff is not None:
-        if limit := z_cutoff(cutoff):
-            beyond = sum(blocks.map(partial(_count_within, limit - BLUR)))
-            check_cutoff(cutoff, beyond, blocks.count)
-        return limit
-    if not could_be_cut(sum(blocks.map(partial(_count_within, LOWEST_CUTOFF))), blocks.count):
-        return 0.0
-    found = find_cutoff(collect(blocks, np.divide), signed=not symmetric)
-    if found is None:
-        return 0.0
-    warnings.warn(
-        f"The rows stop sharply at p = {found:.3g}, so the prior is fitted as if only those below "
-        "it were kept. Give the cut-off if it was another, or 1 if no rows were left out.",
-        EbrankWarning,
-        stacklevel=2,
-    )
-    return z_cutoff(found)
-
-
-def _count_within(z: float, estimate: Array, se: Array) -> int:
-    return int(np.count_nonzero(np.abs(estimate) < z * se))

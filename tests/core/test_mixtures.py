@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import norm, t
+from scipy.stats import norm
 
 from ebrank.core.mixtures import Mixture, upper_quantile
-from ebrank.likelihoods.student import widening
 
 WEIGHT, MEAN, SD = np.array([0.5, 0.3, 0.2]), np.array([0.0, 1, -2]), np.array([0, 0.5, 2])
 
@@ -32,15 +31,3 @@ def test_quantiles_invert_the_tail(tail):
         assert smooth - 1e-12 <= tail <= smooth + 0.5 + 1e-12
     else:
         assert smooth + 0.5 * (point < 0) == pytest.approx(tail, rel=1e-9)
-
-
-def test_widening_keeps_the_p_value():
-    statistic, df = np.array([0.3, -2, 9, 40]), np.array([2.0, 5, 30, 4])
-    z = statistic / widening(statistic, df)
-    np.testing.assert_allclose(norm.logsf(np.abs(z)), t.logsf(np.abs(statistic), df))
-
-
-def test_widening_where_the_p_value_underflows():
-    z = 80 / widening(np.array([80.0]), np.array([2000.0]))[0]
-    exact = mpmath.betainc(1000, 0.5, 0, 2000 / (2000 + 80**2), regularized=True) / 2
-    assert norm.logsf(z) == pytest.approx(float(mpmath.log(exact)), abs=0.01)

@@ -1,5 +1,7 @@
 """Which rows a likelihood can use, and what it learns from a whole study."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -12,6 +14,7 @@ from ebrank.likelihoods.hidden_counts import HiddenCounts, find_hidden_counts
 from ebrank.likelihoods.kinds import LIKELIHOODS, configured
 from ebrank.likelihoods.means import Means
 from ebrank.likelihoods.poisson import Poisson, Rates
+from ebrank.likelihoods.selection import Cutoff
 from ebrank.likelihoods.student import Student
 
 
@@ -120,8 +123,9 @@ def test_the_chance_of_being_shown(likelihood, zeros_shown):
 
 
 def hidden_in(likelihood, counts, size, **options):
+    likelihood = replace(likelihood, **options)
     units = likelihood.units(np.asarray(counts, float), np.asarray(size, float))
-    return find_hidden_counts(likelihood, lambda function: iter([function(units)]), **options)
+    return find_hidden_counts(likelihood, lambda function: iter([function(units)]))
 
 
 def test_removed_rows_show_as_an_edge_and_whole_tables_do_not():
@@ -129,15 +133,30 @@ def test_removed_rows_show_as_an_edge_and_whole_tables_do_not():
     expected = np.exp(rng.normal(2.5, 0.8, 1000))
     counts = rng.poisson(expected)
     with pytest.warns(EbrankWarning, match="no counts of up to 10"):
-        found = hidden_in(Poisson(), counts[counts > 10], expected[counts > 10], marked=False)
+        found = hidden_in(Poisson(), counts[counts > 10], expected[counts > 10])
     assert found == HiddenCounts(11)
     for mean in (3, 10, 30, 80):
         for size in (8, 100, 5000):
-            assert not hidden_in(Poisson(), rng.poisson(mean, size), [mean] * size, marked=False)
-    assert not hidden_in(Binomial(), rng.binomial(12, 0.97, 5000), [12] * 5000, marked=False)
+            assert not hidden_in(Poisson(), rng.poisson(mean, size), [mean] * size)
+    assert not hidden_in(Binomial(), rng.binomial(12, 0.97, 5000), [12] * 5000)
 
 
 def test_markers_give_the_least_count_shown():
-    assert hidden_in(Poisson(), [14, 30], [9, 9], marked=True, withheld_below=11).least == 11
-    assert hidden_in(Poisson(), [0, 14, 30], [9, 9, 9], marked=True) == HiddenCounts(14, True)
-    assert not hidden_in(Poisson(), [0, 1, 30], [9, 9, 9], marked=True)
+    assert hidden_in(Poisson(), [14, 30], [9, 9], withheld_below=11).least == 11
+    assert hidden_in(Poisson(), [0, 14, 30], [9, 9, 9], withheld_below=20) == HiddenCounts(
+        14, True
+    )
+    assert not hidden_in(Poisson(), [0, 1, 30], [9, 9, 9], withheld_below=20)
+
+
+def test_a_cutoff_acts_on_the_t_tests_from_before_pooling():
+    mean, sd, n = samples(np.random.default_rng(4), 300, prior_df=4)
+    likelihood = calibrated(Student(), mean, sd, n - 1)
+    units = likelihood.units(mean, sd, n - 1)
+    np.testing.assert_allclose(
+        stats.norm.cdf(likelihood.tested_z(units)), stats.t.cdf(mean / sd, n - 1)
+    )
+    limit = sd * stats.t.isf(stats.norm.sf(2.5), n - 1)
+    noise = stats.t(likelihood.df(units), scale=units.se)
+    found = Cutoff(2.5).log_chance(units, np.array(3.0), np.array(0.0))
+    np.testing.assert_allclose(found, np.log(noise.sf(limit - 3) + noise.sf(limit + 3)), atol=0.02)

@@ -1,0 +1,57 @@
+"""A summary of many units' posteriors, interpolated from a table over their coordinates."""
+
+from functools import partial
+
+from ebrank.core.refining import tabulate_twice
+from ebrank.core.slabs import Slabs, tabulate_slabs
+from ebrank.core.table import Axes, Table, tabulate
+from ebrank.core.types import Array
+from ebrank.data.blocks import Blocks
+from ebrank.data.compression import as_points
+from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.posterior.protocol import Summary, Tolerance
+
+
+def tabulated(
+    exact: Summary,
+    tolerance: Tolerance,
+    blocks: Blocks,
+    nodes: Units,
+    axes: Axes,
+    *,
+    corners: bool,
+    leaders: dict[int, float],
+) -> Summary:
+    """``Posterior.tabulate``, for units that were compressed to these nodes."""
+    points, function = as_points(nodes), partial(_at_points, exact, nodes.likelihood)
+    tolerance = partial(_scaled, tolerance, nodes.likelihood.table_slack)
+    if nodes.extra is None:
+        table = (tabulate_twice if corners else tabulate)(function, points, axes, tolerance)
+        for row, count in leaders.items():
+            table = table.exact_leaders(row, points, count)
+        return partial(_from_table, table)
+    lows, highs = zip(*blocks.map_units(_range_of_extra), strict=True)
+    third, limits = nodes.extra[0], (min(lows), max(highs))
+    slabs = tabulate_slabs(function, points, third, limits, axes, tolerance)
+    for row, count in leaders.items():
+        slabs = slabs.exact_leaders(row, points, third, count)
+    return partial(_from_table, slabs)
+
+
+def _scaled(tolerance: Tolerance, factor: float, values: Array, se: Array) -> Array:
+    return factor * tolerance(values, se)
+
+
+def _range_of_extra(units: Units) -> tuple[float, float]:
+    assert units.extra is not None
+    return units.extra.min(initial=float("inf")), units.extra.max(initial=-float("inf"))
+
+
+def _at_points(
+    summary: Summary, likelihood: Likelihood, estimate: Array, se: Array, third: Array | None = None
+) -> Array:
+    return summary(Units(likelihood, estimate, se, None if third is None else third[None]))
+
+
+def _from_table(table: Table | Slabs, units: Units) -> Array:
+    return table(units.estimate, units.se, *(() if units.extra is None else units.extra))
