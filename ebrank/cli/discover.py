@@ -1,19 +1,40 @@
 """``ebrank discover``."""
 
+from __future__ import annotations
+
+import math
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ebrank.cli import options
-from ebrank.cli.printing import note, say, say_table, say_wrapped
+from ebrank.cli.printing import note, output_name, say, say_table, say_wrapped
+from ebrank.core.checks import check_rate, number
+from ebrank.core.errors import EbrankWarning
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ebrank.discovery.verdicts import Verdict
 
 SHOWN = 10
+# If one of these is named and no p is, the tests come from it, and not from the file's p-values.
+MEASURES = ("estimate", "se", "df", "z", "mean", "successes", "observed", "events", "treatment")
 
 
 @click.command("discover")
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
+@click.option(
+    "--list",
+    "listed",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the findings alone, strongest first, in any format of -o.",
+)
+@options.summary
 @click.option(
     "--fdr",
     metavar="RATE",
@@ -31,8 +52,8 @@ SHOWN = 10
     "--against",
     metavar="VALUE",
     type=float,
-    help="The value that means no effect. Default: 0; for ratios and for observed and expected "
-    "counts, 1; for rates, their mean.",
+    help="The value that means no effect. Default: 0; 1 for ratios; the overall value for means, "
+    "proportions and rates.",
 )
 @options.cutoff
 @options.columns
@@ -40,59 +61,89 @@ SHOWN = 10
 def command(
     files: tuple[str, ...],
     output: Path | None,
+    listed: Path | None,
+    summary: Path | None,
     fdr: float,
     alternative: Any,
     against: float | None,
     cutoff: float | None,
-    **reading: Any,
+    **choices: Any,
 ) -> None:
     """Say whether anything stands out from noise, and which findings to trust.
 
-    FILE is a table of p-values, z-scores, estimates with standard errors, or observed and expected
-    counts. Several files, or a pattern, are one study; - is standard input.
+    FILE is a table of p-values, z-scores, or anything that `ebrank rank` reads. Several files, or a
+    pattern, are one study; - is standard input.
 
     \b
     ebrank discover study.tsv.gz -o findings.tsv
     ebrank discover hospitals.csv --alternative greater --fdr 0.1
     """
+    from ebrank.cli.job import run_summary, working_folder
     from ebrank.cli.progress import show_progress
-    from ebrank.discovery.inputs.arguments import null_estimate
+    from ebrank.core.notes import taking_notes
+    from ebrank.data.scratch import Scratch
+    from ebrank.data.spool import Spool
     from ebrank.discovery.inputs.conversion import pvalues
-    from ebrank.discovery.verdict_wording import format_p
     from ebrank.discovery.verdicts import verdict
     from ebrank.io.reading import open_study
-    from ebrank.io.write.writing import check_output, write_table
+    from ebrank.io.write.writing import check_output, write_json, write_table
 
-    source = open_study(files, need="pvalues", **reading)
-    if output:
-        check_output(output, source.paths)
-    with show_progress() as progress:
-        progress.start("Reading")
-        data = source.to_dataset()
-        if any(reading[name] for name in ("estimate", "se", "df")):
-            # The file's own p-values and counts may belong to other columns than those named.
-            data = data.drop_vars(["log_p", "observed", "expected"], errors="ignore")
+    check_rate(fdr, "The false discovery rate")
+    named = {name for name, value in choices.items() if value}
+    own = bool(named & {"p", "log_p", "log10_p"} or not named & set(MEASURES))
+    with (
+        show_progress() as progress,
+        taking_notes() as notes,
+        Scratch(working_folder(output)) as scratch,
+    ):
+        source = open_study(files, need="pvalues", **options.reading(choices))
+        for table in filter(None, (output, listed)):
+            check_output(table, source.paths)
+        if summary:
+            check_output(summary, source.paths, suffixes=None)
+        if against is not None and source.back:  # Odds and hazard ratios are read as logs.
+            against = math.log(number(against, "For a ratio, --against", 0))
+        study = Spool(progress.through("Reading", source.batches()), scratch)
+        study.attrs = source.attrs
+        for remark in source.notes:
+            warnings.warn(remark, EbrankWarning, stacklevel=1)
+
         progress.start("Testing")
-        against = null_estimate(against, data, source.back)
-        tests = pvalues(data, against=against, alternative=alternative, cutoff=cutoff)
+        tests = pvalues(study, against=against, alternative=alternative, cutoff=cutoff, own=own)
         result = verdict(tests, fdr)
-        table = result.table
+        paragraphs = (result.headline, *result.paragraphs)
+        strongest = result.rows(tests.strongest(SHOWN))
+        record = run_summary(source.paths, study, result.summary(), notes())
         if output:
-            progress.start("Writing")
-            write_table(table, output, source.paths)
+            frames = progress.through("Writing", result.frames(), study.tally.total())
+            write_table(frames, output, source.paths, result.attrs, record)
+        if listed:
+            findings = result.rows(tests.strongest(int(result.discovered.sum())))
+            write_table(findings, listed, source.paths, result.attrs, record)
+        if summary:
+            write_json(record, summary, source.paths)
 
     note(f"Read {source.description}")
-    sides = alternative if alternative == "two-sided" else f"one-sided ({alternative})"
-    if tests.given_z is None and alternative != "two-sided":
+    _say_verdict(result, paragraphs, strongest)
+    written = " and ".join(map(output_name, filter(None, (output, listed, summary))))
+    say(f"\nWrote {written}." if written else "\nAdd -o findings.tsv to write every row's results.")
+
+
+def _say_verdict(result: Verdict, paragraphs: tuple[str, ...], strongest: pl.DataFrame) -> None:
+    from ebrank.discovery.verdict_wording import format_p
+
+    tests, side = result.tests, result.tests.alternative
+    sides = side if side == "two-sided" else f"one-sided ({side})"
+    if tests.given_z is None and side != "two-sided":
         note(f"The table shows no directions, so its p-values are taken to be {sides} already.")
     else:
         note(f"The tests are {sides}, from the {tests.basis}.")
-    for paragraph in (result.headline, *result.paragraphs):
+    for paragraph in paragraphs:
         say_wrapped(paragraph)
         say()
-    best = tests.strongest(SHOWN)
-    top = table.isel(unit=best)
-    rates = [name for name in ("z", "q_value", "local_fdr", "finding") if name in top]
-    columns = [top["unit"].values, map(format_p, tests.log_p[best])]
-    say_table(["id", "p", *rates], zip(*columns, *(top[n].values for n in rates), strict=True))
-    say(f"\nWrote {output}." if output else "\nAdd -o findings.tsv to write every row's results.")
+    rates = [name for name in ("z", "q_value", "local_fdr", "finding") if name in strongest]
+    rows = strongest[["id", "neg_log10_p", *rates]].rows()
+    say_table(
+        ["id", "p", *rates],
+        [(name, format_p(-power * math.log(10)), *rest) for name, power, *rest in rows],
+    )

@@ -56,6 +56,13 @@ keep = click.option(
     help="More columns to copy to the output.",
 )
 
+summary = click.option(
+    "--summary",
+    metavar="FILE.json",
+    type=click.Path(path_type=Path),
+    help="Write what was read, assumed and found, for another program.",
+)
+
 prior = click.option(
     "--prior",
     metavar="NAME|PRIOR.json",

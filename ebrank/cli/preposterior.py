@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ebrank.cli import options
-from ebrank.cli.printing import note, say, say_table
+from ebrank.cli.printing import note, output_name, say, say_table
 from ebrank.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def command(scenario: Path, output: Path | None, plot: Path | None) -> None:
             style.save(figure, partial)
     if output:
         write_table(table, output, request.paths)
-    written = " and ".join(str(path) for path in (output, plot) if path)
+    written = " and ".join(output_name(path) for path in (output, plot) if path)
     note(f"Wrote {written}." if written else "Add -o curves.tsv or --plot curves.png to save them.")
 
 

@@ -32,6 +32,11 @@ def piped_outputs() -> int:
     return sum(isinstance(value, Path) and value == Path("-") for value in values)
 
 
+def output_name(path: Path) -> str:
+    """What to call an output in a sentence."""
+    return "standard output" if path == Path("-") else str(path)
+
+
 def discard_standard_output() -> None:
     """Once its reader has gone, as ``head`` does, send the rest nowhere."""
     with Path(os.devnull).open("wb") as nowhere:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ebrank.cli import options
+from ebrank.cli.printing import output_name
 
 SHOWN = 15
 
@@ -13,6 +14,14 @@ SHOWN = 15
 @click.command("rank")
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
+@click.option(
+    "--list",
+    "top_list",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the top list alone, in order, in any format of -o.",
+)
+@options.summary
 @options.top
 @options.fitting
 @options.grouping
@@ -50,6 +59,8 @@ SHOWN = 15
 def command(
     files: tuple[str, ...],
     output: Path | None,
+    top_list: Path | None,
+    summary: Path | None,
     show: int,
     report: Path | None,
     scheduler: str | None,
@@ -69,7 +80,7 @@ def command(
     from ebrank.cli.report import SUFFIXES, write_job_report
     from ebrank.core.notes import taking_notes
     from ebrank.io.reading import open_study
-    from ebrank.io.write.writing import check_output, write_table
+    from ebrank.io.write.writing import check_output, write_json, write_table
     from ebrank.pipeline.settings import Settings
     from ebrank.report.wording import counted
 
@@ -77,8 +88,10 @@ def command(
     with taking_notes() as doubts:
         source = open_study(files, **settings.reading(options.reading(choices)))
     inputs = [*source.paths, str(settings.prior)]
-    if output:
-        check_output(output, inputs)
+    for table in filter(None, (output, top_list)):
+        check_output(table, inputs)
+    if summary:
+        check_output(summary, inputs, suffixes=None)
     if report:
         check_output(report, inputs, SUFFIXES)
     with start_job(source, settings, output, scheduler) as job:
@@ -86,17 +99,26 @@ def command(
         inflation = job.inflation()
         total = job.study.tally.total()
         shown = listing.shown_rows(result, show)
+        found = result.summary() | ({} if inflation is None else {"inflation": inflation})
+        record = job.summary(found, doubts())
+        written = {}
         if output:
             frames = job.progress.through("Writing", result.frames(), total)
-            write_table(frames, output, inputs, result.attrs, summary=result.summary())
+            write_table(frames, output, inputs, result.attrs, record)
+            written[output] = counted(total, "row")
+        if top_list:
+            write_table(result.listed(), top_list, inputs, result.attrs, record)
+            written[top_list] = "the top list"
         if report:
             write_job_report(job, result, report, doubts())
+            written[report] = "the report"
+        if summary:
+            write_json(job.summary(found, doubts()), summary, inputs)
+            written[summary] = "the summary"
 
     listing.say_read(job, inflation)
     listing.say_result(result, shown)
-    if output:
-        listing.say_item("Wrote", f"{counted(total, 'row')} to {output}")
-    if report:
-        listing.say_item("Wrote", f"the report to {report}")
-    if not output and not report:
+    for path, content in written.items():
+        listing.say_item("Wrote", f"{content} to {output_name(path)}")
+    if not written:
         listing.say_item("Next", "Add -o ranks.tsv to write every row's results.")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ebrank.cli import options
-from ebrank.cli.printing import say, say_table
+from ebrank.cli.printing import output_name, say, say_table
 
 SHOWN = 10
 LISTED = ("id", "chromosome", "position", "estimate", "se", "z")
@@ -80,4 +80,4 @@ def command(genotypes: str, output: Path, model: str, **choices: Any) -> None:
         shown = [name for name in LISTED if name in top.columns]
         say()
         say_table(shown, top[shown].rows())
-    say(f"\nWrote {output}. To rank the SNPs, give that file to `ebrank rank`.")
+    say(f"\nWrote {output_name(output)}. To rank the SNPs, give that file to `ebrank rank`.")

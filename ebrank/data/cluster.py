@@ -27,7 +27,7 @@ from ebrank.likelihoods.base import Likelihood, Units
 try:
     import dask
 except ImportError:
-    raise InputError("A cluster needs Dask: pip install 'ebrank[dask]'.") from None
+    raise InputError("A cluster needs Dask: pip install 'dask[array,distributed]'.") from None
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,13 +1,9 @@
 """A verdict in words that need no training in statistics."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ebrank.discovery.verdicts import Verdict
+from ebrank.discovery.findings import Findings
 
 # A fitted null whose mean and sd are this close to 0 and 1 is not worth describing.
 CLOSE = 0.02
@@ -23,9 +19,16 @@ def format_p(log_p: float) -> str:
     return f"{digits}e{math.floor(power) + int(carry)}"
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: Findings) -> str:
     """The answer, in one sentence."""
     found, robust, count = verdict.discovered.sum(), verdict.robust.sum(), verdict.tests.count
+    if verdict.tests.looks_selected:
+        if not robust:
+            return "Unclear: the rows look selected, and none stands out from the weakest of them."
+        return (
+            f"Yes, there is a signal, though the rows look selected: {robust:,} of {count:,} "
+            f"results {_stand(robust)} out even so."
+        )
     if verdict.answer == "no":
         return f"No clear signal: none of the {count:,} results stands out from noise."
     if verdict.answer == "yes":
@@ -41,7 +44,7 @@ def headline(verdict: Verdict) -> str:
     return "Unclear: no single result stands out, but together they are stronger than noise."
 
 
-def paragraphs(verdict: Verdict) -> Iterator[str]:
+def paragraphs(verdict: Findings) -> Iterator[str]:
     """What was tested, the best result, the pattern of the rest, and the list of findings."""
     tests = verdict.tests
     if missing := tests.usable.size - tests.count:
@@ -51,8 +54,15 @@ def paragraphs(verdict: Verdict) -> Iterator[str]:
             f"The table holds only results with p below {tests.cutoff:.3g}. Each is judged against "
             "noise that passed the same cut-off, and all counts refer to the rows present."
         )
+    if tests.looks_selected:
+        yield (
+            f"Every p-value is at most {format_p(-tests.descending[-1])}. If the rows were chosen "
+            "by their p-values, give the whole study or state the cut-off: q-values from a "
+            "selection are too small. If this is the whole study, set the cut-off to 1."
+        )
     yield _strongest(verdict)
-    yield _pattern(verdict)
+    if not tests.looks_selected:
+        yield _pattern(verdict)
     found = int(verdict.discovered.sum())
     if found:
         yield (
@@ -73,11 +83,9 @@ def paragraphs(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _strongest(verdict: Verdict) -> str:
+def _strongest(verdict: Findings) -> str:
     tests, best = verdict.tests, verdict.maximum
-    name = f"number {best.index + 1:,}"
-    if tests.dataset is not None and "unit" in tests.dataset.coords:
-        name = str(tests.dataset["unit"][best.index].item()) or name
+    name = tests.name(best.index)
     text = (
         f"The strongest result is {name}, with p = {format_p(tests.log_p[best.index])}. The chance "
         f"that noise alone would do as well in {tests.count:,} tries is "
@@ -91,11 +99,11 @@ def _strongest(verdict: Verdict) -> str:
     return f"{text} Others are close behind it {gap}."
 
 
-def _pattern(verdict: Verdict) -> str:
+def _pattern(verdict: Findings) -> str:
     text = verdict.renyi.reading
     if verdict.empirical is None:
         return text
-    mean, sd = (verdict.empirical[1][name] for name in ("null_mean", "null_sd"))
+    mean, sd = verdict.empirical.mean, verdict.empirical.sd
     if abs(mean) < CLOSE and abs(sd - 1) < CLOSE:
         return f"{text} The middle of the results has the stated spread, so the noise looks right."
     centre = f", and is centred on z = {mean:.2f}" if abs(mean) >= CLOSE else ""

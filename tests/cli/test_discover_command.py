@@ -37,7 +37,7 @@ def test_rates_are_tested_against_a_rate(discover):
     for options in ([], ["--against", 0.1]):
         _, err, table = discover(rates, *options)
         assert list(np.flatnonzero(table.finding == "yes")) == [0]
-        assert ("typical one, 0.10" in err) == (not options)
+        assert ("overall proportion of 0.10" in err) == (not options)
 
 
 def test_ratios_are_tested_against_a_ratio(discover):
@@ -75,9 +75,22 @@ def test_body_fat(run, reference_data):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("p\n0.1\n1.2\n0.3\n", "A p-value is"), ("id,p\na,0.1\n", "Too few")]
+    ("text", "cause"), [("p\n0.1\n1.2\n0.3\n", "Row 2 has '1.2'"), ("id,p\na,0.1\n", "Too few")]
 )
 def test_bad_input(run, tmp_path, text, cause):
     (tmp_path / "in.csv").write_text(text)
     status, _, err = run("discover", tmp_path / "in.csv")
     assert status == 1 and cause in err and len(err.splitlines()) == 1
+
+
+def test_a_p_of_one_beside_a_huge_z_is_not_believed(discover):
+    z = np.r_[45, -60, np.random.default_rng(0).normal(size=30)]
+    p = np.where(abs(z) > 40, 1, 2 * stats.norm.sf(abs(z)))
+    _, err, table = discover({"beta": z / 10, "se": 0.1, "p": p})
+    assert list(np.flatnonzero(table.finding == "yes")) == [0, 1] and "written as 1" in err
+
+
+def test_nothing_but_tiny_p_values_look_selected(discover):
+    p = {"p": 10 ** -np.random.default_rng(0).uniform(8, 80, 200)}
+    assert "look selected" in discover(p)[0]
+    assert "look selected" not in discover(p, "--cutoff", 1)[0]

@@ -30,6 +30,31 @@ def test_a_piped_table_is_the_file_and_nothing_else(run, study, tmp_path, comman
     assert "Read" in err and pl.read_csv(io.StringIO(out), separator="\t").height == 60
 
 
+def test_the_list_and_the_summary(run, study, tmp_path):
+    table, summary = tmp_path / "all.parquet", tmp_path / "run.json"
+    study.write_text(study.read_text() + "1.5,0\n")
+    out = run("rank", study, "--top", 5, "-o", table, "--list", "-", "--summary", summary)[1]
+    listed, rows = pl.read_csv(io.StringIO(out), separator="\t"), pl.read_parquet(table)
+    wanted = rows.filter(pl.col("top_rank") <= 5).sort("rank")
+    assert listed["estimate"].to_list() == wanted["estimate"].to_list()
+    record = json.loads(summary.read_text())
+    assert record == json.loads(pl.read_parquet_metadata(table)["summary"])
+    assert (record["inputs"], record["unusable"]) == ([str(study)], {"se not positive": 1})
+    assert {"version", "columns", "prior", "threshold", "warnings"} <= set(record)
+    assert record["expected_true_members"] == pytest.approx(wanted["chance_in_top"].sum(), rel=0.1)
+    assert run("rank", study, "-o", "-", "--list", "-")[0] == 2
+
+
+@pytest.mark.parametrize(("p", "found"), [("0.3", []), ("0", ["c", "a"])])
+def test_the_findings_and_their_summary(run, tmp_path, p, found):
+    first = "1e-9" if found else "0.4"
+    (tmp_path / "p.csv").write_text(f"id,p\na,{first}\nb,0.5\nc,{p}\nd,0.9\n")
+    out = run("discover", tmp_path / "p.csv", "--list", tmp_path / "l.csv", "--summary", "-")[1]
+    assert pl.read_csv(tmp_path / "l.csv")["id"].to_list() == found
+    record = json.loads(out)
+    assert (record["findings"], bool(record["warnings"])) == (len(found), bool(found))
+
+
 def test_a_prior_can_be_piped(run, study):
     assert json.loads(run("fit", study, "-o", "-")[1])["format"] == "ebrank-prior"
 

@@ -46,3 +46,21 @@ def test_the_count_follows_affinity():
     confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     show = "from ebrank.core.threads import THREADS; print(THREADS)"
     assert python(f"{confine}; {show}").stdout == "1\n"
+
+
+FORKED = """
+import multiprocessing, ebrank, polars
+
+def size():
+    return ebrank.read({"estimate": [1.0, 2.0], "se": [1.0, 1.0]}).sizes["unit"]
+
+for attempt in range(2):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.apply_async(size).get(60), size())
+"""
+
+
+@linux
+def test_a_forked_worker_runs_or_says_to_spawn():
+    done = python(FORKED)
+    assert done.stdout == "2 2\n" and 'get_context("spawn")' in done.stderr

@@ -1,6 +1,5 @@
-"""Exact tests of observed against expected counts."""
+"""Exact tests of Poisson and binomial counts, which hold however far out a count lies."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,11 @@ from scipy import special
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.blocks import map_arrays
 from ebrank.discovery.inputs.arguments import numbers
 from ebrank.io.coercion import aligned
+
+# A smaller tail would lose its digits to underflow.
+SMALLEST_TAIL = 1e-300
 
 
 def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:
@@ -28,30 +29,42 @@ def checked_counts(observed: Any, expected: Any) -> tuple[Array, Array]:
     return np.where(usable, observed, np.nan), np.where(usable, expected, np.nan)
 
 
-def count_test(
-    observed: Any, expected: Any, ratio: float | None, alternative: str
-) -> tuple[Array, Array]:
-    """Log Poisson p-values, twice the smaller tail if two-sided; and z-scores of the mid-p."""
-    k, mean = checked_counts(observed, expected)
-    if ratio is not None:
-        if ratio <= 0:
-            raise InputError(f"For counts, against is a ratio and must be above 0, not {ratio}.")
-        mean = mean * ratio
-    log_p, z = np.hstack([*map_arrays(partial(_tails, alternative=alternative), k, mean)])
-    return log_p, z
+def poisson_test(count: Array, mean: Array, alternative: str) -> Array:
+    """Two rows: the log p-values, and the z-scores of the mid-p."""
+    log_mass = special.xlogy(count, mean) - mean - special.gammaln(count + 1)
+    high = count > mean
+    outward = np.empty_like(count)
+    outward[high] = special.gammainc(count[high], mean[high])
+    outward[~high] = special.gammaincc(count[~high] + 1, mean[~high])
+    fall = np.where(high, mean / (count + 1), count / mean)
+    return _discrete_test(high, log_mass, outward, fall, alternative)
 
 
-def _tails(k: Array, mean: Array, alternative: str) -> Array:
-    log_mass = special.xlogy(k, mean) - mean - special.gammaln(k + 1)
-    high = k > mean
-    outward = np.empty_like(k)
-    outward[high] = special.gammainc(k[high], mean[high])
-    outward[~high] = special.gammaincc(k[~high] + 1, mean[~high])
-    deep = outward < 1e-300
+def binomial_test(successes: Array, trials: Array, log_odds: Array, alternative: str) -> Array:
+    """`poisson_test` for successes in trials."""
+    high = successes > trials * special.expit(log_odds)
+    # Too few successes are too many failures, so only an upper tail is needed.
+    many = np.where(high, successes, trials - successes)
+    few, log_odds = trials - many, np.where(high, log_odds, -log_odds)
+    log_mass = many * special.log_expit(log_odds) + few * special.log_expit(-log_odds)
+    log_mass -= special.betaln(many + 1, few + 1) + np.log1p(trials)
+    outward = np.where(many > 0, special.betainc(many, few + 1, special.expit(log_odds)), 1)
+    fall = few / (many + 1) * np.exp(log_odds)
+    return _discrete_test(high, log_mass, outward, fall, alternative)
+
+
+def _discrete_test(
+    high: Array, log_mass: Array, outward: Array, fall: Array, alternative: str
+) -> Array:
+    """A two-sided p-value is twice the smaller tail.
+
+    ``high`` marks the counts above their means. ``outward`` is the tail that runs from the count
+    away from the mean, and ``fall`` is the ratio of its second term to its first.
+    """
+    deep = outward < SMALLEST_TAIL
     log_outward = np.log(np.where(deep, 1, outward))
-    # Where a tail underflows, its terms fall geometrically, which gives it to 0.1%.
-    fall = np.minimum(mean[deep] / (k[deep] + 1), k[deep] / mean[deep])
-    log_outward[deep] = log_mass[deep] - np.log1p(-fall)
+    # So far out the terms fall geometrically, which gives the tail to 0.1%.
+    log_outward[deep] = log_mass[deep] - np.log1p(-fall[deep])
 
     log_mid = log_outward + np.log1p(-np.exp(np.minimum(log_mass - log_outward, 0)) / 2)
     z = np.where(high, -1, 1) * special.ndtri_exp(log_mid)

@@ -11,26 +11,37 @@ from ebrank.discovery.inputs.p_scales import PValues, two_sided_log_p
 from ebrank.likelihoods.cutoff_detection import (
     BLUR,
     LOWEST_CUTOFF,
+    check_cutoff,
     could_be_cut,
     find_cutoff,
     z_cutoff,
 )
 
-# This share of rows may lie past a cut-off, having been selected on another test.
-STRAGGLERS = 0.05
+# If there are at least this many tests, and every p-value is this small, they look selected.
+FEWEST_TO_SUSPECT, SUSPICIOUS_P = 10, 1e-3
 
 
 def with_cutoff(given: PValues, cutoff: float | None) -> PValues:
     """The tests, marked with this cut-off or else with one that they plainly show."""
-    cutoff = _evident_cutoff(given) if cutoff is None else number(cutoff, "The cut-off")
+    if cutoff is None:
+        # Counts are too coarse for a gap around 0 to mean that rows were removed.
+        if given.discrete:
+            return given
+        cutoff = _evident_cutoff(given)
+        if cutoff == 1 and given.count >= FEWEST_TO_SUSPECT and _all_small(given):
+            return replace(given, looks_selected=True)
+    cutoff = number(cutoff, "The cut-off")
     if not z_cutoff(cutoff):
         return given
     if given.alternative != "two-sided":
         raise InputError(f"Only p < {cutoff:g} is present, so the tests must be two-sided.")
     beyond = np.count_nonzero(np.abs(given.z) < z_cutoff(cutoff) - BLUR)
-    if beyond > STRAGGLERS * given.count:
-        raise InputError(f"The cut-off {cutoff:g} cannot be right: {beyond:,} p-values exceed it.")
+    check_cutoff(cutoff, int(beyond), given.count)
     return replace(given, cutoff=cutoff)
+
+
+def _all_small(given: PValues) -> bool:
+    return bool(np.nanmax(given.log_p) < np.log(SUSPICIOUS_P))
 
 
 def _evident_cutoff(given: PValues) -> float:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import polars as pl
 from scipy import special
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.data.blocks import in_blocks
+from ebrank.data.blocks import in_blocks, map_arrays
+from ebrank.data.study import Study
 from ebrank.io.convert.recipes import statistic_of
 from ebrank.likelihoods.cutoff_detection import z_cutoff
 
@@ -23,7 +26,8 @@ Alternative = Literal["two-sided", "greater", "less"]
 # Stands for the log of a p-value of 1, whose probit is infinite.
 LOG_LARGEST = -1e-16
 LOG_TWO = float(np.log(2))
-# With this many z-scores, and a tenth of all, just above 0, one would be below it (p > 0.999).
+# Z-scores are only sizes if none is negative, yet FOLDED of them, and a tenth of all, lie below
+# NEAR_ZERO. Noise would have taken one of those below 0, with a chance above 0.999.
 FOLDED, NEAR_ZERO = 20, 0.5
 # Above this, 15 decimals move a probability by under 1e-11 of itself.
 SMALLEST_TIDIED = 1e-4
@@ -32,6 +36,13 @@ SMALLEST_TIDIED = 1e-4
 def two_sided_log_p(z: Array) -> Array:
     """The log of the two-sided p-value of each z-score."""
     return np.minimum(special.log_ndtr(-np.abs(z)) + LOG_TWO, 0)
+
+
+def log_p_of(z: Array, alternative: str) -> Array:
+    """The log p-value of each z-score."""
+    if alternative == "two-sided":
+        return two_sided_log_p(z)
+    return special.log_ndtr(-z if alternative == "greater" else z)
 
 
 def _lower_z(log_p: Array) -> Array:
@@ -44,6 +55,7 @@ class PValues:
 
     If only tests with p below ``cutoff`` are present, a null p/cutoff is uniform. The
     ``exponential`` and ``probit`` scales are then those of p/cutoff. ``basis`` names the input.
+    ``looks_selected`` says that every p-value is tiny, though no cut-off shows as a sharp edge.
     """
 
     alternative: Alternative = "two-sided"
@@ -52,15 +64,17 @@ class PValues:
     given_z: Array | None = None
     dataset: xr.Dataset | None = None
     basis: str = "p-values"
+    study: Study | None = None
+    discrete: bool = False
+    looks_selected: bool = False
+    has_estimates: bool = False
 
     @cached_property
     def log_p(self) -> Array:
         """The natural log of each p-value."""
         if self.given_log_p is not None:
             return self.given_log_p
-        if self.alternative == "two-sided":
-            return in_blocks(two_sided_log_p, self.z)
-        return in_blocks(special.log_ndtr, -self.z if self.alternative == "greater" else self.z)
+        return in_blocks(lambda z: log_p_of(z, self.alternative), self.z)
 
     @property
     def p(self) -> Array:
@@ -100,7 +114,7 @@ class PValues:
         """Whether signs must play no part: they are unknown, or only say how alleles were coded."""
         if self.alternative != "two-sided":
             return False
-        genetic = self.dataset is not None and bool(self.dataset.attrs.get("genetic"))
+        genetic = self.study is not None and self.study.genetic
         return genetic or not self.signed or self._folded
 
     @cached_property
@@ -125,10 +139,42 @@ class PValues:
         """The number of tests that are not missing."""
         return int(np.count_nonzero(self.usable))
 
+    def at_least(self, exponential: float) -> Array:
+        """Which tests reach this value of ``exponential``, without holding that scale."""
+        return np.concatenate(
+            [*map_arrays(lambda log_p: self._exponential(log_p) >= exponential, self.log_p)]
+        )
+
     def strongest(self, count: int) -> Array:
         """The places of this many of the strongest tests, strongest first."""
-        places = np.flatnonzero(self.exponential >= self.descending[:count][-1])
+        places = np.flatnonzero(self.at_least(self.descending[: max(count, 1)][-1]))
         return places[np.argsort(self.log_p[places], kind="stable")[:count]]
+
+    def name(self, place: int) -> str:
+        """What to call one test."""
+        name = None
+        if self.dataset is not None and "unit" in self.dataset.coords:
+            name = str(self.dataset["unit"].values[place])
+        elif self.study is not None and "description" in self.study.attrs:
+            name = self.rows(np.array([place]), ["id"]).item()
+        return name or f"number {place + 1:,}"
+
+    def frames(self, columns: list[str] | None = None) -> Iterator[tuple[pl.DataFrame, int]]:
+        """The frames of ``study``, each with the place of its first row."""
+        if self.study is None:
+            raise InputError("These tests came from no table, so they have no rows to give.")
+        start = 0
+        for frame in self.study.frames(columns):
+            yield frame, start
+            start += frame.height
+
+    def rows(self, places: Array, columns: list[str] | None = None) -> pl.DataFrame:
+        """The rows of ``study`` at these places, in the order given."""
+        ordered, found = np.sort(places), []
+        for frame, start in self.frames(columns):
+            first, last = np.searchsorted(ordered, [start, start + frame.height])
+            found.append(frame[ordered[first:last] - start])
+        return pl.concat(found)[np.searchsorted(ordered, places)]
 
     @cached_property
     def descending(self) -> Array:

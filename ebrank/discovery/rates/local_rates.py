@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ebrank.core.compiled import one_blas_thread
 from ebrank.core.errors import InputError
+from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Array
 from ebrank.data.blocks import in_blocks
 from ebrank.discovery.inputs.arguments import numbers, refuse
@@ -25,6 +26,21 @@ if TYPE_CHECKING:
 FEWEST = {"theoretical": 100, "empirical": 200}
 # Signals closer to the null than this many of its sds cannot be told from it.
 GAP = {"theoretical": 1.0, "empirical": 1.5}
+
+
+class LocalRates(NamedTuple):
+    """The null's mean, sd and share, and the log odds of being real at each standardised score."""
+
+    mean: float
+    sd: float
+    share: float
+    curve: Callable[[Array], Array]
+
+    def log_odds(self, z: Array) -> Array:
+        return self.curve((z - self.mean) / self.sd)
+
+    def rates(self, z: Array) -> Array:
+        return in_blocks(lambda block: special.expit(-self.log_odds(block)), z)
 
 
 def local_fdr(z: Any, null: Literal["theoretical", "empirical"] = "theoretical") -> xr.Dataset:
@@ -48,8 +64,11 @@ def local_fdr(z: Any, null: Literal["theoretical", "empirical"] = "theoretical")
         rate underflows. Its attributes are ``null_mean``, ``null_sd`` and ``null_share``.
     """
     given, _ = as_scores(z)
-    columns, attrs = fit_local_fdr(given, null)
-    return given.table(columns, **attrs)
+    fit = fit_local_fdr(given, null)
+    log_odds = in_blocks(fit.log_odds, given.z)
+    rates = in_blocks(lambda odds: special.expit(-odds), log_odds)
+    columns = {"z": given.z, "local_fdr": rates, "log_odds": log_odds}
+    return given.table(columns, null_mean=fit.mean, null_sd=fit.sd, null_share=fit.share)
 
 
 def cumulative_fdr(local: ArrayLike) -> Array:
@@ -59,8 +78,8 @@ def cumulative_fdr(local: ArrayLike) -> Array:
     return running_means(rates)
 
 
-def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str, float]]:
-    """The columns and the attributes of :func:`local_fdr`."""
+def fit_local_fdr(given: PValues, null: str) -> LocalRates:
+    """The fit behind :func:`local_fdr`."""
     if null not in list(FEWEST):
         raise InputError(f"null must be theoretical or empirical, not {null!r}.")
     given.require(FEWEST[null], f"local rates with the {null} null", "Use q-values.")
@@ -73,7 +92,4 @@ def fit_local_fdr(given: PValues, null: str) -> tuple[dict[str, Array], dict[str
         points, counts = histogram(z, mean, sd, symmetric=given.symmetric)
         # What widens the null may spare the signals, which then have the stated noise.
         curve, share = fit_log_odds(points, counts, given, GAP[null], signal_sd=1 / sd)
-    log_odds = in_blocks(lambda z: curve((z - mean) / sd), given.z)
-    rates = in_blocks(lambda odds: special.expit(-odds), log_odds)
-    columns = {"z": given.z, "local_fdr": rates, "log_odds": log_odds}
-    return columns, {"null_mean": mean, "null_sd": sd, "null_share": share}
+    return LocalRates(mean, sd, share, curve)

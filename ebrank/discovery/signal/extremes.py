@@ -63,8 +63,8 @@ def max_test(p: Any) -> MaxTest:
         tests, and ``gumbel_pvalue`` is its limit, 1 − exp(−n·exp(−z*)).
     """
     given = as_pvalues(p)
-    index = int(np.nanargmax(given.exponential))
-    largest = float(given.exponential[index])
+    index = int(np.argmax(given.log_p == np.fmin.reduce(given.log_p)))
+    largest = max(math.log(given.cutoff) - float(given.log_p[index]), 0.0)
     log_pvalue = log_selection_allowance(-largest, given.count)
     smallest = math.exp(-largest)
     pvalue = math.exp(log_pvalue) if smallest else 0.0

@@ -1,0 +1,168 @@
+"""The tests of a study's rows: its own p-values, or else those that its likelihood gives."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebrank.core.checks import check_rate, number
+from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.types import Array
+from ebrank.data.blocks import join, map_arrays
+from ebrank.data.study import Study, is_usable
+from ebrank.discovery.inputs.count_tests import binomial_test, poisson_test
+from ebrank.discovery.inputs.p_scales import Alternative, PValues, log_p_of
+from ebrank.discovery.inputs.zeros import without_zeros
+from ebrank.likelihoods.student import normal_score
+
+# Past this |z| a p-value underflows, and some programs then write 1 in its place.
+UNDERFLOWING_Z = 37.5
+# With more degrees of freedom than this, t is normal to ten digits.
+MOST_DF = 1e12
+
+
+def _of_estimates(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    """Standard errors are taken as stated, so that each p-value is the textbook's."""
+    estimate, se, *df = columns
+    z = (estimate - null) / (se * np.sqrt(likelihood.overdispersion))
+    if df:
+        z = normal_score(z, np.where(df[0] > 0, np.minimum(df[0], MOST_DF), MOST_DF))
+    return np.array([log_p_of(z, side), z])
+
+
+def _of_means(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    tested = replace(likelihood, scale=replace(likelihood.scale, origin=null))
+    z = tested.z_scores(likelihood.units(*columns))
+    return np.array([log_p_of(z, side), z])
+
+
+def _of_events(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    count, exposure = np.divide(columns, likelihood.overdispersion)
+    return poisson_test(count, exposure * np.exp(null), side)
+
+
+def _of_successes(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    successes, trials = np.divide(columns, likelihood.overdispersion)
+    return binomial_test(np.minimum(successes, trials), trials, np.array(null), side)
+
+
+def _of_two_arms(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    """Given the successes of both arms, those of the treatment are binomial."""
+    # The rounding removes what the units' coordinates add to a count of 0.
+    treated, both = np.abs(np.round(likelihood.effective(likelihood.units(*columns)), 9))
+    allocation = np.log(columns[1] / columns[3])
+    return binomial_test(np.minimum(treated, both), both, null + allocation, side)
+
+
+class Method(NamedTuple):
+    """``test`` gives log p-values and z-scores, against a null value on the link's scale."""
+
+    test: Callable[..., Array]
+    basis: str
+    discrete: bool
+
+
+METHODS = {
+    "normal": Method(_of_estimates, "estimates and standard errors", False),
+    "student": Method(_of_estimates, "estimates and standard errors", False),
+    "means": Method(_of_means, "means", False),
+    "poisson": Method(_of_events, "observed and expected counts", True),
+    "rates": Method(_of_events, "events and exposures", True),
+    "binomial": Method(_of_successes, "successes and trials", True),
+    "two-arm": Method(_of_two_arms, "counts of two arms", True),
+}
+
+
+def study_tests(
+    study: Study, against: float | None, alternative: Alternative, *, rounded: bool, own: bool
+) -> PValues:
+    """Test every row. With ``own``, the table's p-values stand if they answer this question."""
+    stated = None
+    if "log_p" in study.names:
+        stated = _column(study, "log_p")
+        stated = None if np.isnan(stated).all() else stated
+    has_estimates = any(
+        (is_usable(frame) & frame["estimate"].is_finite()).any()
+        for frame in study.frames(["estimate", "status"])
+    )
+    dataset = getattr(study, "dataset", None)
+    given = PValues(alternative, dataset=dataset, study=study, has_estimates=has_estimates)
+    if study.attrs.get("shrunk") or not has_estimates:
+        if stated is None and study.attrs.get("shrunk"):
+            raise InputError(
+                "These rows are posterior summaries, which cannot be tested. Give the estimates "
+                "from before shrinkage, or rank them."
+            )
+        if against is not None:
+            raise InputError("against needs estimates or counts to test.")
+        log_p = np.empty(0) if stated is None else without_zeros(stated, rounded=rounded)
+        return replace(given, given_log_p=log_p)
+
+    computed = _computed(given, study, against)
+    same_question = against is None and alternative == "two-sided"
+    if stated is None or not (own and same_question and study.stated.overdispersion == 1):
+        return computed
+    log_p = without_zeros(_mended(stated, computed), rounded=rounded)
+    z = PValues(given_log_p=log_p).z
+    # An estimate gives the direction even where its se is missing.
+    sign = _column(study, "estimate") if study.stated.scale.name == "effect" else computed.z
+    return replace(given, given_log_p=log_p, given_z=np.copysign(z, sign, out=z))
+
+
+def _column(study: Study, name: str) -> Array:
+    """A copy of a column of every row."""
+    parts = (frame[name].cast(float).to_numpy() for frame in study.frames([name]))
+    return join(parts, study.tally.total())
+
+
+def _computed(given: PValues, study: Study, against: float | None) -> PValues:
+    if study.stated.name not in METHODS:
+        raise InputError(f"There is no test for {study.stated.name} data. Give z-scores.")
+    test, basis, discrete = METHODS[study.stated.name]
+    likelihood = study.stated if test is _of_estimates else study.likelihood
+    scale = likelihood.scale
+    null = scale.origin if against is None else _on_link_scale(against, scale)
+    if against is None and scale.name in ("mean", "proportion", "rate"):
+        basis += f", against the overall {scale.name} of {scale.natural(np.array(0.0)):.4g}"
+
+    def rows(usable: Array, *columns: Array) -> Array:
+        results = np.full((2, len(usable)), np.nan)
+        kept = (column[usable] for column in columns)
+        results[:, usable] = test(likelihood, null, given.alternative, *kept)
+        return results
+
+    names = list(likelihood.columns)
+    parts = (
+        part
+        for frame in study.frames([*names, "status"])
+        for part in map_arrays(
+            rows, is_usable(frame).to_numpy(), *(frame[n].cast(float).to_numpy() for n in names)
+        )
+    )
+    log_p, z = join(parts, study.tally.total())
+    return replace(given, given_log_p=log_p, given_z=z, basis=basis, discrete=discrete)
+
+
+def _on_link_scale(against: float, scale: Any) -> float:
+    if scale.name == "proportion":
+        check_rate(against, "For proportions, against")
+    elif scale.name in ("ratio", "rate"):
+        number(against, f"For a {scale.name}, against", 0)
+    return float(scale.link(np.array(against)))
+
+
+def _mended(stated: Array, computed: PValues) -> Array:
+    """The table's log p-values, with gaps and zeros filled in from its estimates."""
+    overflowed = (stated == 0) & (np.abs(computed.z) > UNDERFLOWING_Z)
+    if overflowed.any():
+        warnings.warn(
+            f"Rows with |z| over {UNDERFLOWING_Z:g} ({overflowed.sum():,}) have p written as 1, "
+            "which contradicts it. Their p-values were computed from their estimates.",
+            EbrankWarning,
+            stacklevel=4,
+        )
+    filled = (overflowed | ~np.isfinite(stated)) & computed.usable
+    stated[filled] = computed.log_p[filled]
+    return stated
