@@ -70,8 +70,8 @@ def rank(
     -------
     Dataset
         Over ``unit``, in input order. ``rank`` is the best order for the whole table, and
-        ``top_rank`` decides a list of N; 1 is best. A row that cannot be used has empty results, and
-        a ``status`` that says why.
+        ``top_rank`` decides a list of N; 1 is best. A row that cannot be used has empty results,
+        and a ``status`` that says why.
 
     Examples
     --------

@@ -7,12 +7,15 @@ many units there are.
 """
 
 import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import REACH, Mixture, normal_above, quick_normal_above
+from ebrank.core.table import Axes, Table, tabulate
 from ebrank.core.types import Array
 
 # An interval is halved once more after its cdf is straight to within the larger of these, which
@@ -29,6 +32,9 @@ FEW = 400
 MANY, CELL = 1500, (0.4, 0.15)
 # A posterior component this light cannot move a rank among 10⁹ by 0.001.
 NEGLIGIBLE = 1e-12
+# A table's rows are this far apart in log sd, and its log-odds are within this error. It leaves out
+# components that could move a rank by less than the last.
+TABLE_HEIGHT, TABLE_ERROR, NEGLIGIBLE_RANKS = 0.1, 6e-4, 1e-4
 
 # A tree is its rows in preorder. NEXT is the row after a subtree; a LEAF is UNIFORM or NORMAL.
 LOW, HIGH, MASS, MEAN, VARIANCE, NEXT, LEAF = range(7)
@@ -59,6 +65,52 @@ def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) 
 def contest(tree: Array, posterior: Mixture, folded: bool) -> Array:
     """For each unit, pr(a rival is above it) and pr(a rival is below it), with ties split."""
     return _contest(tree, *posterior, folded)
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """The ensemble of ``units`` units, as a tree; that of |θ| if ``folded``."""
+
+    tree: Array
+    units: int
+    folded: bool
+    table: Table | None = None
+
+    @classmethod
+    def of(cls, components: Nodes, units: int, *, folded: bool, tabulated: bool = False) -> Self:
+        """From the ensemble's means, sds and weights.
+
+        With ``tabulated``, the outcome for a single normal is tabulated over its mean and sd. That
+        pays when every one of many units is evaluated directly.
+        """
+        mean, sd, weight = components
+        rivals = cls(rival_tree(weight, mean, sd, units, folded), units, folded)
+        if not tabulated or not sd.any():
+            return rivals
+        normals = Nodes(*(part[sd > 0] for part in (mean, sd, units * weight)))
+        axes = Axes(0.0 if folded else float(weight @ mean), 0.0, TABLE_HEIGHT)
+        table = tabulate(
+            rivals._log_odds, normals, axes, lambda v, sd: np.full(v.shape, TABLE_ERROR)
+        )
+        return replace(rivals, table=table)
+
+    def counts(self, laws: Mixture) -> Array:
+        """Each unit's expected rank from the top, and from the bottom."""
+        if self.table is None:
+            return self.units * np.maximum(contest(self.tree, laws, self.folded), 0) + 0.5
+        weight = laws.weight
+        unit, component = np.nonzero(weight * self.units > NEGLIGIBLE_RANKS)
+        with np.errstate(divide="ignore", invalid="ignore"):  # An atom is off the table.
+            odds = np.exp(self.table(laws.mean[unit, component], laws.sd[unit, component])[0])
+        from_top = (self.units + 1) * weight[unit, component] / (1 + odds)
+        return np.array(
+            [np.bincount(unit, part, len(weight)) for part in (from_top, from_top * odds)]
+        )
+
+    def _log_odds(self, mean: Array, sd: Array) -> Array:
+        normals = Mixture(np.zeros((len(sd), 1)), mean[:, None].copy(), sd[:, None].copy())
+        from_top, from_bottom = self.counts(normals)
+        return np.log(from_bottom / from_top)[None]
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.data.blocks import join, map_arrays
+from ebrank.data.blocks import map_arrays
 
 
 class Column(ABC):
@@ -32,14 +32,20 @@ class HeldColumn(Column):
 
 
 class Derived(Column):
-    """An elementwise function of other columns, computed when it is read."""
+    """An elementwise function of other columns that gives floats, computed when it is read."""
 
     def __init__(self, function: Callable[..., Array], *columns: Column) -> None:
         self.function, self.columns = function, columns
 
     def read(self, start: int = 0, stop: int | None = None) -> Array:
         values = [column.read(start, stop) for column in self.columns]
-        return join(map_arrays(self.function, *values), len(values[0]))
+        result = np.empty(len(values[0]))
+
+        def fill(part: Array, *blocks: Array) -> None:
+            part[:] = self.function(*blocks)
+
+        list(map_arrays(fill, result, *values))
+        return result
 
 
 class Store:

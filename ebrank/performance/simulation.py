@@ -12,7 +12,7 @@ from scipy.special import expit
 from ebrank.api import rank
 from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
-from ebrank.core.rivals import rival_tree
+from ebrank.core.rivals import Rivals
 from ebrank.core.types import Array, Seed
 from ebrank.data.blocks import Held
 from ebrank.data.stores import MEMORY
@@ -167,7 +167,7 @@ class _Contest(NamedTuple):
             scorer = own = make_scorer(posterior, self._top(count), by, chances=False)
             if not one_prior(self.scenario.competitors, self.scenario.spike):
                 h = Ensemble.average(posterior.oriented_ensembles(by))
-                trees = [rival_tree(h.weight, h.mean, h.sd, count, h.folded)] * spikes.working.draws
+                trees = [Rivals.of(h.components, count, folded=h.folded)] * spikes.working.draws
                 marginals = Updated(spikes.working)
                 exact = replace(scorer.exact, marginals=marginals, rivals=trees, points=SIGNS)
                 own = replace(

@@ -1,12 +1,13 @@
 """The posterior ensemble H̄: the mean of the units' posteriors (Louis & Ruczinski, equation 5)."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.cells import Grid, Nodes
+from ebrank.core.compiled import kernel
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
 from ebrank.core.threads import in_threads
@@ -19,6 +20,8 @@ FEW_COMPONENTS = 2000
 COMPONENT_CELL = (0.15, 0.1)
 # A component that holds less than this much of one unit is dropped.
 NEGLIGIBLE = 1e-13
+# By Cantelli's inequality, no law has more than 2% of its mass this many sds above its mean.
+RANGE_SDS = 7.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +34,11 @@ class Ensemble:
     folded: bool
     #: The scale of the values that ``sf``, ``cdf``, ``ppf`` and ``sample`` take and give.
     scale: Scale = EFFECT
+
+    @property
+    def components(self) -> Nodes:
+        """The means, sds and weights."""
+        return Nodes(self.mean, self.sd, self.weight)
 
     def sf(self, t: ArrayLike) -> Any:
         """The share of true effects above t."""
@@ -103,21 +111,30 @@ class Ensemble:
         return float(ends.max() if q else ends.min())
 
 
-def ensembles_of(marginals: Any, nodes: Units) -> list[Ensemble]:
-    """H̄ given each draw: the mean of the nodes' laws, which ``marginals`` gives."""
+class Survey(NamedTuple):
+    """What one pass over the nodes' laws finds."""
+
+    #: H̄ given each draw.
+    ensembles: list[Ensemble]
+    #: The lowest and highest of each node's mean ± RANGE_SDS sds, over the draws.
+    ranges: Array
+
+
+def survey(marginals: Any, nodes: Units) -> Survey:
+    """Average the nodes' laws, which ``marginals`` gives."""
     # Cells are measured from a fixed place, so that those of different batches add.
     centre = float(np.median(nodes.estimate)) - nodes.likelihood.scale.origin
     grid = Grid(centre, float(np.median(nodes.se)), *COMPONENT_CELL)
     many = len(nodes) * marginals.components > FEW_COMPONENTS
-    counts = nodes.counts
+    counts, ranges = nodes.counts, np.empty((2, len(nodes)))
 
     def components(batch: slice) -> list[tuple[Any, Nodes]]:
         """For each draw, the batch's normal components (as cells, if many) and its atoms."""
         laws = marginals(nodes[batch])
+        weight = laws.weight
+        ranges[:, batch] = _ranges(weight, laws.mean, laws.sd)
         found = []
-        for mean, sd, units in zip(
-            laws.mean, laws.sd, laws.weight * counts[batch, None], strict=True
-        ):
+        for mean, sd, units in zip(laws.mean, laws.sd, weight * counts[batch, None], strict=True):
             kept, atom = units > NEGLIGIBLE, sd == 0
             normal = kept & ~atom
             normals = Nodes(mean[normal], sd[normal], units[normal])
@@ -135,7 +152,25 @@ def ensembles_of(marginals: Any, nodes: Units) -> list[Ensemble]:
             parts.append(Nodes(places, np.zeros(len(places)), np.bincount(which, units)))
         mean, sd, units = map(np.concatenate, zip(*parts, strict=True))
         ensembles.append(Ensemble(units / count, mean, sd, False))
-    return ensembles
+    return Survey(ensembles, ranges)
+
+
+@kernel
+def _ranges(weight: Array, mean: Array, sd: Array) -> Array:
+    ranges = np.empty((2, weight.shape[1]))
+    for unit in range(weight.shape[1]):
+        low, high = np.inf, -np.inf
+        for draw in range(len(weight)):
+            centre = variance = 0.0
+            for k in range(weight.shape[2]):
+                centre += weight[draw, unit, k] * mean[draw, unit, k]
+            for k in range(weight.shape[2]):
+                apart = mean[draw, unit, k] - centre
+                variance += weight[draw, unit, k] * (sd[draw, unit, k] ** 2 + apart * apart)
+            reach = RANGE_SDS * np.sqrt(variance)
+            low, high = min(low, centre - reach), max(high, centre + reach)
+        ranges[0, unit], ranges[1, unit] = low, high
+    return ranges
 
 
 def oriented(theta: Array, by: By) -> Array:

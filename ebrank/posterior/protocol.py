@@ -16,7 +16,7 @@ from ebrank.data.blocks import Blocks, batches, collect_units
 from ebrank.data.compression import canonical_order
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
-from ebrank.posterior.ensembles import Ensemble, ensembles_of
+from ebrank.posterior.ensembles import Ensemble, Survey, survey
 
 # Units → quantities × units, which are smooth in the units' data.
 Summary = Callable[[Units], Array]
@@ -113,9 +113,13 @@ class Posterior:
         return replace(nodes[starts], weight=np.add.reduceat(nodes.counts, starts))
 
     @cached_property
+    def survey(self) -> Survey:
+        return survey(self.marginals, self.nodes)
+
+    @cached_property
     def ensembles(self) -> list[Ensemble]:
         """H̄, the mean of the units' laws, given each draw."""
-        return ensembles_of(self.marginals, self.nodes)
+        return self.survey.ensembles
 
     def oriented_ensembles(self, by: By) -> list[Ensemble]:
         """H̄ of θ, −θ or |θ|: whichever is larger for a better unit."""

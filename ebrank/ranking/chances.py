@@ -15,14 +15,15 @@ from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import REACH, Mixture, quick_normal_above, upper_quantile
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
-from ebrank.posterior.ensembles import oriented_posterior
+from ebrank.posterior.ensembles import oriented, oriented_posterior
 from ebrank.posterior.protocol import Posterior
 
 # The ladder reaches this many sds of the count, and this many units more, on each side of N.
 SDS, MARGIN = 4.0, 6.0
 # Rungs are at most this many sds of the count apart, which leaves an error of about 0.003.
 STEP, LEAST_SD = 0.3, 0.6
-FREQUENCIES = 14
+# The characteristic function has died away by this many frequencies, or they reach π.
+FREQUENCIES = 20
 # A count with a larger sd than this is described well by three cumulants.
 NEARLY_NORMAL = 4.0
 # Units with less chance than this of passing the ladder's foot count as a Poisson number.
@@ -50,9 +51,11 @@ class Ladder(NamedTuple):
 def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[Ladder]:
     """A ladder for each draw, about the oriented ``threshold`` of a list of ``top``."""
     nodes, marginals, folded = posterior.nodes, posterior.marginals, by == "magnitude"
-    ensembles, counts = posterior.oriented_ensembles(by), nodes.counts
+    ensembles = posterior.oriented_ensembles(by)
     reach = top + SDS * math.sqrt(top) + MARGIN
     foot = posterior.threshold(reach, by)[0] if 20 * reach < posterior.count else -np.inf
+    nodes = nodes[oriented(posterior.survey.ranges, by).max(axis=0) >= foot]
+    counts = nodes.counts
 
     def contenders(batch: slice) -> tuple[Array, ...]:
         laws = oriented_posterior(marginals(nodes[batch]), by)
@@ -66,7 +69,10 @@ def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[La
     width = _atom_sd(ensembles[0].mean, ensembles[0].sd, threshold)
     made = []
     for draw, h in enumerate(ensembles):
-        ensemble = h.weight * posterior.count, h.mean, np.maximum(h.sd, width)
+        # With several draws, this one's ladder may reach below the foot of them all.
+        near = oriented(h.mean, "magnitude" if folded else "effect") + REACH * h.sd >= foot
+        near |= len(ensembles) > 1
+        ensemble = h.weight[near] * posterior.count, h.mean[near], np.maximum(h.sd[near], width)
         laws = weight[draw], mean[draw], np.maximum(sd[draw], width)
         made.append(Ladder(*_ladder(ensemble, laws, units[0], float(top), folded), width))
     return made
@@ -153,9 +159,8 @@ def _ladder(
     rungs, expected = found[:, 0].copy(), found[:, 1]
 
     # Counts within half a period of N are told apart. The frequencies avoid 0 and π.
-    period = 2 * math.ceil(max(FREQUENCIES, 2.2 * (SDS * count_sd + MARGIN) / 1.2))
-    many = max(FREQUENCIES, period // 2 if count_sd < NEARLY_NORMAL / 2 else FREQUENCIES + 4)
-    angle = (np.arange(min(many, period // 2)) + 0.5) * 2 * math.pi / period
+    half = math.ceil(2 * SDS * count_sd + 1.5 * MARGIN)
+    angle = (np.arange(min(half, FREQUENCIES)) + 0.5) * math.pi / half
     turns = np.exp(1j * angle) - 1
     product = np.ones((len(rungs), len(angle)), np.complex128)
     # The cumulants of the rest start as those of a Poisson count.
@@ -184,10 +189,10 @@ def _ladder(
                 second[j] -= w * s * s
                 third[j] -= w * s * s * (3 - 2 * s)
     for m, omega in enumerate(angle):
-        turn, inverting = turns[m], 2 / (period * math.sin(omega / 2))
+        turn, inverting = turns[m], 1 / (2 * half * math.sin(omega / 2))
         for j in range(len(rungs)):
             phase = (first[j] - top + 0.5) * omega + third[j] * (turn.imag - omega)
-            product[j, m] *= np.exp(complex(max(second[j], 0.0) * turn.real, phase)) * inverting / 2
+            product[j, m] *= np.exp(complex(max(second[j], 0.0) * turn.real, phase)) * inverting
     return rungs, product, turns
 
 

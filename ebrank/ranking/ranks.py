@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, ndtr
 
 from ebrank.core.checks import require_units, whole
 from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.mixtures import REACH, normal_above
+from ebrank.core.mixtures import REACH, normal_cdf, quick_normal_above
 from ebrank.core.order import midranks, percentiles
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
@@ -82,10 +81,10 @@ def rank_posterior(
     scores = store.keep_blocks(posterior.blocks.map_units(scorer), count)
     mean, sd, rank_score, top_score, excess, lfsr, verdict = scores
     shift = top_shift(top_score.read(), top) if top < count else np.inf
-    top_probability = Derived(lambda score: ndtr(score + shift), top_score)
-    expected_rank: Column = Derived(lambda score: (count + 1) * expit(-score), rank_score)
+    top_probability = Derived(lambda score: normal_cdf(score, shift), top_score)
+    expected_rank: Column = Derived(lambda score: (count + 1) / (1 + np.exp(score)), rank_score)
     chance: Column = Derived(
-        lambda score, more: (ndtr(score + shift) + more).clip(0, 1), top_score, excess
+        lambda score, more: (normal_cdf(score, shift) + more).clip(0, 1), top_score, excess
     )
     if isinstance(posterior, Draws):
         expected_rank, chance = map(store.keep, rank_averages(posterior.joint(), top, by))
@@ -120,7 +119,7 @@ def rank_posterior(
         listed,
         threshold=scorer.threshold if top < count else np.nan,
         reference=float(posterior.scale.natural(np.array(reference.value))),
-        expected_hits=float(ndtr(leading[-listed:] + shift).sum()),
+        expected_hits=float(normal_cdf(leading[-listed:], shift).sum()),
         columns=columns,
     )
 
@@ -224,5 +223,5 @@ def _normal_sums(shift: float, scores: Array) -> Array:
             total += 1
         elif x > -REACH:
             density = math.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-            total, slope, bend = total + normal_above(-x), slope + density, bend - x * density
+            total, slope, bend = total + quick_normal_above(-x), slope + density, bend - x * density
     return np.array([total, slope, bend])

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from ebrank.core.mixtures import Mixture
-from ebrank.core.rivals import contest, rival_tree
+from ebrank.core.mixtures import Mixture, normal_cdf
+from ebrank.core.rivals import Rivals
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
@@ -25,6 +25,8 @@ DEEP_TAIL = (3.7, 5.2)
 CHANCE_ERROR = 2e-3
 # The top list, a quarter as many again and LEADERS more are evaluated directly, up to a limit.
 LEADERS, MOST_LEADERS = 200, 12_000
+# From this many units that could not be compressed, their rivals are tabulated instead.
+MANY_DIRECT = 20_000
 # A verdict of higher or lower is wrong with at most this chance.
 FALSE_SIGN_RATE = 0.05
 
@@ -67,8 +69,7 @@ class ExactScores:
     marginals: Marginals
     scale: Scale
     by: By
-    units: int
-    rivals: list[Array]
+    rivals: list[Rivals]
     ladders: list[Ladder]
     threshold: Point
     points: list[Point]
@@ -84,14 +85,15 @@ class ExactScores:
         rows[TOP_SCORE] = _probit(oriented_posterior(laws, self.by), self.threshold)
         if self.rivals:
             # Units are independent only given the hyperparameters, so each draw has its own rivals.
-            chances = sum(
-                contest(tree, Mixture(*parts), folded)
-                for tree, *parts in zip(self.rivals, *given_draw, strict=True)
+            from_top, from_bottom = sum(
+                rivals.counts(Mixture(*parts))
+                for rivals, *parts in zip(self.rivals, *given_draw, strict=True)
             )
-            from_top, from_bottom = self.units * np.maximum(chances, 0) / len(self.rivals) + 0.5
             rows[RANK_SCORE] = np.log(from_bottom / from_top)
         if self.ladders:
-            rows[EXCESS] = excess_chance(self.ladders, given_draw, ndtr(rows[TOP_SCORE]), folded)
+            rows[EXCESS] = excess_chance(
+                self.ladders, given_draw, normal_cdf(rows[TOP_SCORE]), folded
+            )
         for row, point in enumerate(self.points, SIDES):
             rows[row] = _probit(laws, point)
         return rows
@@ -136,7 +138,7 @@ class Scorer:
             rows[MEAN] *= np.sign(units.estimate)
             if not self.reference.folded:
                 np.negative(verdict, out=verdict, where=units.estimate < 0)
-        lfsr = ndtr(-np.maximum(positive, negative))
+        lfsr = normal_cdf(-np.maximum(positive, negative))
         sd = np.maximum(rows[SD], 0)
         return Scores(
             rows[MEAN], sd, rows[RANK_SCORE], rows[TOP_SCORE], rows[EXCESS], lfsr, verdict
@@ -162,15 +164,16 @@ def make_scorer(
     rivals, steps = [], []
     if posterior.independent:
         ensembles = posterior.oriented_ensembles(by)
-        rivals = [rival_tree(h.weight, h.mean, h.sd, count, folded) for h in ensembles]
+        direct = len(posterior.nodes) == count >= MANY_DIRECT
+        rivals = [
+            Rivals.of(h.components, count, folded=folded, tabulated=direct) for h in ensembles
+        ]
         steps = ladders(posterior, top, by, threshold.value) if chances and top < count else []
     reference = reference or Point(0.0)
     points = list(dict.fromkeys([Point(0.0), reference]))
     if posterior.marginals.has_atoms:
         points += [point._replace(share=1.0) for point in points]
-    exact = ExactScores(
-        posterior.marginals, posterior.scale, by, count, rivals, steps, threshold, points
-    )
+    exact = ExactScores(posterior.marginals, posterior.scale, by, rivals, steps, threshold, points)
     leaders = dict.fromkeys((RANK_SCORE, TOP_SCORE), min(1.25 * top + LEADERS, MOST_LEADERS))
     table = posterior.tabulate(exact, exact.tolerance, leaders=leaders)
     return Scorer(exact, table, posterior.folded, reference)
