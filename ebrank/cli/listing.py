@@ -31,11 +31,12 @@ class Number(UserString):
 
 
 def shown_rows(result: Result, count: int) -> pl.DataFrame:
-    """The head of the list, in order of rank; of its leads alone, if it has loci."""
-    units = result.ranking.list_rows()
-    if "lead" in result.added:
-        units = units[result.added["lead"].read()[units]]
-    return result.rows(units[:count]) if count else pl.DataFrame()
+    """The head of the list, in order of rank. A locus goes by its lead's id."""
+    if not count:
+        return pl.DataFrame()
+    if result.loci:
+        return result.loci.listed().head(count).rename({"lead": "id"})
+    return result.rows(result.ranking.list_rows()[:count])
 
 
 def say_item(label: str, text: str) -> None:
@@ -74,19 +75,27 @@ def say_prior(prior: NormalMixture) -> None:
 
 def say_result(result: Result, shown: pl.DataFrame) -> None:
     """The prior, what the list is, and its head."""
-    if result.prior:
-        say_prior(result.prior)
-    say_list(result.ranking)
+    if loci := result.loci:
+        say_item("Loci", loci.describe())
+        say_prior(loci.prior)
+        say_list(loci.ranking, "loci ")
+    else:
+        if result.prior:
+            say_prior(result.prior)
+        say_list(result.ranking)
     say_leaders(shown)
 
 
-def say_list(ranking: Ranking) -> None:
+def say_list(ranking: Ranking, units: str = "") -> None:
     """What the top list is, and how much of it can be believed."""
     top, by = ranking.top, ranking.by
     rule = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}[by]
-    bar, among = f"{rule} {_threshold(ranking)}", f"{ranking.posterior.count:,} by {ORDERS[by]}"
+    bar = "" if math.isnan(ranking.threshold) else f"{rule} {_threshold(ranking)}"
+    among = f"{ranking.posterior.count:,} {units}by {ORDERS[by]}"
     hits = ranking.expected_hits
-    if top == 1:
+    if top >= ranking.posterior.count:
+        text = f"All {among}."
+    elif top == 1:
         text = f"The best of {among}: a true effect {bar}.\n"
         text += f"The chance that the first has one is {hits:.0%}."
     else:
@@ -103,7 +112,7 @@ def say_leaders(rows: pl.DataFrame) -> None:
         "\nrank": [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["rank"]],
         "\nid": [_shortened(name) for name in rows["id"]],
     }
-    if "lead" in rows:
+    if "locus" in rows:
         places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
         cells["\nposition"] = places.to_series()
     se = rows["se"]
@@ -118,6 +127,9 @@ def say_leaders(rows: pl.DataFrame) -> None:
         cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
     if "probability_above" in results:
         cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
+    if "credible_set_size" in results:
+        cells["\npip"] = [Number(f"{pip:.2f}") for pip in rows["pip"]]
+        cells["95%\nset"] = rows["credible_set_size"].to_list()
     for spare in SPARE_COLUMNS:
         if _table_width(cells) > terminal_width():
             cells.pop(spare, None)

@@ -83,6 +83,14 @@ class StudyInMemory(Study):
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame([self._series(name) for name in columns or self.names])
 
+    def rows(self, units: Array, columns: list[str]) -> pl.DataFrame:
+        if self.dataset is None or "unit" not in self.dataset.indexes:
+            return super().rows(units, columns)
+        # Choosing the rows first spares converting every id from a Python string.
+        rows = np.flatnonzero(self.codes == 0)[units]
+        chosen = {name: values[rows] for name, values in self.columns.items()}
+        return next(StudyInMemory(chosen, self.dataset.isel(unit=rows), self.attrs).frames(columns))
+
     def spread(self, values: Array) -> Array:
         """Values for the usable units (last axis), in their rows. The other rows are left empty."""
         if isinstance(self.usable, slice):

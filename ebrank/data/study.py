@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
@@ -69,6 +70,16 @@ class Study(Blocks):
             raise InputError(f"There is no column {name!r}: choose from {', '.join(self.names)}.")
         frames = self.frames(list(dict.fromkeys([name, "status"])))
         return pl.concat([frame[name].filter(is_usable(frame)) for frame in frames])
+
+    def rows(self, units: Array, columns: list[str]) -> pl.DataFrame:
+        """These columns of some of the usable rows, in the order given."""
+        ordered, found, start = np.sort(units), [], 0
+        for frame in self.frames([*columns, "status"]):
+            usable = is_usable(frame).arg_true()
+            here = ordered[slice(*np.searchsorted(ordered, [start, start + len(usable)]))]
+            found.append(frame.select(columns)[usable.gather(here - start)])
+            start += len(usable)
+        return pl.concat(found)[np.searchsorted(ordered, units)]
 
     def reasons(self) -> str:
         """Why the unusable rows are so."""

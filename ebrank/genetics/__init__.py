@@ -1,4 +1,4 @@
-"""The trend test, inflation and lead variants."""
+"""Loci, inflation and the trend test."""
 
 import lazy_loader
 

@@ -1,60 +1,277 @@
-"""Lead variants and their loci, by distance alone.
-
-Going down the ranking, a variant leads a new locus unless it is within the window of an earlier
-lead, whose locus it then joins. This is PLINK's clumping without its test of r².
-"""
+"""Ranking loci, which are what people follow up."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from ebrank.core.errors import InputError
-from ebrank.core.types import Array
-from ebrank.data.blocks import BLOCK, map_arrays
-from ebrank.data.datasets import dataset_to_frame, is_dataset
+from ebrank.core.checks import check_rate, number, resolve_by, whole
+from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.mixtures import Mixture
+from ebrank.core.types import Array, By
+from ebrank.data.compression import Compressed
+from ebrank.data.datasets import is_dataset, to_dataset
+from ebrank.data.study import Study
+from ebrank.genetics.fine_mapping import COVERAGE
+from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
+from ebrank.genetics.mapping import Loci, NoLociError, cut_genome, map_loci
+from ebrank.io.coercion import as_study
+from ebrank.likelihoods.selection import Selection
+from ebrank.posterior.indexed import indexed
+from ebrank.priors.evidence import gather_evidence
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.lists import rank_list
+from ebrank.ranking.ranks import VERDICTS, Ranking
 
 if TYPE_CHECKING:
     import xarray as xr
 
-WINDOW = 500_000
-COLUMNS = ("chromosome", "position")
-# A place is one integer: the chromosome's number above these bits, and the position in them.
-# Positions and windows stay below a quarter of that, so no window spans two chromosomes.
-POSITION_BITS = 40
-LONGEST = 1 << (POSITION_BITS - 2)
-UNPLACED = -1
-# What files give as the chromosome when it is not known. Leading zeros are dropped, so 0 is too.
-UNKNOWN = ("", ".", "na", "nan", "-9", "un")
-# Variants are tried in tiers of rank that grow by this factor. Most of a tier is near an earlier
-# lead and is set aside in one sweep, so that only a few variants a locus are tried one by one.
-FIRST_TIER, GROWTH = 1024, 4
+# What a locus takes from its lead's row, if the study has it.
+OF_LEAD = ("chromosome", "position", "gene", "effect_allele", "other_allele")
+VARIANT_COLUMNS = ("locus", "lead", "pip", "in_credible_set")
+# Sequenced and imputed studies have variants closer together than this, in base pairs.
+THINNED = 1000
 
 
-def mark_loci(ranks: xr.Dataset, *, window: int = WINDOW, order: str = "top_rank") -> xr.Dataset:
-    """Group neighbouring variants into loci, each led by its best variant.
+@dataclass(frozen=True, eq=False)
+class RankedLoci:
+    """A study's loci with their ranking, whose units are the loci along the genome."""
 
-    Distance stands in for linkage disequilibrium: a locus may hold several signals, and a long
-    haplotype may span several loci. The lead need not be the causal variant.
+    study: Study
+    loci: Loci
+    ranking: Ranking
+    options: LocusOptions
+    within: str | None = None
+
+    @property
+    def prior(self) -> NormalMixture:
+        """The prior of a locus's effect."""
+        return self.loci.prior
+
+    @property
+    def leads(self) -> Array:
+        """For each of the ranking's units, its lead's position among the study's usable rows."""
+        return self.loci.leads
+
+    @cached_property
+    def order(self) -> Array:
+        """The ranking's units from the best to the worst, by ``top_rank``. It numbers the loci."""
+        return np.argsort(self.ranking["top_rank"], kind="stable")
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """A row for each of the ranking's units."""
+        study, loci = self.study, self.loci
+        cut, causal = loci.cut, loci.causal
+        names = dict.fromkeys(name for name in (*OF_LEAD, self.within) if name in study.names)
+        leads = study.rows(self.leads, ["id", *map(str, names)])
+        results = {name: self.ranking[name] for name in self.ranking.columns}
+        results["verdict"] = np.array(VERDICTS).take(results["verdict"])
+        position = study.column("position").cast(pl.Int64, strict=False)
+        return pl.DataFrame(
+            {
+                "locus": np.argsort(self.order) + 1,
+                "lead": leads["id"],
+                **leads.drop("id").to_dict(),
+                "estimate": loci.z * loci.se,
+                "se": loci.se,
+                **results,
+                "pip": causal.pip[causal.lead],
+                "credible_set_size": np.add.reduceat(causal.in_set, cut.starts[:-1], dtype=int),
+                "variants": np.diff(cut.starts),
+                "start": position.gather(cut.rows[cut.starts[:-1]]),
+                "end": position.gather(cut.rows[cut.starts[1:] - 1]),
+            }
+        )
+
+    def listed(self) -> pl.DataFrame:
+        """The top list alone, in order of ``rank``."""
+        return self.table[self.ranking.list_rows()]
+
+    def variant_columns(self) -> dict[str, Array]:
+        """``VARIANT_COLUMNS``, for each of the study's usable rows."""
+        cut, causal = self.loci.cut, self.loci.causal
+        return cut.marks(self.order, self.leads) | {
+            "pip": cut.by_variant(causal.pip),
+            "in_credible_set": cut.by_variant(causal.in_set),
+        }
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """How the loci were cut and ranked."""
+        ranking, options = self.ranking, self.options
+        attrs = {
+            "scale": "effect" if options.scale == "allele" else "standardised effect",
+            "by": ranking.by,
+            "top": ranking.top,
+            "threshold": ranking.threshold,
+            "expected_true_members": ranking.expected_hits,
+            "family": self.prior.family,
+            "prior": self.prior.describe(),
+            "loci": self.loci.cut.count,
+            "window": options.window,
+            "assumptions": self.describe(),
+        }
+        if options.ld is not None:
+            attrs |= {"ld": str(options.ld), "r2": options.r2, "matched": self.loci.cut.matched}
+        return attrs
+
+    def describe(self) -> str:
+        """How the loci were made, and what that assumes."""
+        table = self.table
+        words = (
+            f"{table.height:,} loci, each taken to hold one effect or none. {self.loci.cut.words} "
+            f"A {COVERAGE:.0%} credible set concerns only the variants present"
+        )
+        gaps = table["variants"].sum() - table.height
+        spacing = (table["end"] - table["start"]).sum() / max(gaps, 1)
+        if spacing > THINNED:
+            words += (
+                f": these are about {spacing / 1000:,.0f} kb apart, so the causal one may be absent"
+            )
+        per_sd = " Effects are for one sd of genotype." if self.options.scale != "allele" else ""
+        return f"{words}.{per_sd}"
+
+    def to_dataset(self) -> xr.Dataset:
+        """The table over ``locus``, best first, as ``rank_loci`` returns it."""
+        table = self.table[self.order].rename({"locus": "id"})
+        return to_dataset(table, **self.attrs).rename(unit="locus")
+
+
+def rank_study_loci(
+    study: Study,
+    options: LocusOptions,
+    top: int | None,
+    by: By,
+    *,
+    covariates: Sequence[str] = (),
+    within: str | None = None,
+    cutoff: Selection | None = None,
+    **extras: Any,
+) -> RankedLoci:
+    """Cut, fit and rank; or raise ``NoLociError``. The ``extras`` are those of ``rank_list``."""
+    loci = map_loci(study, options, covariates, cutoff)
+    count, effects = loci.cut.count, loci.effects()
+    if top is not None and top >= count and not within:
+        message = f"There are only {count:,} loci for a list of {top:,}, so all are listed."
+        warnings.warn(message, EbrankWarning, stacklevel=3)
+        top = count
+    posterior = indexed(
+        loci.z * loci.se,
+        loci.se,
+        lambda rows: Mixture(*(part[rows] for part in effects)),
+        components=effects.mean.shape[1],
+        has_atoms=True,
+    )
+    groups = study.rows(loci.leads, [within])[within] if within else None
+    return RankedLoci(study, loci, rank_list(posterior, top, by, groups, **extras), options, within)
+
+
+def rank_loci(
+    data: Any,
+    *,
+    top: int | None = None,
+    window: int = WINDOW,
+    ld: str | PathLike[str] | None = None,
+    r2: float = R2,
+    scale: str = "allele",
+    by: str = "magnitude",
+    covariates: Sequence[str] = (),
+    within: str | None = None,
+    excess: bool = False,
+    cutoff: float | None = None,
+    interval: float | None = None,
+    above: float | None = None,
+    **reading: Any,
+) -> xr.Dataset:
+    """Rank the loci of a genetic study by the sizes of their effects.
 
     Parameters
     ----------
-    ranks
-        The result of ``rank`` for data with ``chromosome`` and ``position``.
+    data
+        A Dataset, a data frame or a file's path, with each variant's chromosome and position.
+    top
+        How many loci are wanted. By default the square root of their number.
     window
-        How far a locus reaches on each side of its lead, in base pairs.
-    order
-        The column of ranks to go by: ``top_rank`` or ``rank``.
+        How far a locus reaches from its strongest variant, in base pairs.
+    ld, r2
+        A panel's PLINK .bed file, and the r² with a stronger signal below which one is separate.
+    scale
+        ``allele`` ranks the effect of one allele, and ``standardised`` that of one sd of genotype,
+        whose square is the variance explained.
+    covariates
+        Annotations, which may change a variant's prior odds of being causal. They predict no
+        effect but 0, so ``excess`` changes nothing.
+    by, within, cutoff, interval, above, **reading
+        As for ``ebrank.uncertainty``. A locus is in its lead's group.
 
     Returns
     -------
     Dataset
-        ``ranks`` with ``locus``, numbered from 1 in the order of the leads, and ``lead``. A variant
-        with no known position is a locus by itself. A row that was not ranked has no locus.
+        Over ``locus``, in order of ``top_rank``. It has the ``lead`` variant's id, place, data and
+        ``pip``; the ranking columns, for the locus's effect; its ``start``, ``end`` and number of
+        ``variants``; and its ``credible_set_size``.
+
+    Examples
+    --------
+    >>> z = [0.3, 9.0, 8.0, -1.0, 0.5, 1.2, -0.4]
+    >>> gwas = {"SNP": list("abcdefg"), "CHR": [1, 2, 2, 3, 4, 5, 6], "POS": range(1, 8)}
+    >>> rank_loci(pl.DataFrame(gwas | {"BETA": z, "SE": 1.0}), top=1).lead.item(0)
+    'b'
+    """
+    options = LocusOptions(window, ld, r2, scale)
+    top = None if top is None else whole(top, "top")
+    if interval is not None:
+        check_rate(interval, "interval")
+    above = None if above is None else number(above, "above")
+    covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
+    if keep := [*covariates, *([within] if within else [])]:
+        reading["keep"] = keep
+    study = as_study(data, **reading)
+    return rank_study_loci(
+        *(study, options, top, resolve_by(by, genetic=True)),
+        covariates=covariates,
+        within=within,
+        cutoff=selection_of(study, cutoff),
+        interval=interval,
+        above=above,
+    ).to_dataset()
+
+
+def mark_loci(
+    ranks: xr.Dataset,
+    *,
+    window: int = WINDOW,
+    order: str | None = None,
+    top: int | None = None,
+    ld: str | PathLike[str] | None = None,
+    r2: float = R2,
+    scale: str = "allele",
+) -> xr.Dataset:
+    """Give each variant its locus, as ``rank_loci`` makes and numbers them.
+
+    Parameters
+    ----------
+    ranks
+        The result of ``rank`` or ``read``, with ``chromosome`` and ``position``.
+    window, top, ld, r2, scale
+        As for ``rank_loci``. By default ``top`` is what ``ranks`` was made with.
+    order
+        A column of ranks, such as ``rank``, to choose leads by in place of the model. Without
+        estimates, or with too few loci to fit, it is ``top_rank``.
+
+    Returns
+    -------
+    Dataset
+        ``ranks`` with ``locus`` and ``lead``; and, from the model, ``pip`` and ``in_credible_set``.
+        A variant with no known position is a locus by itself. An unusable row has no locus.
 
     Examples
     --------
@@ -63,101 +280,55 @@ def mark_loci(ranks: xr.Dataset, *, window: int = WINDOW, order: str = "top_rank
     >>> mark_loci(xr.Dataset({k: ("unit", v) for k, v in columns.items()})).lead.values
     array([False,  True,  True])
     """
-    for name in (*COLUMNS, order):
+    options = LocusOptions(window, ld, r2, scale)
+    _require_columns(ranks, "chromosome", "position")
+    top = ranks.attrs.get("top_loci") if top is None else whole(top, "top")
+    columns = None
+    if order is None and "estimate" in ranks:
+        study = as_study(ranks)
+        by = resolve_by(ranks.attrs.get("by"), genetic=True)
+        cutoff = selection_of(study, ranks.attrs.get("cutoff"))
+        if loci := loci_if_possible(study, options, top, by, cutoff=cutoff):
+            columns = loci.variant_columns()
+    if columns is None:
+        _require_columns(ranks, order := order or "top_rank")
+        # A row that was not ranked has no estimate in this study, and so is not usable.
+        places = ranks[[name for name in OF_LEAD if name in ranks]].drop_attrs()
+        study = as_study(
+            places.assign(estimate=ranks[order], se=("unit", np.ones(len(ranks[order]))))
+        )
+        columns = marks_by_rank(study, study.units.estimate, window)
+    marks = {name: ("unit", study.spread(values)) for name, values in columns.items()}
+    return (
+        ranks.drop_vars(VARIANT_COLUMNS, errors="ignore").assign(marks).assign_attrs(window=window)
+    )
+
+
+def loci_if_possible(
+    study: Study, options: LocusOptions, *wanted: Any, **named: Any
+) -> RankedLoci | None:
+    """``rank_study_loci``; or None, with a warning, if there are too few."""
+    try:
+        return rank_study_loci(study, options, *wanted, **named)
+    except NoLociError as error:
+        if options.needs_loci:
+            raise InputError(f"{error.reason}. Leave out the panel and the scale.") from None
+        warnings.warn(f"{error.reason}, so variants are ranked instead.", EbrankWarning, 3)
+        return None
+
+
+def marks_by_rank(study: Study, ranks: Array, window: int) -> dict[str, Array]:
+    """``locus`` and ``lead`` with no model: going down the ranks, each free row leads a locus."""
+    cut = cut_genome(study, -ranks, LocusOptions(window))
+    return cut.marks(np.argsort(ranks[cut.centres], kind="stable"), cut.centres)
+
+
+def selection_of(study: Study, cutoff: float | None) -> Selection | None:
+    """The p-value cut-off that was given, or that the study plainly shows."""
+    return gather_evidence(Compressed(study), "magnitude", cutoff).selection
+
+
+def _require_columns(ranks: Any, *names: str) -> None:
+    for name in names:
         if not is_dataset(ranks) or name not in ranks:
             raise InputError(f"Loci need {name}: give the result of rank for data with positions.")
-    rank = np.asarray(ranks[order], float)
-    ranked = ~np.isnan(rank)
-    variants = dataset_to_frame(ranks[list(COLUMNS)].drop_vars("unit", errors="ignore"))
-    places = genome_places([variants.filter(ranked)], int(ranked.sum()))
-    locus, lead = np.full(len(rank), np.nan), np.zeros(len(rank), bool)
-    locus[ranked], lead[ranked] = find_loci(places, rank[ranked], window)
-    marked = ranks.assign(locus=("unit", locus), lead=("unit", lead))
-    return marked.assign_attrs(window=window)
-
-
-def genome_places(frames: Iterable[pl.DataFrame], count: int) -> Array:
-    """The places of ``count`` variants, from frames of their chromosomes and positions."""
-    places, start = np.empty(count, np.int64), 0
-    numbers: dict[str, int] = {}
-    for frame in frames:
-        chromosome = frame["chromosome"].cast(pl.String).fill_null("")
-        typed = chromosome.unique()
-        names = typed.str.to_lowercase().str.replace(r"^\s*(chr)?0*(.*?)(\.0)?\s*$", "${2}")
-        found = [-1 if n in UNKNOWN else numbers.setdefault(n, len(numbers)) for n in names]
-        number = chromosome.replace_strict(typed, found, return_dtype=pl.Int64).to_numpy()
-        position = frame["position"].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
-        known = (number >= 0) & (position > 0) & (position < LONGEST)
-        stop = start + frame.height
-        places[start:stop] = np.where(known, number << POSITION_BITS | position, UNPLACED)
-        start = stop
-    # Number the chromosomes by name, so that the order of the rows cannot break a tie.
-    moves = np.argsort(np.argsort(list(numbers))) - np.arange(len(numbers))
-    moves = np.append(moves, 0) << POSITION_BITS
-    for start in range(0, count, BLOCK):
-        block = places[start : start + BLOCK]
-        block += moves[block >> POSITION_BITS]
-    return places
-
-
-def find_loci(places: Array, ranks: Array, window: int) -> tuple[Array, Array]:
-    """Each variant's locus, numbered from 1, and whether it is the lead."""
-    if not 0 <= window < LONGEST:
-        raise InputError(f"The window is {window}: give a distance in base pairs, such as 500000.")
-    lead = _leads(places, ranks, int(window))
-    leads = np.flatnonzero(lead)
-    leads = leads[np.lexsort([places[leads], ranks[leads]])]
-    numbers = np.argsort(places[leads])
-    locus = np.empty(len(places), np.int32)
-    centres = places[leads[numbers]]
-
-    def assign(block: Array, out: Array) -> None:
-        # Leads are more than a window apart, so only the nearest on each side can be within one.
-        near = [
-            np.where(close, numbers[k], len(leads)) for k, close in _sides(centres, block, window)
-        ]
-        out[:] = np.minimum(*near) + 1
-
-    list(map_arrays(assign, places, locus))
-    locus[leads] = np.arange(1, len(leads) + 1)
-    return locus, lead
-
-
-def _leads(places: Array, ranks: Array, window: int) -> Array:
-    lead = places == UNPLACED
-    # Bins are as wide as the window, so each holds at most one lead.
-    bins: dict[int, int] = {}
-    low, high, last = -np.inf, FIRST_TIER, ranks.max(initial=0)
-    while low < last:
-        centres = np.sort(np.fromiter(bins.values(), np.int64))
-        free = map_arrays(partial(_free, centres, window, low, high), places, ranks)
-        rows = np.concatenate([found + i * BLOCK for i, found in enumerate(free)])
-        rows = rows[np.lexsort([places[rows], ranks[rows]])]
-        for row, place in zip(rows.data, places[rows].data, strict=True):
-            at = place // (window + 1)
-            if (
-                at not in bins
-                and place - bins.get(at - 1, -LONGEST) > window
-                and bins.get(at + 1, place + LONGEST) - place > window
-            ):
-                bins[at], lead[row] = place, True
-        low, high = high, high * GROWTH
-    return lead
-
-
-def _free(
-    centres: Array, window: int, low: float, high: float, places: Array, ranks: Array
-) -> Array:
-    """The rows in a tier of ranks that are near none of these leads."""
-    rows = np.flatnonzero((ranks > low) & (ranks <= high) & (places != UNPLACED))
-    if not len(centres):
-        return rows
-    (_, left), (_, right) = _sides(centres, places[rows], window)
-    return rows[~(left | right)]
-
-
-def _sides(centres: Array, places: Array, window: int) -> list[tuple[Array, Array]]:
-    """The nearest of the sorted ``centres`` on each side, and whether it is within the window."""
-    after = np.searchsorted(centres, places)
-    sides = (np.maximum(after - 1, 0), np.minimum(after, len(centres) - 1))
-    return [(side, np.abs(centres[side] - places) <= window) for side in sides]

@@ -16,6 +16,7 @@ from ebrank.data.datasets import to_dataset
 from ebrank.data.memory import StudyInMemory
 from ebrank.data.stores import Column
 from ebrank.data.study import Study, is_usable
+from ebrank.genetics.loci import VARIANT_COLUMNS, RankedLoci
 from ebrank.pipeline.settings import Settings
 from ebrank.posterior.protocol import Posterior
 from ebrank.priors.evidence import Evidence
@@ -30,14 +31,15 @@ if TYPE_CHECKING:
 LEADING = ("id", "estimate", "se")
 # What only some rankings add. Left over from an earlier one, it would be false beside a new one.
 OPTIONAL_COLUMNS = (
-    *("locus", "lead", "posterior_lower", "posterior_upper", "rank_lower", "rank_upper"),
+    *VARIANT_COLUMNS,
+    *("posterior_lower", "posterior_upper", "rank_lower", "rank_upper"),
     *("probability_above", "s_value", "r_value"),
 )
 # The attributes that a ranking records, and that a new one replaces.
 OWN_ATTRIBUTES = (
     *("by", "top", "threshold", "family", "prior", "scale", "expected_true_members"),
     *("verdict_against", "false_sign_rate", "interval", "above", "within", "covariates", "excess"),
-    "window",
+    *("window", "cutoff", "loci", "top_loci"),
 )
 
 _VERDICTS = pl.Series("verdict", VERDICTS, pl.Enum(VERDICTS))
@@ -55,6 +57,8 @@ class Result:
     evidence: Evidence | None
     #: Further columns, for each usable unit.
     added: Mapping[str, Column]
+    #: In a genetic study with positions, the ranking of its loci, which the top list is then of.
+    loci: RankedLoci | None = None
 
     @property
     def posterior(self) -> Posterior:
@@ -84,6 +88,9 @@ class Result:
             "interval": settings.interval and float(settings.interval),
             "above": None if settings.above is None else float(settings.above),
             "within": settings.within,
+            "cutoff": settings.cutoff,
+            "loci": self.loci and self.loci.ranking.posterior.count,
+            "top_loci": self.loci and settings.top,
             "covariates": ", ".join(settings.covariates) or None,
             "excess": int(settings.excess) or None,
         }
@@ -105,7 +112,7 @@ class Result:
 
     def listed(self) -> pl.DataFrame:
         """The top list alone, in order of ``rank``."""
-        return self.rows(self.ranking.list_rows())
+        return self.loci.listed() if self.loci else self.rows(self.ranking.list_rows())
 
     def to_dataset(self) -> xr.Dataset:
         """The whole table in memory, as ``ebrank.rank`` returns it."""
@@ -128,7 +135,10 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         """What a program needs to know of the run, for JSON."""
-        attrs = {name: None if v != v else v for name, v in self.attrs.items()}
+        attrs = self.attrs
+        if self.loci:
+            attrs |= {"list_of": "loci", "listed": self.loci.ranking.listed, **self.loci.attrs}
+        attrs = {name: None if v != v else v for name, v in attrs.items()}
         counts = {"rows": self.study.tally.total(), "usable": self.study.count}
         return {"version": version("ebrank"), **counts, "listed": self.ranking.listed, **attrs}
 

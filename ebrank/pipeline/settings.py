@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ebrank.core.checks import number, resolve_by, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
+from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
 
 if TYPE_CHECKING:
     from ebrank.data.study import Study
@@ -43,7 +45,10 @@ class Settings:
     s_values: bool = False
     r_values: bool = False
     #: With positions, how far a locus reaches from its lead, in base pairs; 0 for no loci.
-    window: int = 0
+    window: int = WINDOW
+    ld: str | PathLike[str] | None = None
+    r2: float = R2
+    scale: str = "allele"
 
     def __post_init__(self) -> None:
         names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
@@ -52,6 +57,7 @@ class Settings:
             raise InputError("covariates and within are the names of columns of the table.")
         vars(self).update(covariates=tuple(dict.fromkeys(names)))
         resolve_by(self.by)
+        vars(self).update(window=self.loci.window)
         if self.top is not None:
             vars(self).update(top=whole(self.top, "top"))
         if self.above is not None:
@@ -70,6 +76,16 @@ class Settings:
     def columns(self) -> list[str]:
         """The columns that the prior may depend on."""
         return list(dict.fromkeys([*self.covariates, *filter(None, [self.within])]))
+
+    @property
+    def loci(self) -> LocusOptions:
+        """How loci are cut and measured."""
+        return LocusOptions(self.window, self.ld, self.r2, self.scale)
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The uncertainty wanted, as keywords of ``rank_list``."""
+        return {name: getattr(self, name) for name in ("interval", "above", "s_values", "r_values")}
 
     def reading(self, options: dict[str, Any]) -> dict[str, Any]:
         """The keywords of ``read``, with the columns that these settings need."""

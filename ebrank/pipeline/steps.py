@@ -1,19 +1,16 @@
 """From a study to its results: fit the prior, form the posterior, and rank."""
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
-from ebrank.core.types import By
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed
-from ebrank.data.covariates import levels_of, with_covariates
-from ebrank.data.stores import MEMORY, Column, Store
-from ebrank.data.study import Study, is_usable
-from ebrank.genetics.loci import COLUMNS, UNPLACED, find_loci, genome_places
+from ebrank.data.covariates import with_covariates
+from ebrank.data.stores import MEMORY, Store
+from ebrank.data.study import Study
+from ebrank.genetics.loci import loci_if_possible, marks_by_rank, selection_of
+from ebrank.genetics.mapping import has_places
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import Progress, Settings, silent
 from ebrank.posterior.drawn_study import DrawnStudy
@@ -23,12 +20,8 @@ from ebrank.posterior.protocol import Posterior
 from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import fit_family, resolve_prior
-from ebrank.ranking.groups import rank_groups
-from ebrank.ranking.ranks import Ranking, rank_posterior, resolve_top
-from ebrank.ranking.uncertainty.extras import with_extras
-
-# The name of the group of rows that give none.
-NO_GROUP = "(missing)"
+from ebrank.ranking.lists import rank_list
+from ebrank.ranking.ranks import resolve_top
 
 
 class Fitted(NamedTuple):
@@ -45,18 +38,32 @@ def run(
     """Fit and rank a study. ``store`` keeps the columns of results."""
     by = settings.order(study)
     require_units(study.count, 2, "rank")
-    # A list that is too long is refused before the fit. Groups that are too small are listed whole.
-    top = None if settings.within else resolve_top(settings.top, study.count)
+    wants_loci = _wants_loci(study, settings)
+    # A list that is too long is refused before the fit. Groups and loci are listed whole instead.
+    if not settings.within and not wants_loci:
+        resolve_top(settings.top, study.count)
     progress("Fitting the prior")
     posterior, fitted = posterior_of(study, settings)
-    progress("Ranking")
-    if top is None:
-        ranking = _rank_within(study, posterior, settings, by)
-    else:
-        ranking = _rank(posterior, top, by, settings, store)
-    loci = _loci(study, ranking, settings.window, store) if settings.window else {}
     prior, evidence = (fitted.prior, fitted.evidence) if fitted else (None, None)
-    return Result(study, settings, ranking, prior, evidence, loci)
+    progress("Ranking")
+    groups = study.column(settings.within) if settings.within else None
+    ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
+    loci, marks = None, {}
+    if wants_loci:
+        progress("Ranking loci")
+        loci = loci_if_possible(
+            *(study, settings.loci, settings.top, by),
+            covariates=settings.covariates,
+            within=settings.within,
+            cutoff=evidence.selection if evidence else selection_of(study, settings.cutoff),
+            **settings.extras,
+        )
+    if loci:
+        marks = loci.variant_columns()
+    elif settings.window and has_places(study):
+        marks = marks_by_rank(study, ranking["top_rank"], settings.window)
+    added = {name: store.keep(values) for name, values in marks.items()}
+    return Result(study, settings, ranking, prior, evidence, added, loci)
 
 
 def fit_study(study: Study, settings: Settings) -> Fitted:
@@ -92,38 +99,13 @@ def posterior_of(study: Study, settings: Settings) -> tuple[Posterior, Fitted | 
     return Independent.of(fitted.units, fitted.prior, by, excess=settings.excess), fitted
 
 
-def _rank(posterior: Posterior, top: int, by: By, settings: Settings, store: Store) -> Ranking:
-    ranking = rank_posterior(
-        posterior, top, by, above=settings.above, pooled_average=not settings.within, store=store
-    )
-    return with_extras(
-        ranking,
-        interval=settings.interval,
-        above=settings.above,
-        s_values=settings.s_values,
-        r_values=settings.r_values,
-        store=store,
-    )
-
-
-def _rank_within(study: Study, posterior: Posterior, settings: Settings, by: By) -> Ranking:
-    names, group = levels_of(study.column(settings.within or ""))
-    if np.isnan(group).any():
-        names, group = (*names, NO_GROUP), np.nan_to_num(group, nan=len(names))
-
-    def rank(part: Posterior) -> Ranking:
-        return _rank(part, settings.top or round(math.sqrt(part.count)), by, settings, MEMORY)
-
-    return rank_groups(posterior, group, names, rank)
-
-
-def _loci(study: Study, ranking: Ranking, window: int, store: Store) -> dict[str, Column]:
-    """Given positions, the columns of loci and their leads."""
-    if not set(COLUMNS) <= set(study.names):
-        return {}
-    frames = study.frames([*COLUMNS, "status"])
-    places = genome_places((frame.filter(is_usable(frame)) for frame in frames), study.count)
-    if places.max() == UNPLACED:
-        return {}
-    locus, lead = find_loci(places, ranking["top_rank"], window)
-    return {"locus": store.keep(locus), "lead": store.keep(lead)}
+def _wants_loci(study: Study, settings: Settings) -> bool:
+    """Whether the list is to be of loci: by default, for estimates of placed variants."""
+    has_estimates = not isinstance(study, DrawnStudy) and not study.attrs.get("shrunk")
+    possible = has_estimates and settings.window > 0 and has_places(study)
+    if settings.loci.needs_loci and not possible:
+        raise InputError(
+            "A panel and a scale are for loci, which need a window and estimates of variants with "
+            "chromosomes and positions. Leave them out."
+        )
+    return possible and (study.genetic or settings.loci.needs_loci)

@@ -21,7 +21,8 @@ from ebrank.core.order import midranks
 from ebrank.core.types import Array, By, Seed
 from ebrank.data.datasets import to_series
 from ebrank.data.memory import StudyInMemory
-from ebrank.genetics.loci import COLUMNS, UNPLACED, WINDOW, find_loci, genome_places
+from ebrank.genetics.locus_options import WINDOW
+from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places
 from ebrank.io.coercion import as_study
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import Settings
@@ -32,6 +33,7 @@ from ebrank.priors.registry import PriorLike
 from ebrank.ranking.uncertainty.extras import with_extras
 from ebrank.report.natural_scales import NATURAL, NaturalScale
 
+COLUMNS = ("chromosome", "position")
 # The probability in every interval.
 LEVEL = 0.9
 # A chance of the top that is too small to show, or to order units by.
@@ -135,15 +137,15 @@ class Analysis:
         if not all(name in self.ranks for name in COLUMNS):
             return None
         variants = pl.DataFrame([to_series(name, self.usable(name)) for name in COLUMNS])
-        places = genome_places([variants], self.count)
+        places = genome_places(chromosome_numbers(variants["chromosome"])[0], variants["position"])
         return None if places.max() == UNPLACED else places
 
     @cached_property
     def loci(self) -> Loci | None:
         """Their loci, or None without places or a window."""
-        if self.places is None or not self.window:
+        if "lead" not in self.result.added or not self.window:
             return None
-        return Loci(*find_loci(self.places, self.usable("top_rank"), self.window))
+        return Loci(*(self.result.added[name].read() for name in Loci._fields))
 
     @cached_property
     def intervals(self) -> dict[str, Array]:

@@ -95,7 +95,7 @@ def _check_padding(path: Path, people: int, snps: int) -> None:
         )
 
 
-def _bit_planes(packed: Array) -> tuple[Array, Array]:
+def bit_planes(packed: Array) -> tuple[Array, Array]:
     """The genotypes' low bits and high bits, with 64 people in each word: SNPs × words."""
     snps, width = packed.shape
     padded = np.zeros((snps, width + -width % 16), np.uint8)
@@ -111,11 +111,11 @@ def _count(path: Path, start: int, snps: int, groups: Array) -> Array:
     """How many have 0, 1 and 2 copies: genotypes × (controls, cases) × SNPs."""
     people = groups.shape[1]
     members = np.pad(groups, ((0, 0), (0, -people % 4))).reshape(2, -1, 4)
-    masks = _bit_planes((members << SHIFTS).sum(axis=2, dtype=np.uint8))[0][:, None]
+    masks = bit_planes((members << SHIFTS).sum(axis=2, dtype=np.uint8))[0][:, None]
     step = max(BLOCK // _row_bytes(people), 1)
     totals = np.empty((3, 2, snps), np.uint32)
     for first in range(0, snps, step):
-        low, high = _bit_planes(_read(path, people, start + first, min(step, snps - first)))
+        low, high = bit_planes(_read(path, people, start + first, min(step, snps - first)))
         for bits, total in zip((low, high, low & high), totals, strict=True):
             np.bitwise_count(bits & masks).sum(axis=2, out=total[:, first : first + step])
     low, high, both = totals.astype(float)

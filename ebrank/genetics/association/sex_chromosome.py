@@ -7,11 +7,10 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
+from ebrank.genetics.places import HUMAN_NUMBERS, is_human
 from ebrank.io.files.numbers import as_strings
 
 MALE = r"(?i)^(1(\.0*)?|m|male)$"
-# PLINK numbers the human X 23. Then come Y, the region that they share, and the mitochondria.
-HUMAN_X, LAST_HUMAN = 23, 26
 # An autosomal SNP passes for one on X with at most this chance.
 CHANCE_OF_MISTAKE = 1e-7
 # A dosage this close to 1 is a heterozygote's.
@@ -60,10 +59,7 @@ def _plain(label: str) -> str:
 
 
 def _usual_names(labels: set[str]) -> set[str]:
-    """Other species show themselves by higher numbers, or by an X beside numbers past 23."""
-    last = max((int(label) for label in labels if label.isdecimal()), default=0)
-    human = last <= (HUMAN_X if "x" in labels else LAST_HUMAN)
-    return {"x", str(HUMAN_X)} if human else {"x"}
+    return {"x", HUMAN_NUMBERS["x"]} if is_human(labels) else {"x"}
 
 
 def _warn(message: str) -> None:

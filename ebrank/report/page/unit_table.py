@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.genetics.loci import POSITION_BITS, UNPLACED
+from ebrank.genetics.places import POSITION_BITS, UNPLACED
 from ebrank.report.analysis import LEVEL, REMOTE, Analysis
 from ebrank.report.wording import TextColumn, chance, numbers, place, shortened
 

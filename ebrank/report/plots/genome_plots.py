@@ -10,7 +10,7 @@ from scipy.special import log_ndtr
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.genetics.loci import POSITION_BITS, UNPLACED
+from ebrank.genetics.places import POSITION_BITS, UNPLACED
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.plots.axes import AxisScale, tally

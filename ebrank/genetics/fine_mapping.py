@@ -1,0 +1,137 @@
+"""The posterior of a locus: which of its variants is causal, and how large the effect is."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.mixtures import Mixture
+from ebrank.core.types import Array
+from ebrank.genetics.locus_prior import LocusPrior, Variants, scaled_factor
+
+COVERAGE = 0.95
+# A posterior is merged into this many normals, each for a band of sizes this wide on the log scale.
+# Its mean and sd are kept exactly.
+BANDS, BAND_WIDTH = 9, 0.3
+
+
+class Causal(NamedTuple):
+    """For each variant, ``pip`` and ``in_set``; for each locus, its ``lead`` and ``no_effect``."""
+
+    pip: Array
+    in_set: Array
+    lead: Array
+    no_effect: Array
+
+
+def find_causal(variants: Variants, prior: LocusPrior) -> Causal:
+    """Inclusion probabilities, and the sets that hold the causal variant if there is one."""
+    pip = prior.factors(variants)
+    pip *= variants.odds
+    none = prior.no_effect(variants)
+    some = variants.totals(pip)
+    lead, edge = _leads_and_edges(pip.copy(), variants.starts, COVERAGE * some)
+    # Variants that tie are all in the set, or all out.
+    in_set = pip >= np.repeat(edge, variants.sizes)
+    total = none + some
+    pip /= np.repeat(total, variants.sizes)
+    return Causal(pip, in_set, lead, none / total)
+
+
+def effect_sizes(cells: Variants, prior: LocusPrior, unit: Array, no_effect: Array) -> Mixture:
+    """Loci × components: the effect of the allele whose estimate is positive.
+
+    ``unit`` is the standard error of each cell, on the scale that effects are wanted on.
+    """
+    mass, mean, squares = _bands(
+        *(cells.square, prior.signal(cells.log_se), cells.odds, unit, cells.starts, cells.peak),
+        *(prior.weights[1:], prior.variances, cells.sizes.max() * len(prior.variances)),
+    )
+    sd = np.sqrt(squares / np.where(mass > 0, mass, 1))
+    weight = np.column_stack([no_effect, (1 - no_effect)[:, None] * mass])
+    with np.errstate(divide="ignore"):
+        return Mixture(np.log(weight), *(np.pad(part, ((0, 0), (1, 0))) for part in (mean, sd)))
+
+
+@kernel
+def _leads_and_edges(chance: Array, starts: Array, wanted: Array) -> tuple[Array, Array]:
+    """Each locus's likeliest variant, and the least chance in the fewest that sum to ``wanted``.
+
+    This is quickselect with weights, which needs no sort. The chances are overwritten.
+    """
+    leads, edges = np.empty(len(wanted), np.int64), np.empty(len(wanted))
+    for locus in range(len(wanted)):
+        start, stop, short = starts[locus], starts[locus + 1], wanted[locus]
+        leads[locus] = start
+        for j in range(start, stop):
+            if chance[j] > chance[leads[locus]]:
+                leads[locus] = j
+        while stop > start:
+            pivot = edges[locus] = chance[(start + stop) // 2]
+            above = at = 0.0
+            for j in range(start, stop):
+                above += chance[j] if chance[j] > pivot else 0.0
+                at += chance[j] if chance[j] == pivot else 0.0
+            if above < short <= above + at:
+                break
+            look_higher, kept = above >= short, start
+            for j in range(start, stop):
+                value = chance[kept] = chance[j]
+                kept += value > pivot if look_higher else value < pivot
+            stop = kept
+            if not look_higher:
+                short -= above + at
+    return leads, edges
+
+
+@kernel
+def _bands(
+    square: Array,
+    signal: Array,
+    odds: Array,
+    unit: Array,
+    starts: Array,
+    peak: Array,
+    weights: Array,
+    variances: Array,
+    most_terms: int,
+) -> Array:
+    """Merge the normal posteriors of every cell and component, in bands of like size.
+
+    Returns each band's mass, mean, and sum of squares about the mean: 3 × loci × bands.
+    """
+    bands = np.zeros((3, len(peak), BANDS))
+    masses, means = np.empty(most_terms), np.empty(most_terms)
+    spreads, sizes = np.empty(most_terms), np.empty(most_terms)
+    for locus in range(len(peak)):
+        count = 0
+        for j in range(starts[locus], starts[locus + 1]):
+            for k in range(len(weights)):
+                variance = signal[j] * variances[k]
+                gain = variance / (1 + variance)
+                factor = scaled_factor(square[j], peak[locus], variance)
+                masses[count] = odds[j] * weights[k] * factor
+                means[count] = gain * math.sqrt(square[j]) * unit[j]
+                spreads[count] = gain * unit[j] * unit[j]
+                sizes[count] = math.log(means[count] * means[count] + spreads[count] + 1e-300) / 2
+                count += 1
+        total = typical = 0.0
+        for term in range(count):
+            total += masses[term]
+            typical += masses[term] * sizes[term]
+        for term in range(count):
+            mass = masses[term] / total
+            if mass < 1e-15:
+                continue
+            place = (sizes[term] - typical / total) / BAND_WIDTH + BANDS / 2
+            band = int(min(max(place, 0), BANDS - 1))
+            # Welford's update, which loses nothing when the spread is tiny beside the mean.
+            step = means[term] - bands[1, locus, band]
+            earlier = bands[0, locus, band]
+            bands[0, locus, band] += mass
+            bands[1, locus, band] += step * mass / (earlier + mass)
+            bands[2, locus, band] += mass * (
+                spreads[term] + step * step * earlier / (earlier + mass)
+            )
+    return bands

@@ -1,0 +1,235 @@
+"""The prior of a locus: it holds one effect or none, equally likely at each of its variants.
+
+The effect's prior is an atom at 0 and normals about 0, whose sds scale as seᵅ. A locus's likelihood
+for component k is the mean, over its variants j, of the Bayes factor BFⱼₖ against no effect. That
+needs no LD: given the causal variant's estimate, the others' say nothing more of its effect
+(Wakefield 2009; Maller et al. 2012).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ebrank.core.compiled import kernel
+from ebrank.core.threads import in_threads, one_blas_thread
+from ebrank.core.types import Array
+from ebrank.likelihoods.normal import NORMAL
+from ebrank.likelihoods.selection import Selection
+from ebrank.priors.dependence import Dependence
+from ebrank.priors.fitting.marginal import Columns
+from ebrank.priors.mixture import NormalMixture
+
+# A locus's variants with z² below WEAK are pooled in cells 1 wide in z², and SE_STEP wide in log
+# se. That changes their Bayes factors by about 1%, and the strong variants' not at all.
+WEAK, SE_STEP, SE_CELLS = 9, 0.35, 64
+# Variants whose z² is this far below their locus's largest have no say in it, and share one cell.
+OUTSHONE = 100.0
+# The prior's sds are a factor of √2 apart. The first is one standard error, since smaller effects
+# cannot be told from none. After this many, there is one only where some locus needs it.
+RUNGS = 13
+# The sd of a normal prior for α about ½, which settles α when the study says little of it.
+ALPHA_SD = 0.35
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """Variants in the order of their loci; or cells of them, which stand in for them.
+
+    Attributes
+    ----------
+    square, log_se
+        z² and the log of the standard error.
+    odds
+        The prior odds of being causal. They sum to 1 in a locus, unless annotations change them.
+    starts
+        Where each locus starts, and where the last one ends.
+    peak, peak_log_se
+        Each locus's largest z², and the log se that goes with it.
+    """
+
+    square: Array
+    log_se: Array
+    odds: Array
+    starts: Array
+    peak: Array
+    peak_log_se: Array
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(self.starts)
+
+    def totals(self, values: Array) -> Array:
+        """Sums over each locus."""
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def pooled(self, *values: Array) -> tuple[Self, list[Array]]:
+        """The variants with the weak ones pooled in cells, and each cell's mean of other values."""
+        cell, starts = _pool(self.square, self.log_se, self.starts, self.peak, self.peak_log_se)
+        odds = np.bincount(cell, self.odds)
+        square, log_se, *means = (
+            np.bincount(cell, self.odds * each) / odds
+            for each in (self.square, self.log_se, *values)
+        )
+        return replace(self, square=square, log_se=log_se, odds=odds, starts=starts), means
+
+
+class LocusPrior(NamedTuple):
+    """The chance of no effect, and then of each normal.
+
+    For a variant whose log se is ``log_se``, the normals' ``variances`` are in units of se².
+    """
+
+    weights: Array
+    variances: Array
+    alpha: float
+    log_se: float
+
+    def signal(self, log_se: Array) -> Array:
+        """What multiplies ``variances`` for variants with this log se."""
+        return np.exp(2 * (self.alpha - 1) * (log_se - self.log_se))
+
+    def chances_shown(self, variants: Variants, cutoff: Selection | None) -> Array:
+        """Loci × components: the chance that the causal variant passes the cut-off."""
+        variance = np.append(0.0, self.variances)[:, None] * self.signal(variants.peak_log_se)
+        if cutoff is None:
+            return np.ones_like(variance.T)
+        units = NORMAL.units(np.zeros(len(variants.peak)), np.ones(len(variants.peak)))
+        return np.exp(np.maximum(cutoff.log_chance(units, np.zeros(1), variance), -300)).T
+
+    def factors(self, variants: Variants) -> Array:
+        """Each variant's Bayes factor, summed over the normals with their weights.
+
+        Like every Bayes factor here, it is divided by exp(peak/2), so that it cannot overflow.
+        """
+        return _summed_factors(
+            *(variants.square, self.signal(variants.log_se), variants.starts, variants.peak),
+            *(self.weights[1:], self.variances),
+        )
+
+    def no_effect(self, variants: Variants) -> Array:
+        """For each locus, the atom's term beside those of ``factors``."""
+        return self.weights[0] * _null_factor(variants.peak)
+
+    def mixture(self, notes: tuple[str, ...] = ()) -> NormalMixture:
+        """The prior of a locus's effect, given the se of its causal variant."""
+        se = math.exp(self.log_se)
+        return NormalMixture(
+            self.weights,
+            0.0,
+            se * np.sqrt(np.append(0.0, self.variances)),
+            dependence=Dependence(np.zeros(1), np.array([0.0, self.alpha]), se),
+            by="magnitude",
+            family="locus",
+            parameters={"alpha": self.alpha},
+            notes=notes,
+        )
+
+
+def fit_locus_prior(cells: Variants, cutoff: Selection | None) -> LocusPrior:
+    """Maximise the marginal likelihood over the weights and α."""
+
+    def at(alpha: float) -> tuple[float, LocusPrior]:
+        total, prior = _fit_weights(cells, alpha, cutoff)
+        return total - ((alpha - 0.5) / ALPHA_SD) ** 2 / 2, prior
+
+    # The profile in α is close to a parabola, so three points find its top.
+    with one_blas_thread():
+        fits = list(in_threads(at, (0.0, 0.5, 1.0)))
+        low, middle, high = (total for total, _ in fits)
+        bend = max(2 * middle - low - high, 1e-9)
+        return at(float(np.clip(0.5 + (high - low) / (4 * bend), 0, 1)))[1]
+
+
+def _fit_weights(
+    cells: Variants, alpha: float, cutoff: Selection | None
+) -> tuple[float, LocusPrior]:
+    """The log-likelihood at the best weights for this α, and the prior that has them."""
+    prior = LocusPrior(np.empty(0), np.empty(0), alpha, float(np.median(cells.peak_log_se)))
+    needed = np.unique(
+        np.ceil(np.log2(np.maximum(cells.peak / prior.signal(cells.peak_log_se), 1)))
+    )
+    prior = prior._replace(variances=2 ** np.union1d(np.arange(min(needed[-1], RUNGS)), needed))
+    factors = _mean_factors(
+        *(cells.square, prior.signal(cells.log_se), cells.odds, cells.starts, cells.peak),
+        prior.variances,
+    )
+    likelihood = np.column_stack([_null_factor(cells.peak), factors])
+    # A cut-off and annotations both change the total prior mass that a locus's terms are out of.
+    mass = prior.chances_shown(cells, cutoff)
+    mass[:, 1:] *= cells.totals(cells.odds)[:, None]
+    # One imaginary locus is known to have an effect, so that even a null study has leads and ranks.
+    mass = np.vstack([mass, mass.mean(axis=0)])
+    likelihood = np.vstack([likelihood, np.append(0.0, mass[-1, 1:])])
+    best = likelihood.max(axis=1)
+    columns = Columns(likelihood.T / best, None if np.allclose(mass, 1) else mass.T, np.log(best))
+    weights = columns.best_weights(np.ones(len(best)))
+    used = weights[1:] > 0
+    prior = prior._replace(weights=weights[np.append(True, used)], variances=prior.variances[used])
+    return float(columns.log_likelihood(weights).sum()), prior
+
+
+def _null_factor(peak: Array) -> Array:
+    return np.exp(-np.minimum(peak / 2, 600))
+
+
+@kernel
+def scaled_factor(square: float, peak: float, variance: float) -> float:
+    """The Bayes factor for z ~ N(0, 1 + variance) against N(0, 1), over exp(peak/2)."""
+    shrink = 1 / (1 + variance)
+    # An exp that underflows is slow.
+    return math.sqrt(shrink) * math.exp(max((square - peak - square * shrink) / 2, -500.0))
+
+
+@kernel
+def _mean_factors(
+    square: Array, signal: Array, odds: Array, starts: Array, peak: Array, variances: Array
+) -> Array:
+    factors = np.zeros((len(peak), len(variances)))
+    for locus in range(len(peak)):
+        for j in range(starts[locus], starts[locus + 1]):
+            for k in range(len(variances)):
+                factor = scaled_factor(square[j], peak[locus], signal[j] * variances[k])
+                factors[locus, k] += odds[j] * factor
+    return factors
+
+
+@kernel
+def _summed_factors(
+    square: Array, signal: Array, starts: Array, peak: Array, weights: Array, variances: Array
+) -> Array:
+    factors = np.zeros(len(square))
+    for locus in range(len(peak)):
+        for j in range(starts[locus], starts[locus + 1]):
+            for k in range(len(weights)):
+                factor = scaled_factor(square[j], peak[locus], signal[j] * variances[k])
+                factors[j] += weights[k] * factor
+    return factors
+
+
+@kernel
+def _pool(
+    square: Array, log_se: Array, starts: Array, peak: Array, peak_log_se: Array
+) -> tuple[Array, Array]:
+    """Each variant's cell, and where each locus's cells start."""
+    cell, cell_starts = np.empty(len(square), np.int32), np.zeros(len(starts), np.int64)
+    # The cell last opened for each key. One below the locus's first belongs to an earlier locus.
+    opened = np.full(WEAK * SE_CELLS + 1, -1)
+    count = 0
+    for locus in range(len(peak)):
+        for j in range(starts[locus], starts[locus + 1]):
+            column = math.floor((log_se[j] - peak_log_se[locus]) / SE_STEP) + SE_CELLS // 2
+            if peak[locus] - square[j] > OUTSHONE:
+                key = WEAK * SE_CELLS
+            elif square[j] < WEAK and 0 <= column < SE_CELLS:
+                key = int(square[j]) * SE_CELLS + column
+            else:
+                cell[j], count = count, count + 1
+                continue
+            if opened[key] < cell_starts[locus]:
+                opened[key], count = count, count + 1
+            cell[j] = opened[key]
+        cell_starts[locus + 1] = count
+    return cell, cell_starts

@@ -1,0 +1,135 @@
+"""A reference panel of genotypes, matched to a study's variants."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.genetics.association.bed import MAGIC, bit_planes, check_bed
+from ebrank.genetics.association.pedigree import BIM, FAM, read_fields
+from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places
+
+ALLELES = ("effect_allele", "other_allele")
+# At least this share of the study's variants, or of the panel's if they are fewer, must match.
+LEAST_MATCHED = 0.2
+# With fewer people, unlinked variants often reach r² = 0.1 by chance.
+FEWEST_PEOPLE = 50
+# A larger panel is thinned to this many people, who give r to within 0.015.
+MOST_PEOPLE = 5000
+ABSENT = -1
+
+
+class Genotypes(NamedTuple):
+    """Variants × words of bits: who has no call, who has any copy of an allele, and who has two."""
+
+    missing: Array
+    some: Array
+    two: Array
+    people: int
+
+    def correlations(self, row: int, others: Array) -> Array:
+        """Over the people called at both variants; NaN if either is the same in all of them."""
+
+        def count(bits: Array) -> Array:
+            return np.bitwise_count(bits).sum(axis=-1, dtype=float)
+
+        called = ~(self.missing[row] | self.missing[others])
+        n = self.people - count(~called)
+        # A genotype is the sum of its two bits, and its square is some + 3·two.
+        x = np.array([self.some[row] & called, self.two[row] & called])
+        y = np.array([self.some[others] & called, self.two[others] & called])
+        (x_some, x_two), (y_some, y_two) = count(x), count(y)
+        sum_x, sum_y = x_some + x_two, y_some + y_two
+        covariance = n * count(x[:, None] & y).sum(axis=(0, 1)) - sum_x * sum_y
+        variances = (n * (sum_x + 2 * x_two) - sum_x**2) * (n * (sum_y + 2 * y_two) - sum_y**2)
+        return covariance / np.sqrt(np.where(variances > 0, variances, np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A PLINK .bed file. ``column`` is each study variant's index in it, or ``ABSENT``."""
+
+    path: Path
+    people: int
+    variants: int
+    column: Array
+
+    @classmethod
+    def matched(cls, files: list[Path], variants: pl.DataFrame) -> Self:
+        """Find the variants in a .bed, .bim and .fam, by place and by any alleles given."""
+        bed, bim, fam = files
+        people, listed = read_fields(fam, FAM).height, read_fields(bim, BIM)
+        check_bed(bed, people, listed.height)
+        if people < FEWEST_PEOPLE:
+            raise InputError(
+                f"{bed} holds {people} people, too few to measure r². Use a panel of "
+                f"{FEWEST_PEOPLE} or more, or none."
+            )
+        panel = cls(bed, people, listed.height, _match(variants, listed))
+        if panel.matches < LEAST_MATCHED * min(variants.height, listed.height):
+            raise InputError(
+                f"Only {panel.matches:,} of the {variants.height:,} variants match one of the "
+                f"{listed.height:,} in {bed} by place and alleles. Use a panel of the same genome "
+                "build that covers the study, or none."
+            )
+        return panel
+
+    @property
+    def matches(self) -> int:
+        """How many of the study's variants it has."""
+        return int(np.count_nonzero(self.column != ABSENT))
+
+    def genotypes(self, rows: Array) -> Genotypes:
+        """Read the genotypes of these variants of the study, and no others."""
+        file = np.memmap(self.path, np.uint8, "r", len(MAGIC)).reshape(self.variants, -1)
+        people, columns = min(self.people, MOST_PEOPLE), self.column[rows]
+        # A byte holds four people. Thinning never takes the last, which may hold padding.
+        width = file.shape[1]
+        chosen = np.arange(width)
+        if people < self.people:
+            chosen = np.arange(people // 4) * (width - 1) // (people // 4)
+        packed = np.zeros((len(rows), len(chosen)), np.uint8)
+        packed[columns != ABSENT] = file[np.ix_(columns[columns != ABSENT], chosen)]
+        low, high = bit_planes(packed)
+        return Genotypes(low & ~high, high, high & low, people)
+
+
+def _match(variants: pl.DataFrame, listed: pl.DataFrame) -> Array:
+    """Each variant's row in the .bim, or ``ABSENT``."""
+    number, names = chromosome_numbers(variants["chromosome"])
+    their_number = chromosome_numbers(listed["chromosome"], names)[0]
+    ours = pl.DataFrame({"place": genome_places(number, variants["position"])})
+    theirs = pl.DataFrame({"place": genome_places(their_number, listed["position"])})
+    placed = ours.with_row_index("row").filter(pl.col("place") != UNPLACED)
+    pairs = placed.join(theirs.with_row_index("column"), on="place", maintain_order="left_right")
+    first, second = (listed[name].gather(pairs["column"]).str.to_uppercase() for name in ALLELES)
+    given = [
+        variants[name].gather(pairs["row"]).cast(pl.String).str.to_uppercase()
+        for name in ALLELES
+        if name in variants
+    ]
+
+    def are_listed(rows: Array, alleles: list[pl.Series]) -> Array:
+        """Whether each allele that the study gives is one of the panel's two."""
+        agree = np.ones(len(rows), bool)
+        for allele in alleles:
+            known = (allele == first.gather(rows)) | (allele == second.gather(rows))
+            agree &= known.fill_null(True).to_numpy()
+        return agree
+
+    same = are_listed(np.arange(pairs.height), given)
+    rest = np.flatnonzero(~same)
+    complements = [
+        allele.gather(rest).str.replace_many(list("ACGT"), list("TGCA")).str.reverse()
+        for allele in given
+    ]
+    other_strand = rest[are_listed(rest, complements)]
+    column = np.full(variants.height, ABSENT, np.int32)
+    # A match on the same strand is written last, so that it wins.
+    for found in (other_strand, np.flatnonzero(same)):
+        column[pairs["row"].to_numpy()[found]] = pairs["column"].to_numpy()[found]
+    return column
