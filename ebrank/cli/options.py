@@ -123,6 +123,28 @@ window = click.option(
     callback=lambda context, option, kilobases: 1000 * kilobases,
     help="With positions, how far a locus reaches from its lead. Default: 500; 0 for no loci.",
 )
+loci = together(
+    window,
+    click.option(
+        "--ld",
+        metavar="PANEL.bed",
+        help="Genotypes whose r² separates close signals, and merges long haplotypes.",
+    ),
+    click.option(
+        "--r2",
+        metavar="NUMBER",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        default=0.1,
+        help="With --ld, the r² below which two signals are separate. Default: 0.1.",
+    ),
+    click.option(
+        "--scale",
+        type=click.Choice(["allele", "standardised", "standardized"], case_sensitive=False),
+        metavar="allele|standardised",
+        default="allele",
+        help="Rank loci by the effect of one allele (the default), or by variance explained.",
+    ),
+)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

@@ -41,7 +41,7 @@ SHOWN = 15
 @click.option("--r-values", is_flag=True, help="Add the least top fraction that lists each unit.")
 @options.columns
 @options.keep
-@options.window
+@options.loci
 @click.option(
     "--show",
     metavar="ROWS",
@@ -87,7 +87,7 @@ def command(
     settings = Settings.taken_from(choices)
     with taking_notes() as doubts:
         source = open_study(files, **settings.reading(options.reading(choices)))
-    inputs = [*source.paths, str(settings.prior)]
+    inputs = [*source.paths, str(settings.prior), *settings.loci.panel_files]
     for table in filter(None, (output, top_list)):
         check_output(table, inputs)
     if summary:

@@ -73,7 +73,7 @@ def test_the_table_is_that_of_rank_in_python(run, gwas, tmp_path, by):
         if expected[name].dtype.kind != "f":
             continue
         np.testing.assert_allclose(written[name].to_numpy(), expected[name], rtol=1e-12)
-    hits = written["top_probability"].drop_nulls().top_k(40).sum()
+    hits = ebrank.genetics.rank_loci(gwas, top=40, by=by).top_probability[:40].sum().item()
     assert f"Expect about {hits:.0f} of these 40" in out
 
 
@@ -125,11 +125,11 @@ def test_one_peak_does_not_fill_the_list(run, tmp_path):
     pl.concat([study, peak.with_columns(pl.col("POS") // 100)]).write_csv(tmp_path / "peak.csv")
     _, out, _ = run("rank", tmp_path / "peak.csv", "--top", 30, "-o", tmp_path / "ranks.tsv")
     assert out.count("peakrs") == 1
-    assert "falls in 1 locus" in out
+    assert "The top 30 of" in out and "loci by magnitude" in out
     assert "linkage disequilibrium" in " ".join(out.split())
     written = table(tmp_path / "ranks.tsv").filter(locus=1)
     assert written.height == 30
-    assert written.filter("lead")["top_rank"].to_list() == [1]
+    assert written.filter("lead")["estimate"].item() == written["estimate"].max()
     assert run("rank", tmp_path / "peak.csv", "--window", 0)[1].count("peakrs") == 15
 
 
@@ -311,7 +311,7 @@ assert not heavy & set(sys.modules), heavy & set(sys.modules)
 
 
 def test_height_shows_distinct_loci(run, reference_data):
-    _, out, _ = run("rank", reference_data / "real" / "gwas_height_ukb_chr22.csv.gz")
+    _, out, _ = run("rank", reference_data / "real" / "gwas_height_ukb_chr22.csv.gz", "--top", 15)
     positions = sorted(int(word[3:]) for word in out.split() if word.startswith("22:"))
     assert len(positions) == 15
     assert np.diff(positions).min() > 500_000
