@@ -41,10 +41,7 @@ class Mixture(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
-        weight = self.weight
-        mean = (weight * self.mean).sum(axis=-1)
-        variance = (weight * (self.sd**2 + (self.mean - mean[..., None]) ** 2)).sum(axis=-1)
-        return mean, np.sqrt(variance)
+        return moments(self.weight, self.mean, self.sd)
 
     def pooled(self) -> "Mixture":
         """From draws × units × components, each unit's average over the draws."""
@@ -63,6 +60,30 @@ class Mixture(NamedTuple):
         above, below = _log_tails(*self, float(threshold), float(share), folded)
         size = np.minimum(-ndtri_exp(np.minimum(above, below)), CERTAIN)
         return np.where(above > below, size, -size)
+
+
+def moments(weight: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
+    """The means and sds of mixtures, whose components run along the last axis."""
+    shape = np.broadcast_shapes(weight.shape, mean.shape, sd.shape)
+    parts = (
+        part if part.shape == shape else np.broadcast_to(part, shape) for part in (weight, mean, sd)
+    )
+    found = _moments(*(np.require(part, float, "CW").reshape(-1, shape[-1]) for part in parts))
+    return found[0].reshape(shape[:-1]), found[1].reshape(shape[:-1])
+
+
+@kernel
+def _moments(weight: Array, mean: Array, sd: Array) -> Array:
+    """Summed in order, so that components of no weight do not change the rounding."""
+    found = np.empty((2, len(weight)))
+    for i in range(len(weight)):
+        centre = variance = 0.0
+        for k in range(weight.shape[1]):
+            centre += weight[i, k] * mean[i, k]
+        for k in range(weight.shape[1]):
+            variance += weight[i, k] * (sd[i, k] ** 2 + (mean[i, k] - centre) ** 2)
+        found[0, i], found[1, i] = centre, math.sqrt(variance)
+    return found
 
 
 def log_normal(deviation: Array, variance: Array) -> Array:

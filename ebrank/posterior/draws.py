@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 CHUNK = 1 << 22
 # The search for a threshold first narrows it to one of this many bins.
 BINS = 1 << 12
-# The ensemble is summarised by this many quantiles of each chunk.
-ENSEMBLE_ATOMS = 2000
+# The ensemble is summarised by about this many atoms.
+ENSEMBLE_ATOMS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +86,10 @@ class Draws(Posterior):
     @cached_property
     def ensembles(self) -> list[Ensemble]:
         places, weights = [], []
+        step = -(-self.count * self.marginals.components // ENSEMBLE_ATOMS)
         for theta in self.joint():
             ordered = np.sort(theta, axis=None)
-            starts = np.arange(0, ordered.size, -(-ordered.size // ENSEMBLE_ATOMS))
+            starts = np.arange(0, ordered.size, step)
             weights.append(np.diff(starts, append=ordered.size))
             places.append(np.add.reduceat(ordered, starts) / weights[-1])
         weight, place = np.concatenate(weights), np.concatenate(places)

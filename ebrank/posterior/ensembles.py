@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.cells import Grid, Nodes
-from ebrank.core.compiled import kernel
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
+from ebrank.core.mixtures import Mixture, mass_above, moments, upper_quantile
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By, Seed
 from ebrank.likelihoods.base import Units
@@ -132,7 +131,9 @@ def survey(marginals: Any, nodes: Units) -> Survey:
         """For each draw, the batch's normal components (as cells, if many) and its atoms."""
         laws = marginals(nodes[batch])
         weight = laws.weight
-        ranges[:, batch] = _ranges(weight, laws.mean, laws.sd)
+        middle, spread = moments(weight, laws.mean, laws.sd)
+        ranges[0, batch] = (middle - RANGE_SDS * spread).min(axis=0)
+        ranges[1, batch] = (middle + RANGE_SDS * spread).max(axis=0)
         found = []
         for mean, sd, units in zip(laws.mean, laws.sd, weight * counts[batch, None], strict=True):
             kept, atom = units > NEGLIGIBLE, sd == 0
@@ -153,24 +154,6 @@ def survey(marginals: Any, nodes: Units) -> Survey:
         mean, sd, units = map(np.concatenate, zip(*parts, strict=True))
         ensembles.append(Ensemble(units / count, mean, sd, False))
     return Survey(ensembles, ranges)
-
-
-@kernel
-def _ranges(weight: Array, mean: Array, sd: Array) -> Array:
-    ranges = np.empty((2, weight.shape[1]))
-    for unit in range(weight.shape[1]):
-        low, high = np.inf, -np.inf
-        for draw in range(len(weight)):
-            centre = variance = 0.0
-            for k in range(weight.shape[2]):
-                centre += weight[draw, unit, k] * mean[draw, unit, k]
-            for k in range(weight.shape[2]):
-                apart = mean[draw, unit, k] - centre
-                variance += weight[draw, unit, k] * (sd[draw, unit, k] ** 2 + apart * apart)
-            reach = RANGE_SDS * np.sqrt(variance)
-            low, high = min(low, centre - reach), max(high, centre + reach)
-        ranges[0, unit], ranges[1, unit] = low, high
-    return ranges
 
 
 def oriented(theta: Array, by: By) -> Array:

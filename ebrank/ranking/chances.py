@@ -54,7 +54,8 @@ def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[La
     ensembles = posterior.oriented_ensembles(by)
     reach = top + SDS * math.sqrt(top) + MARGIN
     foot = posterior.threshold(reach, by)[0] if 20 * reach < posterior.count else -np.inf
-    nodes = nodes[oriented(posterior.survey.ranges, by).max(axis=0) >= foot]
+    highest = oriented(posterior.survey.ranges, by).max(axis=0)
+    nodes = nodes[highest >= min(foot, highest.max())]
     counts = nodes.counts
 
     def contenders(batch: slice) -> tuple[Array, ...]:
@@ -62,10 +63,10 @@ def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[La
         weight, kept = laws.weight, slice(None)
         if foot > -np.inf:
             kept = _any_above(weight, laws.mean, laws.sd, foot, folded)  # type: ignore[assignment]
-        return weight[:, kept], laws.mean[:, kept], laws.sd[:, kept], counts[None, batch][:, kept]
+        return weight[:, kept], laws.mean[:, kept], laws.sd[:, kept], counts[batch][kept]
 
-    found = zip(*in_threads(contenders, marginals.batches(len(nodes))), strict=True)
-    weight, mean, sd, units = (np.concatenate(parts, axis=1) for parts in found)
+    *parts, kept_counts = zip(*in_threads(contenders, marginals.batches(len(nodes))), strict=True)
+    (weight, mean, sd), units = map(_joined, parts), np.concatenate(kept_counts)
     width = _atom_sd(ensembles[0].mean, ensembles[0].sd, threshold)
     made = []
     for draw, h in enumerate(ensembles):
@@ -74,7 +75,7 @@ def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[La
         near |= len(ensembles) > 1
         ensemble = h.weight[near] * posterior.count, h.mean[near], np.maximum(h.sd[near], width)
         laws = weight[draw], mean[draw], np.maximum(sd[draw], width)
-        made.append(Ladder(*_ladder(ensemble, laws, units[0], float(top), folded), width))
+        made.append(Ladder(*_ladder(ensemble, laws, units, float(top), folded), width))
     return made
 
 
@@ -87,6 +88,14 @@ def excess_chance(ladders: list[Ladder], laws: Mixture, passing: Array, folded: 
     for ladder, weight, mean, sd in zip(ladders, laws.weight, laws.mean, laws.sd, strict=True):
         _add_chances(*ladder, weight, mean, sd, folded, len(ladders) == 1, total, changing)
     return np.where(changing, total / len(ladders) - passing, 0.0)
+
+
+def _joined(parts: tuple[Array, ...]) -> Array:
+    """Batches of draws × units × components as one. Those with fewer components are padded."""
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0])
+    most = max(part.shape[-1] for part in parts)
+    return np.hstack([np.pad(part, [(0, 0), (0, 0), (0, most - part.shape[-1])]) for part in parts])
 
 
 def _atom_sd(mean: Array, sd: Array, threshold: float) -> float:
