@@ -33,7 +33,7 @@ print(rows, seconds, peak)
 EBRANK = "open_study(path).batches()"
 POLARS = """(
     pl.scan_csv(path, separator="\\t", null_values="NA", schema_overrides={"CHR": pl.String})
-    .select("SNP", "CHR", "POS", "A1", "A2", "BETA", "SE")
+    .select("SNP", "CHR", "POS", "A1", "A2", "BETA", "SE", "P", "EAF")
     .collect_batches()
 )"""
 

@@ -22,6 +22,7 @@ from ebrank.data.datasets import is_table, to_dataset
 from ebrank.io.convert.audit import Audit, telling_columns
 from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
+from ebrank.io.convert.recipes import RECIPES
 from ebrank.io.convert.rows import chosen_rows, main_rows
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.frames import memory_table
@@ -30,6 +31,7 @@ from ebrank.io.files.paths import expand, rereadable, short_names, version_of
 from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, Table
 from ebrank.io.files.tally import OTHER_TESTS, REPEATS, Tally, in_words
 from ebrank.io.recognise.choices import Options
+from ebrank.io.recognise.columns import exact_ways
 from ebrank.io.recognise.names import listing, matching, several
 from ebrank.io.recognise.planner import make_plan, where_of
 from ebrank.io.recognise.refusals import different_measures
@@ -237,9 +239,7 @@ def open_study(data: Any, **choices: Any) -> Source:
             return LabelledTable(table, "file", labels[path])
         return table
 
-    source = _study_of(map(opened, paths), options, paths)
-    source._versions = versions
-    return source
+    return replace(_study_of(map(opened, paths), options, paths), _versions=versions)
 
 
 def _study_of(
@@ -306,13 +306,10 @@ def _by_unit(people: Source) -> Source:
     frame, attrs = per_unit(people.batches(), apart)
     if options.overdispersion:
         attrs["overdispersion"] = options.overdispersion * attrs.get("overdispersion", 1)
-    roles = [name for name in frame.columns[1:4] if name not in people.schema or name == "expected"]
-    roles = [name for name in roles if hasattr(Options, name)]
-    kept = frame.drop("id", *roles).columns
-    units = _study_of(
-        [MemoryTable(frame, people._parts[0].table.name, attrs)],
-        Options(**{role: role for role in roles}, id="id", keep=kept, apart=apart),
-    )
+    way = exact_ways(frame.columns[:4])[0]
+    roles: dict[str, Any] = {role: role for role in RECIPES[way].roles}
+    named = Options(**roles, id="id", keep=frame.drop("id", *roles).columns, apart=apart)
+    units = _study_of([MemoryTable(frame, people._parts[0].table.name, attrs)], named)
     (part,) = units._parts
     words = {name: plan.attrs[name] for name in ("unit_word", "measure_word") if name in plan.attrs}
     part = replace(part, plan=replace(part.plan, attrs={**part.plan.attrs, **words}))

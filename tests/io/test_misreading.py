@@ -290,3 +290,14 @@ def test_days_in_netcdf_are_numbers(tmp_path):
     data.estimate.attrs["units"] = data.se.attrs["units"] = "days"
     data.to_netcdf(tmp_path / "stays.nc")
     assert_allclose(read(tmp_path / "stays.nc").estimate, BETA)
+
+
+def test_normal_shrinkage_keeps_the_unshrunk_statistic():
+    shrunk = table(DESEQ, stat=Z, pvalue=P).with_columns(pl.col("lfcSE") * 1.003)
+    assert read(shrunk).shrunk
+    assert "shrunk" not in read(table(DESEQ, stat=Z, pvalue=P)).attrs
+
+
+def test_a_saddlepoint_that_was_not_needed_has_not_failed():
+    frame = table(VARIANTS | {"Is.SPA.converge": np.abs(Z) > 2}, BETA=BETA, SE=SE)
+    assert (read(frame).status == "ok").all()

@@ -155,3 +155,16 @@ def test_an_index_gives_the_ids(index, ids):
 def test_what_is_no_table_is_refused(table):
     with pytest.raises(InputError):
         read(table)
+
+
+def test_pandas_frames_and_workbooks_need_no_pyarrow(tmp_path):
+    pl.DataFrame(COLUMNS).write_excel(tmp_path / "study.xlsx")
+    script = (
+        "import sys; sys.modules['pyarrow'] = None; import ebrank, pandas as pd;"
+        f"frame = pd.DataFrame({COLUMNS}).convert_dtypes();"
+        "print(*(ebrank.read(x).unit.values[0] for x in (frame, sys.argv[1])))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "study.xlsx"], capture_output=True
+    )
+    assert done.stdout.split() == [b"007", b"007"], done.stderr

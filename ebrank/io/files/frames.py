@@ -19,7 +19,9 @@ def memory_table(table: Any) -> MemoryTable:
         return MemoryTable(_to_polars(table), "The table", attrs)
     index = table.index
     *names, label = distinct_names([*map(str, table.columns), str(index.name or "index")])
-    columns = [to_series(name, table.iloc[:, place]) for place, name in enumerate(names)]
+    # Categories are levels, even if they are written as numbers.
+    cells = (c.astype("string") if c.dtype == "category" else c for _, c in table.items())
+    columns = list(map(to_series, names, cells))
     if index.name is not None or not index.equals(type(table)(index=range(len(index))).index):
         keys = (
             [":".join(map(str, key)) for key in index] if index.nlevels > 1 else index.to_series()

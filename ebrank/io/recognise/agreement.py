@@ -9,7 +9,8 @@ import polars as pl
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.io.convert.fields import Unclear
-from ebrank.io.convert.plans import MISMATCH, Plan
+from ebrank.io.convert.mismatches import MISMATCH
+from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.recipes import FROM_TESTS, se_from_limits, statistic_of
 from ebrank.io.recognise.choices import Options
 from ebrank.io.recognise.formats import Format
@@ -78,10 +79,15 @@ def reconcile(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -
         corrected = plan.recipe == "se" and not options.se and matching(row.corrected, plan.header)
         plan = replace(plan, on_mismatch="correct" if corrected else "count")
     seen = _compare(plan, sample)
+    if (
+        seen
+        and plan.format == "DESeq2"
+        and options.shrunk is None
+        and _is_shrunk(plan, seen, sample)
+    ):
+        return replace(plan, attrs={**plan.attrs, "shrunk": 1}, on_mismatch="")
     if seen is None or seen.gap < EXACT:
         return plan
-    if plan.format == "DESeq2" and options.shrunk is None and _is_shrunk(plan, seen, sample):
-        return replace(plan, attrs={**plan.attrs, "shrunk": 1}, on_mismatch="")
     return _explained(plan, seen, options, insisted=insisted)
 
 
@@ -186,7 +192,7 @@ def _by_limits(plan: Plan, sample: pl.DataFrame) -> Plan:
     logged = np.median(np.abs(estimate - np.sqrt(lower * upper)) / (upper - lower))
     # A rate's limits are often symmetric in its log too. Its name or its se tells it from a ratio.
     label = plan.columns["estimate"].label
-    could_be = matching(USUAL["estimate"], [label]) or re.search("(?i)ratio|s[im]r", label)
+    could_be = bool(matching(USUAL["estimate"], [label]) or re.search("(?i)ratio|s[im]r", label))
     if plan.recipe == "se":
         widths = (np.log(upper / lower) / (2 * 1.96), (upper - lower) / (2 * 1.96))
         could_be = could_be and _gap(se, widths[0]) <= _gap(se, widths[1])
@@ -239,13 +245,22 @@ def _with_right_df(plan: Plan, seen: _Comparison, log_p: Array) -> Plan | None:
 
 def _is_shrunk(plan: Plan, seen: _Comparison, sample: pl.DataFrame) -> bool:
     """DESeq2's lfcShrink keeps the p of the unshrunk estimate, and mostly drops ``stat``."""
-    if "z" not in plan.columns:
-        return seen.gap > CLOSE and np.median(seen.size / seen.implied) < 1
+    least = EXACT / 10 if _in_full(seen.estimate) and _in_full(seen.se) else 2 * CLOSE
+    differs = seen.gap > least and np.median(seen.size / seen.implied) < 1 + CLOSE
+    if not differs or "z" not in plan.columns:
+        return bool(differs and seen.gap > CLOSE)
     # A test against a threshold, or of a likelihood ratio, differs from estimate/se in other ways.
     v = plan.values(sample, ("z", "p"))
     rows = np.isfinite(v["z"] + v["log_p"]) & (np.abs(v["z"]) > 0.5)
-    is_wald = rows.any() and _gap(v["z"][rows], statistic_of(v["log_p"][rows])) < CLOSE
-    return bool(is_wald and np.median(seen.size / seen.implied) < 1 - CLOSE / CLOSER)
+    return bool(
+        rows.any() and _gap(v["z"][rows], statistic_of(v["log_p"][rows])) < seen.gap / CLOSER
+    )
+
+
+def _in_full(values: Array) -> bool:
+    """Whether most of these numbers were written with over five digits."""
+    numbers = pl.Series(values)
+    return 2 * ((numbers.round_sig_figs(5) / numbers - 1).abs() > 1e-12).sum() > len(numbers)
 
 
 def _refuse_treat(plan: Plan, sample: pl.DataFrame) -> None:
@@ -260,7 +275,7 @@ def _refuse_treat(plan: Plan, sample: pl.DataFrame) -> None:
     unmatched = False
     if len(size) >= ENOUGH_ROWS:
         best = min(_gap(size, statistic_of(log_p, df)) for df in (_implied_df(size, log_p), np.inf))
-        unmatched = best > CLOSE
+        unmatched = best > (3 * EXACT if _in_full(size) else CLOSE)
     if within.sum() > 1 or unmatched:
         raise InputError(
             "This table gives no standard error: its t and p-value test against a threshold, and "

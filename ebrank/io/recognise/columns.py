@@ -57,45 +57,44 @@ def exact_ways(names: Sequence[str]) -> list[str]:
 
 def assign_roles(sample: pl.DataFrame, given: Roles, need: str) -> tuple[Format, Fields]:
     """The table's format, and the column of each role that it has."""
-    names = sample.columns
     chosen = given.get("estimate") or given.get("mean")
     row = next((row for row in FORMATS if _describes(row, sample, chosen)), PLAIN)
-    own = row.unpack({plain(cells.name): cells for cells in sample}, chosen) if row.unpack else {}
-    own = {
-        r: c for r, c in own.items() if r in NUMERIC or not sample.height or c.cells(sample).count()
-    }
-    packed = compounds(sample)
-    aside = {*packed, *matching(row.ignored, names), *given.values()} - {chosen}
-    simple = pl.DataFrame([cells for cells in sample if cells.name not in aside])
+    unpacked, packed = _unpacked(row, sample, chosen), compounds(sample)
+    aside = {*packed, *matching(row.ignored, sample.columns), *given.values()}
 
-    found = usual_roles(row, simple) | _arms(row, simple)
-    if "estimate" not in own:
+    def eligible() -> pl.DataFrame:
+        return pl.DataFrame([cells for cells in sample if cells.name not in aside - {chosen}])
+
+    found = usual_roles(row, eligible()) | _arms(row, eligible())
+    if "estimate" not in unpacked:
         if not chosen and not EFFECTS & found.keys():
             chosen = _only_estimate(found | given, row, sample, packed, given, need)
-        eligible = pl.DataFrame([cells for cells in sample if cells.name not in aside - {chosen}])
-        found = with_estimate(found, chosen, row, eligible)
+        found = with_estimate(found, chosen, row, eligible())
+    if not row.attrs.get("genetic"):
+        found = _without_lookalikes(found, sample, row, given)
     if given.keys() & P_ROLES:
         found = {role: name for role, name in found.items() if role not in P_ROLES}
-    # A named estimate has its role already, which may be that of a ratio or of a z.
-    found |= {role: name for role, name in given.items() if role != "estimate"}
     if chosen and chosen == found.get("z") and "se" in given:
         found["estimate"] = chosen
-    if not row.attrs.get("genetic"):
-        found = _without_lookalikes(found, sample, row) | {
-            r: given[r] for r in given.keys() & _GENETIC_ROLES
-        }
 
-    columns = own | {
-        role: Field(name) for role, name in found.items() if role in given or role not in own
-    }
-    columns = _with_compounds(columns, packed, chosen, row, names)
+    columns = {role: Field(name) for role, name in found.items()} | unpacked
+    columns = _with_compounds(columns, packed, chosen, row, sample.columns)
+    columns |= _other_allele(found | given, sample)
+    # A named estimate has its role already, which may be that of a ratio or of a z.
+    columns |= {r: Field(n) for r, n in given.items() if r != "estimate" and n not in packed}
     if "mask" in columns:
         columns = {role: column for role, column in columns.items() if "allele" not in role}
     elif "position" not in columns and (row.attrs.get("genetic") or "effect_allele" in columns):
         columns |= places(sample)
-    if "effect_allele" in found and "mask" not in columns and "other_allele" not in given:
-        columns |= _other_allele(found, sample)
-    return row, columns | _flags(row, names, chosen or found.get("estimate"))
+    return row, columns | _flags(row, sample, chosen or found.get("estimate"))
+
+
+def _unpacked(row: Format, sample: pl.DataFrame, chosen: str | None) -> Fields:
+    """The roles that a format packs into other columns, less any text that this table lacks."""
+    fields = (
+        row.unpack({plain(cells.name): cells for cells in sample}, chosen) if row.unpack else {}
+    )
+    return {r: f for r, f in fields.items() if r in NUMERIC or f.cells(sample).count()}
 
 
 def _describes(row: Format, sample: pl.DataFrame, chosen: str | None) -> bool:
@@ -178,10 +177,10 @@ def _with_compounds(
 
 def _other_allele(found: Roles, sample: pl.DataFrame) -> Fields:
     """Where the effect allele is one of a pair, such as REF and ALT, the other is what is left."""
-    effect, other = found["effect_allele"], found.get("other_allele", "")
+    effect, other = found.get("effect_allele"), found.get("other_allele", "")
     for patterns in ("a1 a2", "allele1 allele2", "allele0 allele1", "ref alt"):
         pair = matching(patterns, sample.columns)
-        if len(pair) == 2 and other in pair and effect not in pair:
+        if effect and len(pair) == 2 and other in pair and effect not in pair:
             tested, first, second = (pl.col(name).cast(pl.String) for name in (effect, *pair))
             same = tested.str.to_uppercase() == first.str.to_uppercase()
             return {
@@ -192,16 +191,19 @@ def _other_allele(found: Roles, sample: pl.DataFrame) -> Fields:
     return {}
 
 
-def _flags(row: Format, names: Sequence[str], estimate: str | None) -> Fields:
+def _flags(row: Format, sample: pl.DataFrame, estimate: str | None) -> Fields:
     """Whether a row's fit failed, by the table's flags and those named after the estimate."""
     ending = "".join(qualifiers(estimate or "", ("beta",)))
-    flags = {
-        name: cells
-        for patterns, cells in {**FLAGS, **row.flags}.items()
-        for name in matching(" ".join(f"{p}(?:{ending})?" for p in patterns.split()), names)
-    }
-    tests = [pl.col(name).cast(pl.String).str.contains(cells) for name, cells in flags.items()]
-    return {"failed": Field(", ".join(flags), pl.any_horizontal(tests))} if flags else {}
+    flags = {}
+    for patterns, cells in {**FLAGS, **row.flags}.items():
+        for name in matching(
+            " ".join(f"{p}(?:{ending})?" for p in patterns.split()), sample.columns
+        ):
+            flag = pl.col(name).cast(pl.String).str.contains(cells)
+            # Where most rows lack a saddlepoint that converged, they did not need one.
+            if "spa" not in plain(name) or 2 * sample.select(flag.sum()).item() <= sample.height:
+                flags[name] = flag
+    return {"failed": Field(", ".join(flags), pl.any_horizontal(flags.values()))} if flags else {}
 
 
 def has_alleles(sample: pl.DataFrame) -> bool:
@@ -215,19 +217,19 @@ def _holds_bases(cells: pl.Series) -> bool:
     return 2 * text.str.contains("^(?i:[ACGT]+|[BDIR])$").sum() > (~is_missing(text)).sum()
 
 
-def _without_lookalikes(found: Roles, sample: pl.DataFrame, row: Format) -> Roles:
+def _without_lookalikes(found: Roles, sample: pl.DataFrame, row: Format, given: Roles) -> Roles:
     """Outside genetics, ALT is an enzyme, ref a citation and position a place in a team."""
+    roles = found | given
 
     def holds_alleles(role: str) -> bool:
-        name = found.get(role)
-        return bool(
-            name
-            and ("allele" in plain(name) or "chromosome" in found or _holds_bases(sample[name]))
-        )
+        if role not in found:
+            return role in given
+        name = found[role]
+        return "allele" in plain(name) or "chromosome" in roles or _holds_bases(sample[name])
 
     dropped = set() if holds_alleles("other_allele") else {"other_allele"}
     if not holds_alleles("effect_allele"):
         dropped |= set(_GENETIC_ROLES) - row.roles.keys()
-    if "chromosome" not in found:
+    if "chromosome" not in roles:
         dropped.add("position")
     return {role: name for role, name in found.items() if role not in dropped}

@@ -52,6 +52,10 @@ class Format:
     measures: str = ""
     warning: str = ""
 
+    @property
+    def is_expression(self) -> bool:
+        return self.attrs.get("unit_word") == "genes"
+
     def names(self, role: str) -> str:
         """The names of a role, the preferred first."""
         own = self.roles.get(role, "")

@@ -1,7 +1,7 @@
 """Deciding, from a table's names and first rows, how to read it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import polars as pl
 from ebrank.core.errors import InputError
 from ebrank.io.convert.fields import Field, Fields, Unclear
 from ebrank.io.convert.plans import RATIO_BACK, Plan
-from ebrank.io.convert.recipes import COUNTED, FROM_TESTS, NUMERIC, RECIPES, WHOLE
+from ebrank.io.convert.recipes import FROM_TESTS, NUMERIC, WHOLE
 from ebrank.io.convert.rows import main_rows
 from ebrank.io.files.numbers import as_strings, decimal_mark, is_filled, to_numbers
 from ebrank.io.files.tables import Table
@@ -19,20 +19,18 @@ from ebrank.io.files.tally import Tally
 from ebrank.io.recognise.agreement import reconcile
 from ebrank.io.recognise.choices import Options, listed
 from ebrank.io.recognise.columns import assign_roles, exact_ways, has_alleles, named_roles
-from ebrank.io.recognise.counts import rate_is_per, restates
-from ebrank.io.recognise.estimates import Roles
 from ebrank.io.recognise.formats import MAIN_TESTS, Format
-from ebrank.io.recognise.ids import choose_ids, name_beside, parent_ids
-from ebrank.io.recognise.names import matching, named, original, plain, several, words
+from ebrank.io.recognise.ids import Ids, choose_ids, name_beside, parent_ids
+from ebrank.io.recognise.names import matching, named, original, several, words
 from ebrank.io.recognise.refusals import check_plan, refuse_measures, what_is_missing
 from ebrank.io.recognise.vocabulary import (
     EXPRESSION_NUMBERS,
     P_ROLES,
-    RISK_ADJUSTED,
     SYMBOLS,
     UNIT_WORDS,
     USUAL,
 )
+from ebrank.io.recognise.ways import allowed_ways, preferred_way
 
 # What a Dataset or netCDF file recorded of its study, and still holds when it is read again.
 INHERITED = (
@@ -61,23 +59,19 @@ def make_plan(table: Table, sample: pl.DataFrame, options: Options) -> Plan:
     row, columns = assign_roles(sample, given, options.need)
     if not options.id and "index" in table.attrs:
         options = replace(options, id=table.attrs["index"])
-    base = _base_plan(table, sample, row, columns, options)
-    plans = [_with_ids(plan, sample, row, options, given) for plan in _ways(base, given, options)]
+    base = _with_ids(_base_plan(table, sample, row, columns, options), sample, row, options)
+    plans = allowed_ways(base, given)
     if row.other_test:
-        tested, plans = plans, [plan for plan in plans if plan.recipe not in FROM_TESTS]
-        if not plans and (tested or "p" in base.columns):
+        plans = [plan for plan in plans if plan.recipe not in FROM_TESTS]
+        if not plans:
             raise InputError(f"This table gives no standard error: its p-value {row.other_test}.")
     if not plans:
         raise what_is_missing(base, sample, given)
     refuse_measures(plans[0], sample, row, several([*options.apart, *options.id], sample.columns))
     sample = main_rows(plans[0], sample, Tally())
-    plans = [
-        replace(plan, constants={**plan.constants, "per": rate_is_per(plan, sample)})
-        if plan.recipe == "expected rate"
-        else plan
-        for plan in plans
-    ]
-    plan = _preferred([plan for plan in plans if _works(plan, sample)] or plans[:1], sample)
+    plan = preferred_way(plans, sample)
+    if "estimate" in plan.way.roles and options.ratio is not None:
+        plan = replace(plan, ratio=options.ratio)
     if plan.way.likelihood != "normal":
         columns = {role: column for role, column in plan.columns.items() if role != "df"}
         constants = {name: value for name, value in plan.constants.items() if name != "df"}
@@ -117,7 +111,7 @@ def _base_plan(
 
     keep = several([*options.keep, *options.apart], names)
     numbers: list[str] = []
-    if row.attrs.get("unit_word") == "genes":
+    if row.is_expression:
         numbers = [name for kind in EXPRESSION_NUMBERS for name in matching(kind, names)[:1]]
     cells = {r: as_strings(c.cells(sample)) for r, c in columns.items() if r in {*NUMERIC, "ratio"}}
     text = {r: c for r, c in cells.items() if columns[r].cells(sample.head(1)).dtype == pl.String}
@@ -197,121 +191,27 @@ def _decimal_mark(text: Mapping[str, pl.Series], columns: Fields, separator: str
     return decimal_mark(text.values(), "," if separator == ";" else "")
 
 
-def _ways(base: Plan, given: Roles, options: Options) -> list[Plan]:
-    """The ways that the columns allow and that use the most of those that the user named."""
-    asked = {"p" if role in P_ROLES else role for role in given} & NUMERIC - {"df"}
-    if "estimate" in given and not {"estimate", "ratio"} & base.columns.keys():
-        asked = asked - {"estimate"} | {"z"}
-    elif "estimate" in given and base.columns.get("mean") == base.columns.get("estimate"):
-        given = {**given, "mean": given["estimate"]}
-
-    def used(plan: Plan) -> set[str]:
-        roles = {*plan.way.roles, *(["expected"] if plan.recipe == "people" else [])}
-        return asked & (roles | {"estimate"} if "mean" in roles and "mean" in given else roles)
-
-    # An estimate or a count that was named must be used. Tests and limits may only be checked.
-    spare = {"p", "z", "lower", "upper", "sd", "n"} - ({"z"} if "estimate" in given else set())
-    plans = [plan for plan in _possible(base, given, options) if asked - used(plan) <= spare]
-    if options.need == "pvalues":
-        asked -= {"p"}
-    most = max((len(used(plan)) for plan in plans), default=0)
-    plans = [plan for plan in plans if len(used(plan)) == most]
-    if "estimate" in given and "z" in asked - given.keys():
-        return [plan for plan in plans if plan.recipe == "z"]
-    return plans if most or not asked else []
-
-
-def _possible(base: Plan, given: Roles, options: Options) -> Iterator[Plan]:
-    exact = exact_ways(base.header)
-    # A crude rate is unfair beside adjusted ones, unless the table calls its counts successes.
-    names = " ".join(map(plain, base.header))
-    adjusted = re.search(RISK_ADJUSTED, names) and "success" not in names
-    for name, recipe in RECIPES.items():
-        wanted = name in exact or given.keys() & set(recipe.roles)
-        if (
-            (name == "p alone" and options.need != "pvalues")
-            or (name == "people" and "people" not in exact and "unit" not in given)
-            or (name != "people" and "unit" in given)
-            or (name in ("binomial", "rates") and adjusted and not wanted)
-            or (recipe.likelihood != "normal" and base.genetic and not wanted)
-            # Beside a sample size, an sd may well be that of the observations.
-            or (name == "sd" and "n" in base.columns and not base.genetic and "sd" not in given)
-        ):
-            continue
-        plans = [base]
-        if "estimate" in recipe.roles:
-            plans = [
-                replace(
-                    base,
-                    columns={**base.columns, "estimate": base.columns[role]},
-                    ratio=role == "ratio" if options.ratio is None else options.ratio,
-                )
-                for role in ("estimate", "ratio")
-                if role in base.columns
-            ]
-        yield from (replace(p, recipe=name) for p in plans if p.columns.keys() >= set(recipe.roles))
-
-
-def _with_ids(
-    plan: Plan, sample: pl.DataFrame, row: Format, options: Options, given: Roles
-) -> Plan:
+def _with_ids(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -> Plan:
+    """The plan with its ids, and with what depends on them."""
     names, columns, test = sample.columns, dict(plan.columns), plan.test
-    if plan.recipe == "people":
-        return replace(plan, ids=((Field(given.get("unit") or named("unit", names)),),))
+    if options.unit or (not options.id and "people" in exact_ways(names)):
+        return replace(plan, ids=((Field(named(options.unit or "unit", names)),),))
     if options.id:
-        ids: Any = (tuple(map(Field, several(options.id, names))),)
+        ids: Ids = (tuple(map(Field, several(options.id, names))),)
     else:
-        taken = {name for role, c in columns.items() if role in NUMERIC for name in c.sources}
-        taken |= {c.label for c in columns.values()} | {*several(options.apart, names), *plan.where}
-        ids = choose_ids(
-            row, columns, sample, taken - set(_indexed(plan, sample)), genetic=plan.genetic
-        )
-    keep = plan.keep
-    if row.attrs.get("unit_word") == "genes":
-        labels = [part.label for way in ids for part in way]
-        symbols = [name for name in matching(SYMBOLS, names) if name not in labels]
-        keep = tuple(dict.fromkeys([*symbols[:1], *keep]))
-    if ids and (label := ids[0][0].label) in _indexed(plan, sample):
+        taken = {column.label for column in columns.values()} | {*several(options.apart, names)}
+        ids = choose_ids(row, columns, sample, taken, genetic=plan.genetic)
+    labels = [part.label for way in ids for part in way]
+    symbols = [name for name in matching(SYMBOLS, names) if name not in labels]
+    keep = (*symbols[:1], *plan.keep) if row.is_expression else plan.keep
+    if row.name == "posterior summary" and labels:
         # A sampler's summary has the units, as theta[1], among other parameters such as mu.
-        columns["test"] = Field("parameter", pl.col(label).str.extract(r"^(.+?)\["))
-        test = columns["test"].cells(sample).drop_nulls()[0]
+        array = Field("parameter", pl.col(labels[0]).cast(pl.String).str.extract(r"^(.+?)\["))
+        if test := next(iter(array.cells(sample).drop_nulls()), None):
+            columns["test"] = array
     if not plan.genetic:
         columns |= name_beside(ids, sample)
-    return replace(plan, ids=ids, keep=keep, columns=columns, test=test)
-
-
-def _indexed(plan: Plan, sample: pl.DataFrame) -> list[str]:
-    """The columns of a posterior summary that hold names such as theta[1]."""
-    if plan.format != "posterior summary":
-        return []
-    return [c.name for c in sample if c.dtype == pl.String and c.str.contains(r"^\S+\[.+\]$").any()]
-
-
-def _works(plan: Plan, sample: pl.DataFrame) -> bool:
-    """Whether most of the first rows that have this plan's columns come out usable."""
-    values = plan.values(sample)
-    complete = np.logical_and.reduce([~np.isnan(values[role]) for role in plan.way.roles])
-    if plan.recipe in ("se", "p alone", "people"):
-        return bool(complete.any())
-    if plan.recipe in COUNTED:
-        # Counts that are impossible in other ways are refused later, with their reasons.
-        counts = values[plan.way.roles[0]][complete]
-        return bool(2 * (counts % 1 == 0).sum() > len(counts))
-    return bool(2 * (plan.units(values)[1] == 0).sum() > complete.sum())
-
-
-def _preferred(plans: list[Plan], sample: pl.DataFrame) -> Plan:
-    """Counts or means, unless the table has an estimate of something else or an se of its own."""
-    exact = exact_ways(sample.columns)
-    estimates = next((plan for plan in plans if "estimate" in plan.way.roles), None)
-    others = [plan for plan in plans if plan.way.likelihood != "normal"]
-    raw = min(others, key=lambda plan: plan.recipe not in exact, default=None)
-    if not raw or not estimates:
-        return raw or plans[0]
-    weak = raw.recipe in exact and estimates.recipe not in ("se", "limits")
-    return (
-        raw if weak or (raw.recipe != "people" and restates(estimates, raw, sample)) else estimates
-    )
+    return replace(plan, ids=ids, keep=tuple(dict.fromkeys(keep)), columns=columns, test=test)
 
 
 def _words(plan: Plan) -> dict[str, str]:

@@ -25,6 +25,7 @@ from ebrank.io.recognise.vocabulary import IDS, VAGUE_ESTIMATES
 NEGATIVE_SHARE = 0.1
 # Effects of alleles fall on both sides of 0. This many that all lie around 1 are ratios.
 ENOUGH_VARIANTS, AROUND_ONE = 5, 1.25
+_ANY_P = "p p(val|adj|perm|one|bonf).* .*pvalue.* adjp.* qval.* fdr"
 
 
 def check_plan(plan: Plan, sample: pl.DataFrame, options: Options) -> Plan:
@@ -134,7 +135,7 @@ def what_is_missing(base: Plan, sample: pl.DataFrame, given: Roles) -> InputErro
         free = [
             name for name in free_numbers(sample, has.values()) if _numbers(sample, name).min() > 0
         ]
-        tests = matching("p(val|adj|perm|one|bonf).* .*pvalue.* adjp.* qval.* fdr", free)
+        tests = matching(_ANY_P, free)
         if not (free := [n for n in free if n not in tests and (_numbers(sample, n) % 1).any()]):
             return Unclear(
                 f"{problem} Say what the columns are.", **({} if given else _example(base, sample))
@@ -168,7 +169,7 @@ def _example(base: Plan, sample: pl.DataFrame) -> dict[str, Any]:
         unit = (named or [max(groups, key=levels.__getitem__)])[0]
         outcomes = [name for name in numbers if name != unit]
         return {"unit": unit, "outcome": name} if (name := _likeliest(outcomes)) else {}
-    pairs = list(pairwise(numbers))
+    pairs = list(pairwise(name for name in numbers if not matching(_ANY_P, [name])))
     for first, second in [*pairs, *(pair[::-1] for pair in pairs)]:
         excess = (to_numbers(sample[first]) > to_numbers(sample[second])).any()
         if {first, second} <= {*whole} and not excess:
