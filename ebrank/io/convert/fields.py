@@ -72,6 +72,8 @@ class CellCheck:
     def withheld(self) -> tuple[Array, int]:
         """The rows whose counts are hidden, and the limit that their marks show; 0 if none do."""
         gaps, text = self._words()
+        if not len(gaps):
+            return gaps, 0
         below, up_to = (text.str.extract(mark).cast(int, strict=False) for mark in (_BELOW, _UP_TO))
         limits = below.fill_null(up_to + 1)
         hidden = limits.is_not_null() | text.str.contains(_WITHHELD)

@@ -27,11 +27,15 @@ def is_missing(text: pl.Series) -> pl.Series:
 
 def is_filled(cells: pl.Series) -> bool:
     """Whether any cell holds a value."""
+    if cells.dtype.is_numeric():
+        return not np.isnan(cells.cast(pl.Float64).to_numpy()).all()
     return not all(is_missing(as_strings(some)).all() for some in (cells.head(20), cells))
 
 
 def is_numeric(cells: pl.Series) -> bool:
     """Whether at least half of the first values are numbers."""
+    if cells.dtype.is_numeric():
+        return True
     cells = cells.head(FIRST_CELLS)
     return 2 * to_numbers(cells).count() >= (~is_missing(as_strings(cells))).sum()
 

@@ -58,6 +58,11 @@ def stem(name: str, marks: Sequence[str]) -> str | None:
 
 def matching(patterns: str, names: Iterable[str]) -> list[str]:
     """The names that match these patterns, in the patterns' order, and exact matches first."""
+    return list(_matching(patterns, tuple(names)))
+
+
+@lru_cache(maxsize=1 << 11)
+def _matching(patterns: str, names: tuple[str, ...]) -> list[str]:
     exact = {name: plain(name) for name in names}
     loose = {name: bare(name) for name in exact if bare(name) != exact[name]}
     return [

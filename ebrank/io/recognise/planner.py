@@ -113,8 +113,8 @@ def _base_plan(
     numbers: list[str] = []
     if row.is_expression:
         numbers = [name for kind in EXPRESSION_NUMBERS for name in matching(kind, names)[:1]]
-    cells = {r: as_strings(c.cells(sample)) for r, c in columns.items() if r in {*NUMERIC, "ratio"}}
-    text = {r: c for r, c in cells.items() if columns[r].cells(sample.head(1)).dtype == pl.String}
+    cells = {r: c.cells(sample) for r, c in columns.items() if r in {*NUMERIC, "ratio"}}
+    text = {role: column for role, column in cells.items() if column.dtype == pl.String}
     return Plan(
         format=row.name,
         recipe="se",
