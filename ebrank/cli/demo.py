@@ -37,7 +37,7 @@ def command(output: Path | None, rng: int) -> None:
     source = open_study(study.drop("truth"))
     with start_job(source, Settings(top=TOP, rng=rng)) as job:
         result = job.run()
-        table, shown = pl.concat(result.frames()), listing.shown_rows(result, SHOWN)
+        table, shown = pl.concat(result.frames()), listing.listing_of(result, SHOWN)
 
     listing.say_item(
         "Study",
@@ -45,7 +45,7 @@ def command(output: Path | None, rng: int) -> None:
         f"effect. Standard errors run from {SE_RANGE[0]:g} to {SE_RANGE[1]:g}. ebrank is given "
         "only the estimates and their standard errors.",
     )
-    listing.say_result(result, shown)
+    shown.say()
     listing.say_item(
         "Truth", f"Each ranking lists {TOP} units. How many are in the true top {TOP}?"
     )

@@ -45,7 +45,7 @@ def command(
         prior.save(output)
 
     listing.say_read(job, inflation)
-    listing.say_prior(prior)
+    listing.say_item("Prior", prior.describe())
     if output:
         listing.say_item("Wrote", f"the prior to {output}")
     else:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ebrank.cli.progress import Progress, show_progress
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.notes import taking_notes
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
-from ebrank.io.reading import Source
+from ebrank.io.files.paths import expand
+from ebrank.io.reading import Source, open_study
 from ebrank.io.write.writing import PathLike, is_standard_output
 from ebrank.pipeline.opening import open_rows
 from ebrank.pipeline.settings import Settings
@@ -73,6 +77,17 @@ def working_folder(output: Path | None) -> Path | None:
     return output.expanduser().resolve().parent
 
 
+def prepare_job(
+    files: Sequence[str], variable: str | None, settings: Settings, reading: dict[str, Any]
+) -> tuple[Sequence[Any], Callable[..., AbstractContextManager[Job]]]:
+    """The input paths, and ``start_job`` for them. With ``variable`` they hold a model's draws."""
+    if variable is None:
+        source = open_study(files, **settings.reading(reading))
+        return source.paths, partial(start_job, source, settings)
+    paths = list(expand(files))
+    return paths, partial(_start_draws_job, paths, variable, settings)
+
+
 @contextmanager
 def start_job(
     source: Source, settings: Settings, output: Path | None = None, scheduler: str | None = None
@@ -87,3 +102,27 @@ def start_job(
         ) as opened,
     ):
         yield Job(source.paths, opened.study, opened.settings, progress, notes, opened.scratch)
+
+
+@contextmanager
+def _start_draws_job(
+    paths: Sequence[Any],
+    variable: str,
+    settings: Settings,
+    output: Path | None = None,
+    scheduler: str | None = None,
+) -> Iterator[Job]:
+    """Open a model's draws, and warn if its sampler's checks fail."""
+    if scheduler:
+        raise InputError("Draws are ranked on this machine: leave out --scheduler.")
+    with show_progress() as progress, taking_notes() as notes:
+        progress.start("Reading the draws")
+        from ebrank.io.draw_files import open_draws
+        from ebrank.posterior.drawn_study import DrawnStudy
+        from ebrank.priors.bayes.diagnostics import diagnose
+
+        with open_draws(paths, variable) as record:
+            study = DrawnStudy(record, variable)
+            if not (checks := diagnose(record, variable)).passed:
+                warnings.warn(str(checks), EbrankWarning, stacklevel=1)
+            yield Job(tuple(paths), study, settings, progress, notes)

@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 import math
-from collections import UserString
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ebrank.cli.job import Job
-from ebrank.cli.printing import say, say_table, say_wrapped, terminal_width
+from ebrank.cli.list_table import say_leaders
+from ebrank.cli.printing import say_wrapped
+from ebrank.pipeline.settings import Settings
 from ebrank.report.wording import counted
 
 if TYPE_CHECKING:
     from ebrank.pipeline.results import Result
-    from ebrank.priors.mixture import NormalMixture
     from ebrank.ranking.ranks import Ranking
 
 LABEL_WIDTH = 8
-# Longer ids are cut short here, and only here.
-ID_WIDTH = 36
-# What the table gives up, in this order, to fit the terminal.
-SPARE_COLUMNS = ("\nsd", "\nse", "\nestimate")
-ORDERS = {"effect": "largest effect", "lowest": "lowest effect", "magnitude": "magnitude"}
+ORDERS = {"effect": "highest first", "lowest": "lowest first", "magnitude": "by magnitude"}
+BEYOND = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}
+# The likelihoods whose own columns say more to a reader than an se does.
+SHOWN_COUNTS = {
+    "binomial": ("successes", "trials"),
+    "poisson": ("observed", "expected"),
+    "rates": ("events", "exposure"),
+    "means": ("n",),
+}
 
 
-class Number(UserString):
-    """A number as it is to be printed. Unlike text, a table aligns it to the right."""
+class Listing(NamedTuple):
+    """What is shown of a result: labelled paragraphs, and then the head of the list."""
 
+    items: dict[str, str]
+    rows: pl.DataFrame
+    counts: list[str]
+    group: str | None
 
-def shown_rows(result: Result, count: int) -> pl.DataFrame:
-    """The head of the list, in order of rank. A locus goes by its lead's id."""
-    if not count:
-        return pl.DataFrame()
-    if result.loci:
-        return result.loci.listed().head(count).rename({"lead": "id"})
-    return result.rows(result.ranking.list_rows()[:count])
+    def say(self) -> None:
+        for label, text in self.items.items():
+            say_item(label, text)
+        say_leaders(self.rows, self.counts, self.group)
 
 
 def say_item(label: str, text: str) -> None:
@@ -68,108 +73,74 @@ def say_read(job: Job, inflation: float | None = None) -> None:
     say_item("Read", "\n".join(lines))
 
 
-def say_prior(prior: NormalMixture) -> None:
-    """The prior in words."""
-    say_item("Prior", prior.describe())
-
-
-def say_result(result: Result, shown: pl.DataFrame) -> None:
-    """The prior, what the list is, and its head."""
-    if loci := result.loci:
-        say_item("Loci", loci.describe())
-        say_prior(loci.prior)
-        say_list(loci.ranking, "loci ")
+def listing_of(result: Result, shown: int) -> Listing:
+    """The prior, what the list is, and its first rows. Call it while the result is open."""
+    study, settings, loci = result.study, result.settings, result.loci
+    ranking = loci.ranking if loci else result.ranking
+    items = {"Loci": loci.describe()} if loci else {}
+    if prior := loci.prior if loci else result.prior:
+        items["Prior"] = prior.describe()
+    elif study.attrs.get("shrunk"):
+        items["Prior"] = "None. These are posterior summaries, so they are not shrunk again."
+    units = "loci" if loci else study.attrs.get("unit_word", "units")
+    items["List"] = _list_in_words(ranking, units, settings)
+    if not shown:
+        rows = pl.DataFrame()
+    elif loci:
+        rows = loci.listed().head(shown).rename({"lead": "id"})
     else:
-        if result.prior:
-            say_prior(result.prior)
-        say_list(result.ranking)
-    say_leaders(shown)
+        rows = result.rows(ranking.list_rows()[:shown])
+        items["Verdict"] = _verdict_in_words(ranking, settings)
+    counts = [name for name in SHOWN_COUNTS.get(study.stated.name, ()) if name in rows]
+    return Listing(items, rows, counts, settings.within if settings.within in rows else None)
 
 
-def say_list(ranking: Ranking, units: str = "") -> None:
+def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
     """What the top list is, and how much of it can be believed."""
-    top, by = ranking.top, ranking.by
-    rule = {"effect": "above", "lowest": "below", "magnitude": "larger in size than"}[by]
-    bar = "" if math.isnan(ranking.threshold) else f"{rule} {_threshold(ranking)}"
-    among = f"{ranking.posterior.count:,} {units}by {ORDERS[by]}"
-    hits = ranking.expected_hits
-    if top >= ranking.posterior.count:
-        text = f"All {among}."
-    elif top == 1:
-        text = f"The best of {among}: a true effect {bar}.\n"
-        text += f"The chance that the first has one is {hits:.0%}."
+    top, listed, hits = ranking.top, ranking.listed, _about(ranking.expected_hits)
+    among = f"{ranking.posterior.count:,} {units}, {ORDERS[ranking.by]}"
+    if settings.within:
+        size = f"top {top:,}" if settings.top else "top √n"
+        return (
+            f"The {size} inside each group of {settings.within}, from {among}.\n"
+            f"Expect {hits} of these {listed:,} to belong on their group's list."
+        )
+    if listed == ranking.posterior.count:
+        return f"All {among}."
+    if top == 1:
+        chance = ranking["chance_in_top"][ranking.list_rows()[0]]
+        return f"The best of {among}.\nThe chance that it truly is the best is {chance:.0%}."
+    scale, threshold = ranking.posterior.scale, _value(ranking.threshold, ranking)
+    bar = f"{BEYOND[ranking.by]} {threshold}"
+    if ranking.by == "magnitude" and scale.name != "effect":
+        opposite = scale.natural(-scale.working(np.array(ranking.threshold)))
+        bar = f"above {threshold} or below {_value(float(opposite), ranking)}"
+    return (
+        f"The top {top:,} of {among}: true {scale.name}s {bar}.\n"
+        f"Expect {hits} of these {top:,} to be truly in the top {top:,}."
+    )
+
+
+def _verdict_in_words(ranking: Ranking, settings: Settings) -> str:
+    """What the column of verdicts compares with, and how often it errs."""
+    from ebrank.ranking.scores import FALSE_SIGN_RATE
+
+    if math.isnan(ranking.reference):
+        against = "the group's average"
+    elif settings.above is not None or ranking.by == "magnitude":
+        against = f"{ranking.reference:.6g}"
     else:
-        text = f"The top {top:,} of {among}: true effects {bar}.\n"
-        text += f"Expect {_about(hits)} of these {top:,} to be truly in the top {top:,}."
-    say_item("List", text)
-
-
-def say_leaders(rows: pl.DataFrame) -> None:
-    """The head of the list, as a table."""
-    if rows.is_empty():
-        return
-    cells: dict[str, Any] = {
-        "\nrank": [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["rank"]],
-        "\nid": [_shortened(name) for name in rows["id"]],
-    }
-    if "locus" in rows:
-        places = rows.select(pl.concat_str("chromosome", "position", separator=":").fill_null(""))
-        cells["\nposition"] = places.to_series()
-    se = rows["se"]
-    cells["\nestimate"], cells["\nse"] = _aligned(rows["estimate"], se), _aligned(se, se)
-    cells["posterior\nmean"] = _aligned(rows["posterior_mean"], se)
-    cells["\nsd"] = _aligned(rows["posterior_sd"], se)
-    cells["chance\nin top"] = [_chance(p) for p in rows["chance_in_top"]]
-    # A kept column may have a result's name, but it is text.
-    results = rows.select(pl.selectors.numeric()).columns
-    if "rank_lower" in results:
-        ends = rows.select("rank_lower", "rank_upper").iter_rows()
-        cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
-    if "probability_above" in results:
-        cells["chance\nabove"] = [_chance(p) for p in rows["probability_above"]]
-    if "credible_set_size" in results:
-        cells["\npip"] = [Number(f"{pip:.2f}") for pip in rows["pip"]]
-        cells["95%\nset"] = rows["credible_set_size"].to_list()
-    for spare in SPARE_COLUMNS:
-        if _table_width(cells) > terminal_width():
-            cells.pop(spare, None)
-    say()
-    say_table(list(cells), zip(*cells.values(), strict=True))
-    say()
-
-
-def _table_width(cells: dict[str, Any]) -> int:
-    """A header is padded by two, and columns are two apart."""
-    headers = (max(map(len, name.split("\n"))) + 2 for name in cells)
-    values = (max(len(str(value)) for value in column) for column in cells.values())
-    return sum(max(pair) + 2 for pair in zip(headers, values, strict=True)) - 2
-
-
-def _shortened(name: str) -> str:
-    end = ID_WIDTH // 3
-    return name if len(name) <= ID_WIDTH else f"{name[: ID_WIDTH - end - 1]}…{name[-end:]}"
+        against = f"the average, {_value(ranking.reference, ranking)}"
+    return f"Higher or lower than {against}, with at most a {FALSE_SIGN_RATE:.0%} chance of error."
 
 
 def _about(count: float) -> str:
     return f"about {count:,.{1 if count < 9.95 else 0}f}"
 
 
-def _threshold(ranking: Ranking) -> str:
-    return f"{ranking.threshold:.{_digits(ranking.threshold, ranking.posterior.nodes.se.mean())}g}"
-
-
-def _digits(value: float, se: float) -> int:
-    """Enough to tell a value from its neighbours, however far they all are from 0."""
-    return min(3 + int(math.log10(max(abs(value) / se, 1))), 12)
-
-
-def _aligned(values: pl.Series, se: pl.Series) -> list[Number]:
-    """Numbers with their points in line, rounded to a twentieth of a typical se or finer."""
-    decimals = max(math.ceil(math.log10(20 / np.median(se.to_numpy()))), 0)
-    if decimals > 6 or values.abs().max() > 1e11:  # type: ignore[operator]
-        return [Number(f"{x:.{_digits(x, s) - 1}e}") for x, s in zip(values, se, strict=True)]
-    return [Number(f"{value:z.{decimals}f}") for value in values]
-
-
-def _chance(probability: float) -> Number:
-    return Number(f"{probability:.3f}")
+def _value(value: float, ranking: Ranking) -> str:
+    """With enough digits to tell it from its neighbours, however far they all are from 0."""
+    posterior, digits = ranking.posterior, 3
+    if posterior.scale.link.name == "identity" and (se := posterior.nodes.se.mean()) > 0:
+        digits = min(3 + int(math.log10(max(abs(value) / se, 1))), 12)
+    return f"{value:.{digits}g}"

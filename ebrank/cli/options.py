@@ -145,6 +145,11 @@ loci = together(
         help="Rank loci by the effect of one allele (the default), or by variance explained.",
     ),
 )
+variable = click.option(
+    "--variable",
+    metavar="NAME",
+    help="Rank this variable of a model's draws: ArviZ's .nc file, or CmdStan's .csv files.",
+)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

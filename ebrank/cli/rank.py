@@ -39,6 +39,7 @@ SHOWN = 15
 )
 @click.option("--s-values", is_flag=True, help="Add the share of wrong signs down to each unit.")
 @click.option("--r-values", is_flag=True, help="Add the least top fraction that lists each unit.")
+@options.variable
 @options.columns
 @options.keep
 @options.loci
@@ -61,6 +62,7 @@ def command(
     output: Path | None,
     top_list: Path | None,
     summary: Path | None,
+    variable: str | None,
     show: int,
     report: Path | None,
     scheduler: str | None,
@@ -68,37 +70,37 @@ def command(
 ) -> None:
     """Rank the units of a study by their true effects.
 
-    FILE is a table of estimates and standard errors, or what a GWAS or expression program wrote.
+    FILE is a table of estimates, counts or means, or what a GWAS or expression program wrote.
     Several files, or a pattern, are one study; - is standard input.
 
     \b
     ebrank rank hospitals.csv --by lowest --top 10
+    ebrank rank trace.nc --variable theta
     ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
     """
     from ebrank.cli import listing
-    from ebrank.cli.job import start_job
+    from ebrank.cli.job import prepare_job
     from ebrank.cli.report import SUFFIXES, write_job_report
     from ebrank.core.notes import taking_notes
-    from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output, write_json, write_table
     from ebrank.pipeline.settings import Settings
     from ebrank.report.wording import counted
 
     settings = Settings.taken_from(choices)
     with taking_notes() as doubts:
-        source = open_study(files, **settings.reading(options.reading(choices)))
-    inputs = [*source.paths, str(settings.prior), *settings.loci.panel_files]
+        paths, start = prepare_job(files, variable, settings, options.reading(choices))
+    inputs = [*paths, str(settings.prior), *settings.loci.panel_files]
     for table in filter(None, (output, top_list)):
         check_output(table, inputs)
     if summary:
         check_output(summary, inputs, suffixes=None)
     if report:
         check_output(report, inputs, SUFFIXES)
-    with start_job(source, settings, output, scheduler) as job:
+    with start(output, scheduler) as job:
         result = job.run()
         inflation = job.inflation()
         total = job.study.tally.total()
-        shown = listing.shown_rows(result, show)
+        shown = listing.listing_of(result, show)
         found = result.summary() | ({} if inflation is None else {"inflation": inflation})
         record = job.summary(found, doubts())
         written = {}
@@ -117,7 +119,7 @@ def command(
             written[summary] = "the summary"
 
     listing.say_read(job, inflation)
-    listing.say_result(result, shown)
+    shown.say()
     for path, content in written.items():
         listing.say_item("Wrote", f"{content} to {output_name(path)}")
     if not written:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -106,10 +106,15 @@ def collect(blocks: Blocks, function: Callable[[Array, Array], Array]) -> Array:
 
 def collect_units(blocks: Blocks, function: Callable[[Units], Array]) -> Array:
     """``function(units)`` for every unit, joined along the last axis."""
+    return join(blocks.map_units(function), blocks.count)
+
+
+def join(parts: Iterable[Array], count: int) -> Array:
+    """Arrays for ``count`` units in all, joined along the last axis without holding them twice."""
     joined, start = np.empty(0), 0
-    for values in blocks.map_units(function):
+    for values in parts:
         if start == 0:
-            joined = np.empty((*values.shape[:-1], blocks.count), values.dtype)
+            joined = np.empty((*values.shape[:-1], count), values.dtype)
         joined[..., start : start + values.shape[-1]] = values
         start += values.shape[-1]
     return joined

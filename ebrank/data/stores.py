@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.data.blocks import map_arrays
+from ebrank.data.blocks import BLOCK, map_arrays
 
 
 class Column(ABC):
@@ -15,6 +15,14 @@ class Column(ABC):
     @abstractmethod
     def read(self, start: int = 0, stop: int | None = None) -> Array:
         """The values in a stretch; all of them by default. They must not be changed."""
+
+    def take(self, rows: Array) -> Array:
+        """The values at these positions, reading only the stretches that hold them."""
+        stretch, taken = rows // BLOCK, np.empty(len(rows), self.read(0, 1).dtype)
+        for start in np.unique(stretch) * BLOCK:
+            here = stretch == start // BLOCK
+            taken[here] = self.read(start, start + BLOCK)[rows[here] - start]
+        return taken
 
     def copy(self) -> Array:
         """All the values, to be changed at will."""
@@ -29,6 +37,9 @@ class HeldColumn(Column):
 
     def read(self, start: int = 0, stop: int | None = None) -> Array:
         return self.values[start:stop]
+
+    def take(self, rows: Array) -> Array:
+        return self.values[rows]
 
 
 class Derived(Column):
@@ -46,6 +57,9 @@ class Derived(Column):
 
         list(map_arrays(fill, result, *values))
         return result
+
+    def take(self, rows: Array) -> Array:
+        return self.function(*(column.take(rows) for column in self.columns))
 
 
 class Store:

@@ -74,7 +74,7 @@ class Study(Blocks):
     def rows(self, units: Array, columns: list[str]) -> pl.DataFrame:
         """These columns of some of the usable rows, in the order given."""
         ordered, found, start = np.sort(units), [], 0
-        for frame in self.frames([*columns, "status"]):
+        for frame in self.frames(list(dict.fromkeys([*columns, "status"]))):
             usable = is_usable(frame).arg_true()
             here = ordered[slice(*np.searchsorted(ordered, [start, start + len(usable)]))]
             found.append(frame.select(columns)[usable.gather(here - start)])

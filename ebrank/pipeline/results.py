@@ -102,13 +102,9 @@ class Result:
 
     def rows(self, units: Array) -> pl.DataFrame:
         """The rows of some of the usable units, in the order given."""
-        ordered, found = np.sort(units), []
-        for frame, start, stop in _stretches(self.study.frames()):
-            here = ordered[slice(*np.searchsorted(ordered, [start, stop]))] - start
-            if len(here):
-                usable = frame.filter(is_usable(frame))
-                found.append(self._joined((usable, start, stop))[here])
-        return pl.concat(found)[np.searchsorted(ordered, units)]
+        given = self.study.rows(units, self.study.names)
+        results = _as_frame({name: column.take(units) for name, column in self.columns.items()})
+        return pl.DataFrame(_beside(given.to_dict(), results.to_dict()))
 
     def listed(self) -> pl.DataFrame:
         """The top list alone, in order of ``rank``."""
@@ -148,13 +144,16 @@ class Result:
 
     def _joined(self, stretch: tuple[pl.DataFrame, int, int]) -> pl.DataFrame:
         frame, start, stop = stretch
-        values = {name: column.read(start, stop) for name, column in self.columns.items()}
-        results = pl.DataFrame(values).with_columns(_VERDICTS.gather(values["verdict"] % 3))
+        results = _as_frame({name: c.read(start, stop) for name, c in self.columns.items()})
         if results.height < frame.height:
             usable = is_usable(frame)
             unit = pl.when(usable).then(usable.cum_sum().cast(pl.Int64) - 1)
             results = results.select(pl.all().gather(unit))
         return pl.DataFrame(_beside(frame.to_dict(), results.to_dict()))
+
+
+def _as_frame(results: dict[str, Array]) -> pl.DataFrame:
+    return pl.DataFrame(results).with_columns(_VERDICTS.gather(results["verdict"] % len(VERDICTS)))
 
 
 def _beside(given: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:

@@ -89,9 +89,12 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
 
 def posterior_of(study: Study, settings: Settings) -> tuple[Posterior, Fitted | None]:
     """The study's posterior. Draws and posterior summaries are one already, and need no fit."""
+    made_already = isinstance(study, DrawnStudy) or study.attrs.get("shrunk")
+    if made_already and (settings.covariates or settings.excess):
+        raise InputError("These are posteriors already, so no covariate can be fitted to them.")
     if isinstance(study, DrawnStudy):
         return study.posterior, None
-    if study.attrs.get("shrunk"):
+    if made_already:
         units = study.held().units
         return as_given(units.estimate, units.se), None
     fitted = fit_study(study, settings)

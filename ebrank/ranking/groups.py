@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebrank.core.errors import EbrankWarning
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.stores import HeldColumn
 from ebrank.posterior.protocol import Posterior
@@ -43,8 +44,7 @@ def rank_groups(
     members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
     columns: dict[str, Array] = {}
     facts = []
-    for rows, part in zip(members, posterior.split(members), strict=True):
-        ranking = rank(part)
+    for rows, ranking in zip(members, in_threads(rank, posterior.split(members)), strict=True):
         for name in ranking.columns:
             values = ranking[name]
             if name not in columns:

@@ -125,7 +125,7 @@ def test_one_peak_does_not_fill_the_list(run, tmp_path):
     pl.concat([study, peak.with_columns(pl.col("POS") // 100)]).write_csv(tmp_path / "peak.csv")
     _, out, _ = run("rank", tmp_path / "peak.csv", "--top", 30, "-o", tmp_path / "ranks.tsv")
     assert out.count("peakrs") == 1
-    assert "The top 30 of" in out and "loci by magnitude" in out
+    assert "The top 30 of" in out and "loci, by magnitude" in out
     assert "linkage disequilibrium" in " ".join(out.split())
     written = table(tmp_path / "ranks.tsv").filter(locus=1)
     assert written.height == 30
@@ -166,9 +166,11 @@ def test_netcdf_marks_leads_as_python_does(run, gwas, tmp_path):
     np.testing.assert_array_equal(written["lead"], ebrank.genetics.mark_loci(written)["lead"])
 
 
-def test_results_on_another_scale_come_with_the_way_back(run, tmp_path):
+def test_counts_are_listed_as_ratios_beside_their_counts(run, tmp_path):
     (tmp_path / "deaths.csv").write_text("unit,observed,expected\na,0,3\nb,9,7.5\nc,30,22\n")
-    assert "(1 + x)²" in run("rank", tmp_path / "deaths.csv")[1]
+    out = run("rank", tmp_path / "deaths.csv")[1]
+    assert "true ratios above" in out
+    assert ["1", "c", "30", "22", "1.36"] in [line.split()[:5] for line in out.splitlines()]
 
 
 def test_a_report_comes_with_the_table(run, small, tmp_path):
