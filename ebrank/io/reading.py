@@ -29,7 +29,7 @@ from ebrank.io.files.frames import memory_table
 from ebrank.io.files.numbers import as_strings
 from ebrank.io.files.paths import expand, rereadable, short_names, version_of
 from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, Table
-from ebrank.io.files.tally import OTHER_TESTS, REPEATS, Tally, in_words
+from ebrank.io.files.tally import CORRECTED, OTHER_TESTS, REPEATS, Tally, in_words
 from ebrank.io.recognise.choices import Options
 from ebrank.io.recognise.columns import exact_ways
 from ebrank.io.recognise.names import listing, matching, several
@@ -42,6 +42,9 @@ if TYPE_CHECKING:
 
 # A table is searched, for the rows that ``where`` chooses or for repeats, until it gives this many.
 ENOUGH_ROWS = 50
+# If Firth's correction matters in this share of rows, cases are so few that each se follows its
+# estimate, as it does with lopsided limits. A prior must then not depend on the se.
+OFTEN_CORRECTED = 0.01
 
 
 @contextmanager
@@ -100,7 +103,9 @@ class Source:
     _versions: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     #: One line on which columns are taken, and how.
     description: str = ""
+    #: The notes and attributes that come from the whole of the last reading.
     _tally: Counter[str] = field(default_factory=Counter)
+    _learnt: dict[str, int] = field(default_factory=dict)
 
     @property
     def genetic(self) -> bool:
@@ -118,13 +123,15 @@ class Source:
         plans = [part.plan for part in self._parts]
         likelihood = plans[0].way.likelihood
         attrs = {name: value for plan in reversed(plans) for name, value in plan.attrs.items()}
-        if limit := max(part.tally.withheld_below for part in self._parts):
-            attrs.setdefault("withheld_below", limit)
-        return attrs | {
-            "likelihood": "student" if "df" in self.schema else likelihood,
-            "genetic": int(self.genetic),
-            "description": self.description,
-        }
+        return (
+            self._learnt
+            | attrs
+            | {
+                "likelihood": "student" if "df" in self.schema else likelihood,
+                "genetic": int(self.genetic),
+                "description": self.description,
+            }
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -143,7 +150,7 @@ class Source:
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows of the main test, in order, as frames with the columns of ``schema``."""
         empty, audit = pl.DataFrame(schema=self.schema), Audit(self._parts[0].plan)
-        self._tally = Counter()
+        self._tally, self._learnt = Counter(), {}
         try:
             for part in self._parts:
                 with _within(part.table.name, self.paths, self._options):
@@ -161,11 +168,15 @@ class Source:
 
     def _conclude(self, audit: Audit) -> None:
         """The checks that need every row."""
-        first, options = self._parts[0], self._options
+        options = self._options
         audit.refuse_impossible_counts()
-        if audit.faults["count withheld"] and "withheld_below" not in self.attrs:
+        if audit.faults["count withheld"]:
             # Marks in words give no limit. It can be no higher than the smallest count shown.
-            first.tally.withheld_below = audit.least_count
+            marked = max(part.tally.withheld_below for part in self._parts)
+            if limit := marked or audit.least_count:
+                self._learnt["withheld_below"] = limit
+        if sum(part.tally[CORRECTED] for part in self._parts) > OFTEN_CORRECTED * audit.rows:
+            self._learnt["lopsided"] = 1
         if doubt := audit.doubt_of_filtering(insisted=bool(options.estimate and options.se)):
             self._tally[doubt] = 1
         share, count, hashes = audit.repeats()

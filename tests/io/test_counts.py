@@ -143,5 +143,7 @@ def test_the_published_tables(reference_data):
             folder / f"ca_ssi_{year}.csv.gz", where={"Operative_Procedure": "Colon surgery"}
         )
         assert "id = Facility_ID, observed = Infections_Reported" in data.description
+    with pytest.warns(EbrankWarning, match="Left out 29 rows"):
+        read(folder / "ca_ssi_2022.csv.gz", apart="Operative_Procedure")
     assert read(folder / "whr2023.xls").se.sel(unit="Finland") == pytest.approx(0.03616, rel=1e-3)
     assert read(folder / "arena_hard.csv").se[0] == pytest.approx(3.85 / 3.92, rel=1e-3)

@@ -63,7 +63,9 @@ def test_a_firth_p_value_sets_the_se_and_no_other_kind_does():
     p = first_is(2 * stats.norm.sf(2.5), P)
     regenie = table(REGENIE | wald, CHISQ=first_is(6.25, Z**2), LOG10P=-np.log10(p))
     with pytest.warns(EbrankWarning, match="Widened the se in 1 row "):
-        assert_allclose(read(regenie).se, first_is(0.4, SE))
+        data = read(regenie)
+    assert_allclose(data.se, first_is(0.4, SE))
+    assert data.lopsided
     assert read(regenie.with_columns(CHISQ=25.0)).se[0] == 0.2
     floored = table(REGENIE, BETA=first_is(9.0, BETA), SE=SE, P=first_is(2.2e-16, P), CHISQ=None)
     assert_allclose(read(floored).se, SE)

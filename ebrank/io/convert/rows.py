@@ -28,7 +28,7 @@ _SUBHEADING = r"(?i) *(?!inf)([(\[]?([^\W\d_]|[%$€£°](?! ?[-\d.]))|:?-+:? *$
 # Names that can only be those of totals, and names that might be: Total is also a company.
 _TOTAL = (
     r"(?i)\b(all (hospitals|facilities|providers|trusts|schools|areas|sites)|(state|nation)wide"
-    r"|(national|state) (average|total)|grand total|subtotal|pooled data)\W*$"
+    r"|(national|state) (average|total)|grand total|subtotal)\W*$|pooled data"
 )
 _PERHAPS_TOTAL = (
     r"(?i)^ *(totals?|sum|overall|all|average|national|mean|pooled"
@@ -124,6 +124,13 @@ def _without_totals(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFra
     names = [plan.labels(searched)]
     if "name" in plan.columns:
         names.append(as_strings(plan.columns["name"].cells(searched)).fill_null(""))
+
+    if (nameless := names[0] == "").any():
+        # A total may have no id, and say what it is in the column of groups.
+        names += [
+            as_strings(searched[name]).fill_null("").zip_with(nameless, names[0])
+            for name in plan.keep
+        ]
 
     def called(pattern: str) -> np.ndarray:
         return np.any([text.str.contains(pattern).to_numpy() for text in names], axis=0)
