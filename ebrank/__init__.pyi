@@ -12,6 +12,8 @@ from .api import uncertainty as uncertainty
 from .comparison.comparing import compare as compare
 from .comparison.conformance import check_family as check_family
 from .comparison.scoreboard import Comparison as Comparison
+from .conditions.joint import JointPrior as JointPrior
+from .conditions.joint import load_prior as load_prior
 from .core.errors import EbrankWarning as EbrankWarning
 from .core.errors import FitError as FitError
 from .core.errors import InputError as InputError
@@ -27,4 +29,3 @@ from .priors.families.gaussian import Gaussian as Gaussian
 from .priors.families.npmle import NPMLE as NPMLE
 from .priors.families.scale_mixture import ScaleMixture as ScaleMixture
 from .priors.mixture import NormalMixture as NormalMixture
-from .priors.mixture import load_prior as load_prior

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebrank.conditions.joint import JointPrior
 from ebrank.core.checks import whole
 from ebrank.core.types import Seed
 from ebrank.data.memory import StudyInMemory
 from ebrank.io.coercion import as_study
 from ebrank.pipeline.settings import Settings
-from ebrank.pipeline.steps import fit_study, posterior_of, run
+from ebrank.pipeline.steps import fit_prior, posterior_of, run
 from ebrank.posterior.drawn_study import DrawnStudy
 from ebrank.posterior.ensembles import Ensemble
 from ebrank.posterior.independent import Independent
@@ -36,6 +37,9 @@ def rank(
     covariates: Sequence[str] = (),
     excess: bool = False,
     within: str | None = None,
+    across: str | None = None,
+    target: Any = None,
+    correlation: Any = None,
     above: float | None = None,
     dependence: bool | None = None,
     cutoff: float | None = None,
@@ -60,10 +64,13 @@ def rank(
         Rank θ less what the covariates predict, and not θ.
     within
         A column of groups. Ranks and top lists are then inside each group.
+    across, target
+        A column of conditions, in a table with a row for each unit and condition; and what to rank
+        by: one condition, ``"mean"``, or a dict of weights. The result has a row for each unit.
     above
         A value c on the results' scale. It adds ``probability_above``, pr(θ > c), or pr(|θ| > c)
         when ranking by magnitude; and ``verdict`` compares with c, not with the average.
-    covariates, dependence, cutoff, df, rng, **reading
+    covariates, correlation, dependence, cutoff, df, rng, **reading
         As for ``fit``.
 
     Returns
@@ -95,6 +102,9 @@ def uncertainty(
     covariates: Sequence[str] = (),
     excess: bool = False,
     within: str | None = None,
+    across: str | None = None,
+    target: Any = None,
+    correlation: Any = None,
     dependence: bool | None = None,
     cutoff: float | None = None,
     df: ArrayLike | None = None,
@@ -105,8 +115,8 @@ def uncertainty(
 
     Parameters
     ----------
-    data, se, prior, top, by, covariates, excess, within, above, dependence, cutoff, df, rng
-        As for ``rank``.
+    data, se, prior, top, by, covariates, excess, within, across, target, above
+        As for ``rank``, as are the options of ``fit``.
     interval
         The probability in central credible intervals: ``posterior_lower`` to
         ``posterior_upper`` for θ, and ``rank_lower`` to ``rank_upper`` for the true rank. None
@@ -138,12 +148,15 @@ def fit(
     prior: PriorLike = "auto",
     by: str | None = None,
     covariates: Sequence[str] = (),
+    across: str | None = None,
+    target: Any = None,
+    correlation: Any = None,
     dependence: bool | None = None,
     cutoff: float | None = None,
     df: ArrayLike | None = None,
     rng: Seed = None,
     **reading: Any,
-) -> NormalMixture:
+) -> NormalMixture | JointPrior:
     """Fit a prior: the distribution of the true values across units.
 
     Parameters
@@ -158,6 +171,11 @@ def fit(
         With ``magnitude``, the default for genetic data, the prior is symmetric about 0.
     covariates
         Columns, of numbers or text, that the prior may depend on.
+    across, target
+        As for ``rank``. The result is then a ``JointPrior``, which serves any target.
+    correlation
+        The correlation of the conditions' errors: one number, a table labelled by condition, or a
+        matrix in the order of their first rows. By default it is estimated if the data show one.
     dependence
         Whether the prior's centre and scale may vary with the standard error. By default the
         family decides.
@@ -176,7 +194,7 @@ def fit(
     >>> fit([-3.0, 0.0, 3.0], [1.0, 1.0, 1.0], prior="gaussian").sds.round(3)
     array([2.236])
     """
-    return fit_study(*_coerced(**locals())).prior
+    return fit_prior(*_coerced(**locals()))
 
 
 def ensemble(data: Any, se: ArrayLike | None = None, **options: Any) -> Ensemble:

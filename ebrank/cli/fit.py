@@ -12,6 +12,7 @@ from ebrank.cli import options
 @options.files
 @options.output("Save the prior to this .json file.")
 @options.fitting
+@options.conditions
 @options.columns
 @options.scheduler
 def command(
@@ -34,12 +35,16 @@ def command(
     settings = Settings.taken_from(choices)
     source = open_study(files, **settings.reading(options.reading(choices)))
     if output:
-        check_output(output, [*source.paths, str(settings.prior)], suffixes=(".json",))
+        check_output(
+            output,
+            [*source.paths, str(settings.prior), str(settings.correlation)],
+            suffixes=(".json",),
+        )
     with start_job(source, settings, output, scheduler) as job:
-        from ebrank.pipeline.steps import fit_study
+        from ebrank.pipeline.steps import fit_prior
 
         job.progress.start("Fitting the prior")
-        prior = fit_study(job.study, job.settings).prior
+        prior = fit_prior(job.study, job.settings)
         inflation = job.inflation()
     if output:
         prior.save(output)

@@ -82,6 +82,9 @@ def listing_of(result: Result, shown: int) -> Listing:
         items["Prior"] = prior.describe()
     elif study.attrs.get("shrunk"):
         items["Prior"] = "None. These are posterior summaries, so they are not shrunk again."
+    if result.conditions:
+        items["Prior"] = result.conditions.prior.describe()
+        items["Target"] = f"{result.conditions.target.name}, across {settings.across}"
     units = "loci" if loci else study.attrs.get("unit_word", "units")
     items["List"] = _list_in_words(ranking, units, settings)
     if not shown:

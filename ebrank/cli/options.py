@@ -114,6 +114,23 @@ grouping = together(
     click.option("--excess", is_flag=True, help="Rank what the covariates leave unexplained."),
     click.option("--within", metavar="COLUMN", help="Rank inside each of this column's groups."),
 )
+conditions = together(
+    click.option(
+        "--across",
+        metavar="COLUMN|file",
+        help="Borrow across this column's conditions, such as tissues or years; or across files.",
+    ),
+    click.option(
+        "--target",
+        metavar="CONDITION|mean|A=1,B=-1",
+        help="With --across, what to rank by: one condition, their mean, or a contrast.",
+    ),
+    click.option(
+        "--correlation",
+        metavar="NUMBER|MATRIX.csv",
+        help="The correlation of the conditions' errors. Default: estimated, if the data show one.",
+    ),
+)
 
 window = click.option(
     "--window",

@@ -25,6 +25,7 @@ SHOWN = 15
 @options.top
 @options.fitting
 @options.grouping
+@options.conditions
 @click.option(
     "--interval",
     metavar="PROBABILITY",

@@ -97,8 +97,9 @@ def open_rows(
 def _on_cluster(source: Source, settings: Settings, scheduler: str, scratch: Scratch) -> Study:
     from ebrank.data.cluster import Cluster, connect
 
-    if settings.columns:
+    if settings.columns or settings.across:
         option = "--within" if settings.within else "--covariates"
+        option = "--across" if settings.across else option
         raise InputError(f"{option} holds every unit in memory: leave out --scheduler.")
     # Dask logs a traceback for what ``connect`` says in one line.
     logging.disable(logging.ERROR)
@@ -110,9 +111,9 @@ def _on_cluster(source: Source, settings: Settings, scheduler: str, scratch: Scr
 def _loaded(settings: Settings) -> Settings:
     """Import the mathematics, have Numba set itself up, and load the prior."""
     from ebrank.core.order import midranks
-    from ebrank.priors.registry import resolve_prior
+    from ebrank.pipeline.across import chosen_prior
 
-    prior = resolve_prior(settings.prior, settings.dependence)
+    prior = chosen_prior(settings)
     import_module("ebrank.pipeline.steps")
     midranks(np.zeros(1))
     return replace(settings, prior=prior, dependence=None)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ebrank.conditions.across import Conditions
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.datasets import to_dataset
@@ -39,7 +40,7 @@ OPTIONAL_COLUMNS = (
 OWN_ATTRIBUTES = (
     *("by", "top", "threshold", "family", "prior", "scale", "expected_true_members"),
     *("verdict_against", "false_sign_rate", "interval", "above", "within", "covariates", "excess"),
-    *("window", "cutoff", "loci", "top_loci"),
+    *("window", "cutoff", "loci", "top_loci", "across", "target"),
 )
 
 _VERDICTS = pl.Series("verdict", VERDICTS, pl.Enum(VERDICTS))
@@ -59,6 +60,8 @@ class Result:
     added: Mapping[str, Column]
     #: In a genetic study with positions, the ranking of its loci, which the top list is then of.
     loci: RankedLoci | None = None
+    #: Across conditions, the joint prior and the target. ``prior`` is then None.
+    conditions: Conditions | None = None
 
     @property
     def posterior(self) -> Posterior:
@@ -72,7 +75,8 @@ class Result:
     @property
     def attrs(self) -> dict[str, Any]:
         """How the study was read and ranked."""
-        ranking, settings, prior = self.ranking, self.settings, self.prior
+        ranking, settings, conditions = self.ranking, self.settings, self.conditions
+        prior = conditions.prior if conditions else self.prior
         attrs = {name: v for name, v in self.study.attrs.items() if name not in OWN_ATTRIBUTES}
         attrs |= {
             "genetic": int(self.study.genetic),
@@ -88,6 +92,8 @@ class Result:
             "interval": settings.interval and float(settings.interval),
             "above": None if settings.above is None else float(settings.above),
             "within": settings.within,
+            "across": settings.across,
+            "target": conditions and conditions.target.name,
             "cutoff": settings.cutoff,
             "loci": self.loci and self.loci.ranking.posterior.count,
             "top_loci": self.loci and settings.top,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -37,6 +37,9 @@ class Settings:
     covariates: Sequence[str] = ()
     excess: bool = False
     within: str | None = None
+    across: str | None = None
+    target: Any = None
+    correlation: Any = None
     dependence: bool | None = None
     cutoff: float | None = None
     rng: Seed = None
@@ -56,6 +59,7 @@ class Settings:
         if not all(isinstance(name, str) for name in (*names, self.within or "")):
             raise InputError("covariates and within are the names of columns of the table.")
         vars(self).update(covariates=tuple(dict.fromkeys(names)))
+        self._check_across()
         resolve_by(self.by)
         vars(self).update(window=self.loci.window)
         if self.top is not None:
@@ -66,6 +70,18 @@ class Settings:
             raise InputError(
                 f"interval is {self.interval!r}: give a probability below 1, such as 0.9."
             )
+
+    def _check_across(self) -> None:
+        if not self.across:
+            if self.target is not None or self.correlation is not None:
+                raise InputError(
+                    "A target or correlation needs across: the column of conditions, or the word "
+                    "file if each has its own."
+                )
+        elif not isinstance(self.across, str) or self.across == self.within:
+            raise InputError("across is the name of the column of conditions, and not of within's.")
+        elif self.covariates or self.excess or self.ld is not None or self.scale != "allele":
+            raise InputError("across cannot be used with covariates, excess, ld or scale.")
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Settings:
@@ -87,15 +103,22 @@ class Settings:
         """The uncertainty wanted, as keywords of ``rank_list``."""
         return {name: getattr(self, name) for name in ("interval", "above", "s_values", "r_values")}
 
+    def for_one_condition(self) -> Settings:
+        """The settings without those of several conditions."""
+        return replace(self, across=None, target=None, correlation=None)
+
     def reading(self, options: dict[str, Any]) -> dict[str, Any]:
         """The keywords of ``read``, with the columns that these settings need."""
         keep = options.get("keep") or ()
         keep = [*([keep] if isinstance(keep, str) else keep), *self.columns, *self._prior_columns()]
-        needed = {"keep": list(dict.fromkeys(keep)), "apart": [self.within] if self.within else []}
+        apart = [name for name in (self.within, self.across) if name]
+        needed = {"keep": list(dict.fromkeys([*keep, *apart])), "apart": apart}
         return options | {name: columns for name, columns in needed.items() if columns}
 
     def _prior_columns(self) -> list[str]:
         """The covariates of a prior that is given."""
+        if self.across or getattr(self.prior, "family", None) == "joint":
+            return []
         if isinstance(self.prior, str) and not any(mark in self.prior for mark in "./\\"):
             return []  # A family's name. Looking it up would make reading wait for Numba.
         from ebrank.priors.registry import NormalMixture, resolve_prior

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from ebrank.conditions.across import Across
+from ebrank.conditions.joint import JointPrior
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
 from ebrank.data.blocks import Blocks
@@ -11,6 +13,7 @@ from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
 from ebrank.genetics.loci import loci_if_possible, marks_by_rank, selection_of
 from ebrank.genetics.mapping import has_places
+from ebrank.pipeline.across import fit_across, open_across
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import Progress, Settings, silent
 from ebrank.posterior.drawn_study import DrawnStudy
@@ -38,6 +41,9 @@ def run(
     """Fit and rank a study. ``store`` keeps the columns of results."""
     by = settings.order(study)
     require_units(study.count, 2, "rank")
+    if across := open_across(study, settings, ranking=True):
+        return _run_across(across, settings, store, progress)
+    settings = settings.for_one_condition()
     wants_loci = _wants_loci(study, settings)
     # A list that is too long is refused before the fit. Groups and loci are listed whole instead.
     if not settings.within and not wants_loci:
@@ -66,8 +72,37 @@ def run(
     return Result(study, settings, ranking, prior, evidence, added, loci)
 
 
+def _run_across(across: Across, settings: Settings, store: Store, progress: Progress) -> Result:
+    """Rank a target across conditions. The result's study has a row for each unit."""
+    if not settings.within:
+        resolve_top(settings.top, across.panel.count)
+    progress("Fitting the prior")
+    prior = fit_across(across, settings, fit_study)
+    progress("Ranking")
+    study, posterior, conditions, columns = across.posterior(prior)
+    groups = study.column(settings.within) if settings.within else None
+    by = settings.order(study)
+    ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
+    if settings.window and has_places(study):
+        columns = marks_by_rank(study, ranking["top_rank"], settings.window) | columns
+    added = {name: store.keep(values) for name, values in columns.items()}
+    if (j := conditions.target.condition) is not None:  # The target's are exact.
+        for name in ("posterior_mean", "lfsr"):
+            added[f"{name}_{prior.conditions[j]}"] = ranking.columns[name]
+    return Result(study, settings, ranking, None, None, added, conditions=conditions)
+
+
+def fit_prior(study: Study, settings: Settings) -> NormalMixture | JointPrior:
+    """The prior alone, for one condition or several."""
+    if across := open_across(study, settings, ranking=False):
+        return fit_across(across, settings, fit_study)
+    return fit_study(study, settings.for_one_condition()).prior
+
+
 def fit_study(study: Study, settings: Settings) -> Fitted:
     """Compress a study and, unless its prior is given, fit it."""
+    if settings.across:
+        raise InputError("across is for rank, uncertainty, fit and the report: leave it out.")
     if study.attrs.get("shrunk"):
         raise InputError("These are posterior summaries, which have a prior in them already.")
     prior = resolve_prior(settings.prior, settings.dependence)

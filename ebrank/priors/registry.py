@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -40,6 +40,12 @@ def fit_family(family: Family, evidence: Evidence, rng: Seed = None) -> NormalMi
     return replace(fitted, likelihood=likelihood.name, scale=likelihood.scale, by=evidence.by)
 
 
+def names_a_file(prior: object) -> TypeGuard[str | PathLike[str]]:
+    """Whether this is the path of a saved prior, and not a family's name or an object."""
+    marked = isinstance(prior, str) and any(mark in prior for mark in "./\\")
+    return marked or isinstance(prior, PathLike)
+
+
 def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | NormalMixture:
     """The family or the fixed prior meant by a name, an object or the path of a saved prior."""
     chosen: Any = prior
@@ -47,7 +53,7 @@ def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | 
     if name in FAMILIES:
         module, family = FAMILIES[name]
         chosen = getattr(import_module(f"ebrank.priors.{module}"), family)()
-    elif isinstance(prior, PathLike) or (name and any(mark in name for mark in "./\\")):
+    elif names_a_file(prior):
         chosen = load_prior(chosen)
     elif isinstance(prior, type) or not isinstance(prior, Family | NormalMixture):
         raise InputError(

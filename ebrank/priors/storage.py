@@ -1,6 +1,7 @@
 """A prior as a JSON file. Every release opens the files of every earlier one."""
 
 import json
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +18,9 @@ from ebrank.priors.design.effects import CURVES, CovariateEffects, Effect
 from ebrank.priors.law import PriorLaw
 
 Prior = TypeVar("Prior", bound=PriorLaw)
+Parsed = TypeVar("Parsed")
 
-FORMAT = "ebrank-prior"
+FORMAT, JOINT_FORMAT = "ebrank-prior", "ebrank-joint-prior"
 VERSION = 2
 # Twenty times the largest prior that ebrank fits by default.
 LARGEST_FILE = 200_000_000
@@ -26,8 +28,13 @@ LARGEST_FILE = 200_000_000
 
 def save_prior(prior: PriorLaw, path: str | PathLike[str]) -> None:
     """Write the prior, whole or not at all."""
+    write_record(prior_record(prior), path)
+
+
+def prior_record(prior: PriorLaw) -> dict[str, Any]:
+    """The prior, as its file holds it."""
     dependence, scale = prior.dependence, prior.scale
-    record = {
+    return {
         "format": FORMAT,
         "version": VERSION,
         "likelihood": prior.likelihood,
@@ -49,6 +56,10 @@ def save_prior(prior: PriorLaw, path: str | PathLike[str]) -> None:
             "limits": dependence.limits,
         },
     }
+
+
+def write_record(record: dict[str, Any], path: str | PathLike[str]) -> None:
+    """Write JSON with a line for each key, whole or not at all."""
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
     with whole_file(Path(path)) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
@@ -56,6 +67,11 @@ def save_prior(prior: PriorLaw, path: str | PathLike[str]) -> None:
 
 def read_prior(path: str | PathLike[str], kind: type[Prior]) -> Prior:
     """The prior in a file of any version."""
+    return read_record(path, lambda record: prior_from(record, kind))
+
+
+def read_record(path: str | PathLike[str], parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
+    """What ``parse`` makes of a prior's file, with any failure put in one line."""
     path = Path(path)
     try:
         if path.stat().st_size > LARGEST_FILE:
@@ -66,28 +82,34 @@ def read_prior(path: str | PathLike[str], kind: type[Prior]) -> Prior:
             f"Cannot read the prior {path}: {error.strerror}. Check the path."
         ) from None
     try:
-        record = json.loads(content)
-        if record["format"] != FORMAT:
-            raise ValueError
-        if record["version"] > VERSION:
-            raise InputError("it was saved by a later ebrank; upgrade to read it.")
-        return kind(
-            record["weights"],
-            record["means"],
-            record["sds"],
-            dependence=record["dependence"] and _dependence(**record["dependence"]),
-            family=str(record["family"]),
-            parameters=record["parameters"],
-            notes=tuple(map(str, record["notes"])),
-            # Version 1 knew only estimates.
-            **({"scale": EFFECT} if record["version"] == 1 else _since_version_2(record)),
-        )
+        return parse(json.loads(content))
     except InputError as error:
         raise InputError(f"Cannot use the prior {path}: {error}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         raise InputError(
             f"{path} is not a whole ebrank prior: make one with `ebrank fit`."
         ) from None
+
+
+def prior_from(record: dict[str, Any], kind: type[Prior]) -> Prior:
+    """The prior in a record of any version. A damaged one raises a ValueError or the like."""
+    if record["format"] == JOINT_FORMAT:
+        raise InputError("it is for several conditions, so give their column as across.")
+    if record["format"] != FORMAT:
+        raise ValueError
+    if record["version"] > VERSION:
+        raise InputError("it was saved by a later ebrank; upgrade to read it.")
+    return kind(
+        record["weights"],
+        record["means"],
+        record["sds"],
+        dependence=record["dependence"] and _dependence(**record["dependence"]),
+        family=str(record["family"]),
+        parameters=record["parameters"],
+        notes=tuple(map(str, record["notes"])),
+        # Version 1 knew only estimates.
+        **({"scale": EFFECT} if record["version"] == 1 else _since_version_2(record)),
+    )
 
 
 def _dependence(centre: Any, log_scale: Any, reference: Any, limits: Any) -> Dependence:

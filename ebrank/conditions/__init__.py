@@ -1,0 +1,1 @@
+"""Units measured in several conditions, such as tissues, traits or years."""

@@ -1,0 +1,173 @@
+"""Fit the joint prior: centres, the noise's correlation, patterns of sharing and their weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ebrank.conditions.baseline import best_power, fit_centres
+from ebrank.conditions.cells import Cells, Noise, Sample
+from ebrank.conditions.components import Components, standard_components
+from ebrank.conditions.joint import JointPrior
+from ebrank.conditions.learning import learn
+from ebrank.conditions.panel import Panel
+from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.core.solver import solve_weights
+from ebrank.core.types import Array
+
+# A prior is fitted to this many units, or to a tenth of a large study, up to a limit in cells.
+SAMPLE, MOST_SAMPLE_CELLS = 5000, 400_000
+# The strongest units are all in the sample.
+STRONGEST = 100
+# A learnt pattern is offered at these multiples of its size.
+LEARNT_SIZES = 2 ** np.arange(-2, 2.6, 0.5)
+# A few imaginary units are spread over all the components, so that a small study's prior does not
+# rule out what it has merely not seen. Components that they alone support need a least weight.
+IMAGINARY_UNITS, SMOOTHING_STEPS, LEAST_WEIGHT = 3.0, 20, 5e-4
+
+
+class Weighted(NamedTuple):
+    """Components with their weights and optimism, and each sampled unit's log density."""
+
+    components: Components
+    weights: Array
+    optimism: Array
+    log_density: Array
+
+
+def fit_joint(
+    panel: Panel, noise: Noise | None, *, symmetric: bool, dependence: bool
+) -> JointPrior:
+    """The prior for all the conditions. Without ``noise``, its correlation is estimated."""
+    placing, conditions = panel.placing(), len(panel.conditions)
+    estimate, se = panel.approximated(placing)
+    baseline = fit_centres(panel, estimate, se, symmetric=symmetric, dependence=dependence)
+    noisiness, independent = baseline.noisiness(panel), Noise.independent(conditions)
+    rows, counts = sampled(baseline.cells(estimate, se, noisiness, independent))
+
+    def sample() -> Sample:
+        cells = baseline.cells(estimate[:, rows], se[:, rows], noisiness[rows], independent)
+        return Sample(cells, counts, baseline.scale, symmetric)
+
+    # About any other centre, noisy units that are merely lower would pass for larger effects.
+    if not baseline.centre.any():
+        baseline = baseline._replace(power=best_power(sample(), noisiness[rows]))
+    source = "independent" if noise is None else "given"
+    rough = independent if noise is None else Noise.roughly(noise.matrix, len(rows))
+    fitted = _mixture(sample(), rough)
+    # Small counts are too far from normal for their null units to show a correlation.
+    if noise is None and not panel.counted and (noise := _null_correlation(sample(), fitted)):
+        source, fitted = "estimated", _mixture(sample(), noise)
+    return JointPrior(
+        panel.conditions,
+        fitted.components,
+        fitted.weights,
+        noise or independent,
+        baseline,
+        noise_source=source,
+        link=panel.likelihood.scale.link.name,
+        placing=placing,
+        optimism=fitted.optimism,
+        units=panel.count,
+    )
+
+
+def sampled(cells: Cells) -> tuple[Array, Array]:
+    """The positions of a sample of the units, and how many of the study's each stands for.
+
+    It is systematic in order of strength, so it does not depend on the order of the rows, and it
+    favours strong units, which say most about the patterns.
+    """
+    squares, shown = cells.z_scores**2, cells.shown.sum(axis=0)
+    # Roughly normal scores, for effects in many conditions and in one.
+    together = (squares.sum(axis=0) - shown) / np.sqrt(2 * shown)
+    strength = np.maximum(together, (squares.max(axis=0) - 2 * np.log(shown)) / 3)
+    order = np.lexsort((together, strength))
+    size = max(SAMPLE, min(len(cells) // 10, MOST_SAMPLE_CELLS // len(squares)))
+    if len(cells) <= size:
+        return order, np.ones(len(cells))
+    chance = 1 + strength[order].clip(0, 3) ** 2 + strength[order].clip(3, 23) - 3
+    for _ in range(10):
+        chance *= size / np.minimum(chance, 1).sum()
+    chance = np.minimum(chance, 1)
+    chance[-STRONGEST:] = 1
+    taken = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
+    return order[taken], 1 / chance[taken]
+
+
+def _mixture(sample: Sample, noise: Noise) -> Weighted:
+    """The standard components and those learnt beside them, weighted by maximum likelihood."""
+    sample = sample._replace(cells=replace(sample.cells, noise=noise))
+    cells, counts = sample.cells, sample.counts
+    components = standard_components(sample)
+    logs = components.log_densities(cells)
+    density = _relative(logs)
+    weights = solve_weights(density.T, counts, gap=counts.mean())
+    simple = slice(components.simple)
+    active = 1 - weights[simple] @ density[simple] / (weights @ density)
+    found = learn(sample, logs[weights > 0], weights[weights > 0], active.clip(0, 1))
+
+    patterns = tuple(one.pattern.scaled(size) for one in found for size in LEARNT_SIZES)
+    optimism = np.repeat([one.optimism for one in found], len(LEARNT_SIZES))
+    optimism = np.append(np.zeros(len(logs)), optimism)
+    logs = np.vstack([logs, *(Conditional(pattern, cells).log_density for pattern in patterns)])
+    logs -= optimism[:, None]
+    components = components._replace(patterns=components.patterns + patterns)
+    density = _relative(logs)
+    start = np.append(weights, np.full(len(patterns), 0.1 / max(len(patterns), 1)))
+    weights = solve_weights(density.T, counts, start, gap=0.05 * counts.mean())
+    kept, weights = weights > 0, _smoothed(weights, density, counts, components.simple)
+    kept |= weights > LEAST_WEIGHT
+    kept[0] = True
+    weights = weights * kept / weights[kept].sum()
+    log_density = np.log(weights @ density) + logs.max(axis=0)
+    return Weighted(components.chosen(kept), weights[kept], optimism[kept], log_density)
+
+
+def _relative(logs: Array) -> Array:
+    """Each unit's densities over its largest. An exp that underflows is ten times slower."""
+    return np.exp(np.maximum(logs - logs.max(axis=0), -200))
+
+
+def _smoothed(weights: Array, density: Array, counts: Array, simple: int) -> Array:
+    """EM steps with imaginary units, a quarter of which have the simple components."""
+    imaginary = np.full(len(weights), 0.75 * IMAGINARY_UNITS / (len(weights) - simple))
+    imaginary[:simple] = 0.25 * IMAGINARY_UNITS / simple
+    for _ in range(SMOOTHING_STEPS):
+        weights = weights * (density @ (counts / (weights @ density))) + imaginary
+        weights /= weights.sum()
+    return weights
+
+
+def _null_correlation(sample: Sample, fitted: Weighted) -> Noise | None:
+    """The correlation of the null units' errors; None if the data do not show one.
+
+    Correlated noise makes some contrasts vary less than independent noise would, which no prior
+    can imitate. So null units with correlated errors are mixed, by EM, with the fit that took the
+    errors to be independent. They must add more to its likelihood than twice AIC's penalty.
+    """
+    cells, conditions = sample.cells, len(sample.scale)
+    z, shown = cells.z_scores, cells.shown.astype(float)
+    squares = (z * z).sum(axis=0) / shown.sum(axis=0)
+    null = 1.0 * (squares < 1 + 2 * np.sqrt(2 / shown.sum(axis=0)))
+    for _ in range(12):
+        weight = null * sample.counts
+        if null.sum() < 2 * conditions + 20:
+            return None
+        units = weight.sum() ** 2 / (weight @ sample.counts)
+        # Each pair of conditions is standardised over the units that have both.
+        variances = np.maximum((z * z * weight) @ shown.T, 1e-9)
+        values, vectors = np.linalg.eigh((z * weight) @ z.T / np.sqrt(variances * variances.T))
+        matrix = (vectors * values.clip(0.02)) @ vectors.T
+        noise = Noise.roughly(matrix / np.sqrt(np.outer(*[matrix.diagonal()] * 2)), units)
+        if not noise.loadings.size:
+            return None
+        logs = Conditional(Pattern.point(conditions), replace(cells, noise=noise)).log_density
+        density = _relative(pair := np.array([logs, fitted.log_density]))
+        shares = solve_weights(density.T, sample.counts, gap=0.1)
+        null = shares[0] * density[0] / (shares @ density)
+    gain = sample.counts @ (np.log(shares @ density) + pair.max(axis=0) - fitted.log_density)
+    parameters = min(noise.loadings.size, conditions * (conditions - 1) / 2) + 1
+    return noise if gain * units / weight.sum() > 2 * parameters + 2 else None

@@ -1,0 +1,176 @@
+"""What the user says of the conditions: which to rank by, and how their errors are correlated."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ebrank.conditions.cells import Noise
+from ebrank.conditions.panel import Panel
+from ebrank.core.checks import number, scalar
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.likelihoods.scales import LINKS, Scale
+
+MEAN = "mean"
+# A correlation matrix may be this far from symmetric, as one that was rounded for printing is.
+ROUNDING = 1e-3
+# Below this eigenvalue, one condition's error is in effect a copy of the others'.
+LEAST_EIGENVALUE = 1e-6
+
+
+class Target(NamedTuple):
+    """A weighted sum of the conditions' true values, on the link's scale."""
+
+    name: str
+    weights: Array
+    scale: Scale
+
+    @property
+    def condition(self) -> int | None:
+        """The position of the condition, if the target is just one."""
+        used = np.flatnonzero(self.weights)
+        return int(used[0]) if len(used) == 1 and self.weights[used[0]] == 1 else None
+
+
+def target_weights(target: Any, conditions: Sequence[str]) -> tuple[str, Array]:
+    """A target's name and weights, from a condition, "mean", a mapping or text like "a=1,b=-1"."""
+    weights = np.zeros(len(conditions))
+    if not isinstance(target, Mapping):
+        name = _label(target)
+        if name == MEAN and name not in conditions:
+            return MEAN, weights + 1 / len(conditions)
+        if name in conditions or not isinstance(target, str) or "=" not in name:
+            weights[_place(name, conditions, "The target")] = 1
+            return name, weights
+        target = _parsed(name)
+    for key, weight in target.items():
+        place = _place(_label(key), conditions, "The target's")
+        weights[place] += number(weight, f"The target's weight for {key}")
+    if not weights.any():
+        raise InputError("The target's weights are all 0: give at least one that is not.")
+    return ",".join(f"{c}={w:g}" for c, w in zip(conditions, weights, strict=True) if w), weights
+
+
+def resolve_target(target: Any, panel: Panel) -> Target:
+    """The target, with the scale that its results are quoted on."""
+    name, weights = target_weights(target, panel.conditions)
+    scales = [units.likelihood.scale for _, units in panel.measured]
+    scale = scales[0]
+    if abs(weights.sum() - 1) < 1e-9:  # An average, which is of the same kind as its parts.
+        origin = float(weights @ [one.origin for one in scales])
+        return Target(name, weights, Scale(scale.name, scale.link, origin))
+    if not panel.counted:
+        return Target(name, weights, Scale("effect"))
+    kind = "odds ratio" if scale.link.name == "logit" else "ratio"
+    return Target(name, weights, Scale(kind, LINKS["log"]))
+
+
+def resolve_noise(correlation: Any, conditions: Sequence[str], as_seen: Sequence[str]) -> Noise:
+    """The noise, from one correlation for every pair, a matrix, a labelled table or its file.
+
+    A matrix without labels is in the order ``as_seen``, that of the conditions' first rows.
+    """
+    count = len(conditions)
+    if isinstance(correlation, str | PathLike):
+        correlation = _read_matrix(correlation)
+    labels = [_label(name) for name in getattr(correlation, "columns", ())]
+    if isinstance(correlation, pl.DataFrame) and correlation.width == correlation.height + 1:
+        correlation, labels = correlation[:, 1:], labels[1:]  # Its first column names the rows.
+    if not labels or labels == [str(place) for place in range(count)] != sorted(conditions):
+        labels = list(as_seen)
+    try:
+        matrix = np.array(correlation, float)
+    except (TypeError, ValueError):
+        raise InputError(
+            "The correlation must be a number or a square matrix of numbers."
+        ) from None
+    if matrix.ndim == 0:
+        matrix = np.where(np.eye(len(labels)), 1.0, matrix)
+    if matrix.shape != (len(labels), len(labels)):
+        raise InputError(
+            f"The correlation matrix has shape {matrix.shape}: give a row and a column for each "
+            f"of the {len(labels)} conditions."
+        )
+    if absent := [name for name in conditions if name not in labels]:
+        raise InputError(f"The correlation matrix has no column for the condition {absent[0]!r}.")
+    order = [labels.index(name) for name in conditions]
+    return checked_noise(matrix[np.ix_(order, order)], conditions)
+
+
+def checked_noise(matrix: Array, conditions: Sequence[str]) -> Noise:
+    """The noise with this correlation matrix, if it is one."""
+    faults = {
+        "is not between −1 and 1": ~(np.abs(matrix) <= 1 + ROUNDING),
+        "should be 1": np.diag(np.abs(matrix.diagonal() - 1) > ROUNDING),
+        "differs from its mirror image": np.abs(matrix - matrix.T) > ROUNDING,
+    }
+    for fault, where in faults.items():
+        for a, b in np.argwhere(where)[:1]:
+            raise InputError(
+                f"The correlation matrix is not valid: the entry {matrix[a, b]:g} for "
+                f"{conditions[a]} and {conditions[b]} {fault}."
+            )
+    matrix = np.where(np.eye(len(matrix)), 1.0, (matrix + matrix.T) / 2)
+    if (least := np.linalg.eigvalsh(matrix)[0]) < LEAST_EIGENVALUE:
+        raise InputError(
+            f"The correlation matrix is not positive definite (an eigenvalue is {least:.2g}): "
+            "check its entries, and leave out any condition that the others determine."
+        )
+    return Noise.exactly(matrix)
+
+
+def some_of(names: Sequence[str], most: int = 8) -> str:
+    """A list of names that fits on a line."""
+    shown = ", ".join(name[:40] for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def _label(value: Any) -> str:
+    """A condition as text, so that the year 2024 and "2024" are the same."""
+    value = scalar(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+
+
+def _place(name: str, conditions: Sequence[str], whose: str) -> int:
+    if name not in conditions:
+        close = difflib.get_close_matches(name, conditions, 8)
+        choices = some_of(list(dict.fromkeys([*close, *conditions])))
+        raise InputError(
+            f"{whose} {name[:60]!r} is not a condition. The conditions are {choices}; "
+            f'a target is one of them, "{MEAN}", or weights.'
+        )
+    return conditions.index(name)
+
+
+def _parsed(text: str) -> dict[str, float]:
+    try:
+        pairs = (part.rsplit("=", 1) for part in text.split(","))
+        return {name: float(weight) for name, weight in pairs}
+    except ValueError:
+        raise InputError(f"The target {text[:60]!r} is not weights like a=1,b=-1.") from None
+
+
+def _read_matrix(path: Any) -> pl.DataFrame | float:
+    """A number written as text; or a file with a header of conditions and a row for each."""
+    try:
+        return float(path)
+    except (TypeError, ValueError):
+        pass
+    try:
+        separator = "," if str(path).lower().endswith(".csv") else "\t"
+        return pl.read_csv(
+            path, separator=separator, glob=False, infer_schema_length=None, n_rows=1000
+        )
+    except (OSError, pl.exceptions.PolarsError):
+        raise InputError(
+            f"Cannot read the correlation matrix {path}: give a .csv or .tsv file whose header "
+            "names the conditions."
+        ) from None
