@@ -303,3 +303,23 @@ def test_normal_shrinkage_keeps_the_unshrunk_statistic():
 def test_a_saddlepoint_that_was_not_needed_has_not_failed():
     frame = table(VARIANTS | {"Is.SPA.converge": np.abs(Z) > 2}, BETA=BETA, SE=SE)
     assert (read(frame).status == "ok").all()
+
+
+def test_a_pooled_estimate_is_told_by_its_sample_size():
+    areas = table(area=["England", *NAMES[:5]], estimate=[3.0, 1, 2, 3, 4, 5], se=[0.4, *[1] * 5])
+    with pytest.warns(EbrankWarning, match="Left out 1 row"):
+        assert list(read(areas.with_columns(n=pl.Series([50, *[10] * 5]))).unit) == NAMES[:5]
+
+
+def test_a_column_that_is_unique_does_not_hide_different_measures():
+    frame = table(hospital=NAMES[:20] * 3, link=NAMES, measure=np.repeat(list("abc"), 20))
+    with pytest.raises(InputError, match="told apart by measure"):
+        read(table(frame.to_dict(), estimate=BETA, se=SE))
+
+
+def test_only_the_chosen_populations_flag_counts():
+    columns = {"chr": 1, "pos": [5, 6], "ref": "A", "alt": "G"}
+    for population, flags in (("AFR", [True, False]), ("EUR", [False, True])):
+        columns |= {f"beta_{population}": 1, f"se_{population}": 1}
+        columns[f"low_confidence_{population}"] = flags
+    assert list(read(table(columns), estimate="beta_EUR").status) == ["ok", "test failed"]

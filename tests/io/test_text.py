@@ -17,6 +17,8 @@ from ebrank.io.files import text
 from ebrank.io.files.lines import is_regular, line_ends
 from ebrank.io.reading import open_study
 
+pytestmark = pytest.mark.filterwarnings("ignore:The ids repeat")
+
 CLEAN = "id,estimate,se\n007,1234.5,0.25\nNA,-0.75,1.125\nSEPT2,2,3\n1e5,0.5,4\nZoë,1e-3,5\n"
 TABS = CLEAN.replace(",", "\t")
 SAVED = {

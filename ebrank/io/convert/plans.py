@@ -100,6 +100,8 @@ class Plan:
             wanted.append("chi_square")
         if self.recipe == "people":
             wanted.append("expected")
+        elif not self.genetic:
+            wanted.append("trials")  # A sample size shows which row is a total.
         return [role for role in dict.fromkeys(wanted) if role in self.columns]
 
     @property

@@ -137,8 +137,12 @@ def _without_totals(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFra
 
     total = np.zeros(frame.height, bool)
     total[rows] = called(_TOTAL) | names[0].is_in(plan.parents).to_numpy()
-    if plan.recipe in COUNTED and whole and frame.height >= FEWEST_TO_SUM:
-        total |= _is_sum(plan, frame, plan.way.roles[0]) & _is_sum(plan, frame, plan.way.roles[-1])
+    if whole and frame.height >= FEWEST_TO_SUM:
+        if plan.recipe in COUNTED:
+            first, last = plan.way.roles[0], plan.way.roles[-1]
+            total |= _is_sum(plan, frame, first) & _is_sum(plan, frame, last)
+        elif "trials" in plan.columns and (sums := _is_sum(plan, frame, "trials")).any():
+            total |= sums & _is_pooled(plan, frame, np.flatnonzero(sums))
     if len(doubtful := rows[called(_PERHAPS_TOTAL)]):
         pooled = _is_sum(plan, frame, plan.way.roles[0]) | _is_pooled(plan, frame, doubtful)
         total[doubtful] |= pooled[doubtful]

@@ -17,7 +17,7 @@ from ebrank.io.recognise.vocabulary import FOLD_CHANGES, USUAL
 MAIN_TESTS = ("ADD", "ADD-CONDTL", "ADD-(?!INT).*", "TREND", "(DOM|REC|HET)(-CONDTL)?", "ran_vals")
 
 # Columns in which programs flag a failed or doubtful fit, with the cells that mean so.
-_TRUE, _FALSE = "(?i)^(true|t|yes|y|1)$", "(?i)^(false|f|no|n|0)$"
+_TRUE, _FALSE = "(?i)^(true|t|yes|y|1|1.0)$", "(?i)^(false|f|no|n|0|0.0)$"
 FLAGS = {"(?:is|fit)?(?:spa)?converged? betaconv": _FALSE, "lowconfidence(?:variant)?": _TRUE}
 
 # Takes the columns by their plain names, and the one that the user chose as the estimate.
@@ -63,7 +63,10 @@ class Format:
 
 
 def _inside(source: str, pattern: str, roles: Sequence[str]) -> Unpack:
-    return lambda columns, chosen: parts_of(columns[source].name, pattern, roles)
+    def unpack(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
+        return parts_of(columns[source].name, pattern, roles) if source in columns else {}
+
+    return unpack
 
 
 def _one_step(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
@@ -103,7 +106,7 @@ def _vcf_sample(columns: Mapping[str, pl.Series], chosen: str | None) -> Fields:
 
 _VARIANT = ("chromosome", "position", "other_allele", "effect_allele")
 _GTEX_VARIANT = _inside("variantid", r"^(\w+?)[_:](\d+)[_:]([A-Z]+)[_:]([A-Z]+)", _VARIANT)
-_QTL = {"id": "variantid", "gene": "phenotypeid geneid"}
+_QTL = {"id": "variantid varid", "gene": "phenotypeid geneid moleculartraitid pheid"}
 _EXPRESSION = {"by": "magnitude", "unit_word": "genes"}
 _MODERATED = {**_EXPRESSION, "moderated": 1}
 _POSTERIOR = {"shrunk": 1}
@@ -253,13 +256,13 @@ FORMATS = (
         flags={"fitexploded": _TRUE},
     ),
     Format(
-        "tensorQTL or GTEx, the best variant of each gene",
-        "variantid slope pvalbeta",
-        {**_QTL, "p": "pvalbeta"},
+        "QTL table of each gene's best variant",
+        "variantid|variant|varid pvalbeta|pbeta|adjbetapval",
+        {**_QTL, "p": "pvalbeta pbeta adjbetapval"},
         _GTEX_VARIANT,
         other_test="is that of the whole gene",
         warning="each row is the best of its gene's variants, so its slope is overstated. For "
-        "effects, rank the table of all pairs. Tests use pval_beta, which allows for the choice.",
+        "effects, rank the table of all pairs. Tests use the p that allows for the choice.",
     ),
     Format(
         "tensorQTL or GTEx",
@@ -305,8 +308,13 @@ FORMATS = (
     ),
     Format(
         "posterior summary",
-        "mean|estimate sd|stddev|esterror rhat|neff|essbulk|mcse(mean)?|naivese|kld|esterror|hdi.*",
-        {"id": "variable parameter", "se": "sd stddev esterror"},
+        "mean|estimate|muvect sd|std(dev)?|esterror|sdvect "
+        "rhat|neff|essbulk|mcse(mean)?|naivese|kld|esterror|hdi.*",
+        {
+            "id": "variable parameter",
+            "estimate": "mean muvect",
+            "se": "sd std(dev)? esterror sdvect",
+        },
         ignored="semean mcse.* naivese timeseriesse n",
         attrs=_POSTERIOR,
     ),

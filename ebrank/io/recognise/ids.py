@@ -6,7 +6,7 @@ import polars as pl
 
 from ebrank.io.convert.fields import Field, Fields
 from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, is_numeric
-from ebrank.io.recognise.estimates import is_key, is_row_name
+from ebrank.io.recognise.estimates import MOST_CANDIDATES, is_key, is_row_name
 from ebrank.io.recognise.formats import Format
 from ebrank.io.recognise.names import matching
 from ebrank.io.recognise.packed import PLACE, mostly
@@ -59,12 +59,17 @@ def _identifier(row: Format, free: Sequence[str], sample: pl.DataFrame) -> str |
         *matching("id", free),
     ]
     text = [name for name in text if sample.height < 3 or sample[name].n_unique() > 1]
-    keys = [name for name in free if is_key(name)]
-    candidates = [*certain, *matching(IDS, free), *keys, *text]
-    distinct = {name: sample[name].n_unique() for name in candidates}
+    keys = [name for name in free if is_key(name) and not is_row_name(name)]
+    named = [*certain, *matching(IDS, free), *keys]
+    distinct = {name: sample[name].n_unique() for name in [*named, *text]}
     most = max(distinct.values(), default=0)
     for name, count in distinct.items():
         if count >= NEARLY_AS_MANY * most or (name in certain and count > 1):
+            return name
+        # Ids that recur for each of a few measures are the right ones, whatever else is unique.
+        few = [other for other in free[:MOST_CANDIDATES] if sample[other].n_unique() < count]
+        pairs = (sample[name, other].n_unique() for other in few)
+        if name in named and any(pair == sample.height for pair in pairs):
             return name
     return next((name for name in row_names if name != "X"), None)
 

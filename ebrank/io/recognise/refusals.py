@@ -138,15 +138,16 @@ def what_is_missing(base: Plan, sample: pl.DataFrame, given: Roles) -> InputErro
         tests = matching(_ANY_P, free)
         if not (free := [n for n in free if n not in tests and (_numbers(sample, n) % 1).any()]):
             return Unclear(
-                f"{problem} Say what the columns are.", **({} if given else _example(base, sample))
+                f"{problem} Name it (--se), or counts.", **({} if given else _example(base, sample))
             )
-        return Unclear(f"{problem} Name it.", se=free[0])
+        return Unclear(f"{problem} Name it (--se).", se=free[0])
     if "p" in has and base.need != "pvalues":
         problem = f"Found p-values but no estimate {among}. Name it (--estimate), or test them."
         return Unclear(problem, need="pvalues")
     wanted = "estimate, counts or p-value" if base.need == "pvalues" else "estimate or counts"
     return Unclear(
-        f"Found no {wanted} {among}. Say what the columns are.", **_example(base, sample)
+        f"Found no {wanted} {among}. Name them (--estimate and --se, or see --help).",
+        **_example(base, sample),
     )
 
 

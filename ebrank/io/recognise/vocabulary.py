@@ -86,7 +86,19 @@ IDS = (
     "id unit unitid identifier geneid gene ensemblgeneid probeid probe genesymbol symbol genename "
     f"{VARIANT_IDS} name term label study hospital provider facility school"
 )
-ROW_NAMES = ("column1", "unnamed0", "1", "rownames", "rowname", "row", "indexlevel0", "index")
+ROW_NAMES = (
+    "column1",
+    "unnamed0",
+    "1",
+    "rownames",
+    "rowname",
+    "row",
+    "indexlevel0",
+    "index",
+    "rowid",
+    "recordid",
+    "objectid",
+)
 # What to call the units, by a word in the name of their ids.
 UNIT_WORDS = {
     **{word: f"{word}s" for word in ("hospital", "provider", "clinic", "trust", "school", "area")},
