@@ -24,7 +24,10 @@ LONGEST_RULE = 7
 FEWER_PIECES_FROM = (2.0, 2.0, 3.0, 8.0, 100.0, 5000.0)
 # When prior and data conflict, the pieces' means scatter. Past these shares of their sds, it takes
 # the longest rule, and then a piece for every node that has more than SLIGHT of the weight.
-SOME_CONFLICT, MUCH_CONFLICT, SLIGHT = 0.3, 0.5, 1e-7
+SOME_CONFLICT, MUCH_CONFLICT, SLIGHT = 0.3, 0.5, 1e-6
+# Errors count in proportion to a component's posterior weight. Against the heaviest's, it must have
+# these log weights to get every node, the longest rule, and more than one piece.
+MAJOR, MINOR, FAINT = math.log(0.2), math.log(0.03), math.log(3e-4)
 
 
 @kernel
@@ -97,26 +100,39 @@ def student_slopes(shape: Array, offset: Array, variance: Array) -> Array:
 
 
 @kernel
-def student_pieces(shape: Array, offset: Array, variance: Array) -> tuple[Array, Array]:
+def student_pieces(
+    shape: Array, offset: Array, variance: Array, log_weight: Array
+) -> tuple[Array, Array]:
     """Every term's pieces, and where each term's end, for draws × units × components."""
+    draws, units, components = offset.shape
     pieces = np.empty((4 * offset.size + MOST_NODES, 3))
     ends = np.empty(offset.size, np.int64)
-    nodes, work = np.empty((MOST_NODES, 5)), np.empty((4, LONGEST_RULE))
+    nodes, work = np.empty((components * MOST_NODES, 5)), np.empty((4, LONGEST_RULE))
+    starts, joint = np.zeros(components + 1, np.int64), np.empty(components)
     count = term = 0
-    for draw in range(offset.shape[0]):
-        for unit in range(offset.shape[1]):
+    for draw in range(draws):
+        for unit in range(units):
             noise, tails = shape[unit, 0], shape[unit, 1]
-            top, step, constant = _rule(tails)
-            size = LONGEST_RULE
+            top, step, _ = _rule(tails)
+            usual = LONGEST_RULE
             for limit in FEWER_PIECES_FROM:
-                size -= tails * limit <= 1
-            for k in range(offset.shape[2]):
+                usual -= tails * limit <= 1
+            for k in range(components):
                 gap, v = -offset[draw, unit, k], variance[draw, unit, k]
+                used, peak = _nodes(noise, tails, top, step, gap, v, nodes[starts[k] :])
+                starts[k + 1], total = starts[k] + used, 0.0
+                for i in range(starts[k], starts[k + 1]):
+                    total += nodes[i, 0]
+                for i in range(starts[k], starts[k + 1]):
+                    nodes[i, 0] /= total
+                joint[k] = log_weight[draw, unit, k] + peak + math.log(total)
+            joint -= joint.max()
+            for k in range(components):
                 if count + MOST_NODES > len(pieces):
                     pieces = np.concatenate((pieces, np.empty_like(pieces)))
-                used, peak = _nodes(noise, tails, top, step, gap, v, nodes)
-                count = _split(nodes[:used], gap, v, constant + peak, size, work, pieces, count)
-                ends[term] = count
+                gap, v = -offset[draw, unit, k], variance[draw, unit, k]
+                own = nodes[starts[k] : starts[k + 1]]
+                count = ends[term] = _split(own, gap, v, joint[k], usual, work, pieces, count)
                 term += 1
     return pieces, ends
 
@@ -126,7 +142,7 @@ def _split(
     nodes: Array,
     gap: float,
     variance: float,
-    log_scale: float,
+    log_share: float,
     size: int,
     work: Array,
     pieces: Array,
@@ -136,31 +152,30 @@ def _split(
 
     Given λ the posterior has mean gap·gain and variance variance·(1 − gain).
     """
-    total = gain = rest = 0.0
+    gain = rest = scatter = 0.0
     for i in range(len(nodes)):
         share = nodes[i, 0] / (variance + nodes[i, 1])
-        total, gain, rest = total + nodes[i, 0], gain + share * variance, rest + share * nodes[i, 1]
-    gain, rest, scatter = gain / total, rest / total, 0.0
+        gain, rest = gain + share * variance, rest + share * nodes[i, 1]
     for i in range(len(nodes)):
-        scatter += nodes[i, 0] / total * (nodes[i, 1] / (variance + nodes[i, 1]) - rest) ** 2
+        scatter += nodes[i, 0] * (nodes[i, 1] / (variance + nodes[i, 1]) - rest) ** 2
     mean, spread = gap * gain, variance * rest + gap * gap * scatter
-    log_scale += math.log(total)
     conflict = abs(gap) * math.sqrt(scatter / (variance * rest)) if variance else 0.0
-    if conflict > MUCH_CONFLICT:
+    if conflict > MUCH_CONFLICT and log_share > MAJOR:
         for i in range(len(nodes)):
-            if nodes[i, 0] > SLIGHT * total:
+            if nodes[i, 0] > SLIGHT:
                 gain = variance / (variance + nodes[i, 1])
-                pieces[count, 0] = log_scale + math.log(nodes[i, 0] / total)
+                pieces[count, 0] = log_share + math.log(nodes[i, 0])
                 pieces[count, 1], pieces[count, 2] = gap * gain, math.sqrt(gain * nodes[i, 1])
                 count += 1
         return count
-    size = min(LONGEST_RULE if conflict > SOME_CONFLICT else size, len(nodes) // 2)
+    if conflict > SOME_CONFLICT and log_share > MINOR:
+        size = LONGEST_RULE
+    size = min(size, len(nodes) // 2) if log_share > FAINT else 1
     # Where the gain hardly varies, the posterior is normal.
     if size <= 1 or (scatter < 1e-5 * rest**2 and conflict < 0.03):
-        pieces[count, 0], pieces[count, 1], pieces[count, 2] = log_scale, mean, math.sqrt(spread)
+        pieces[count, 0], pieces[count, 1], pieces[count, 2] = log_share, mean, math.sqrt(spread)
         return count + 1
     for i in range(len(nodes)):
-        nodes[i, 0] /= total
         nodes[i, 2] = -math.log1p(variance / nodes[i, 1])
     _gauss_rule(nodes, size, work)
     shift = mean
@@ -174,7 +189,7 @@ def _split(
     # The variance that the rule misses is in the far tails, so it goes to the widest piece.
     pieces[count, 2] = max(pieces[count, 2] + spread / work[3, 0], pieces[count, 2] / 2)
     for j in range(size):
-        pieces[count + j, 0] = log_scale + math.log(work[3, j])
+        pieces[count + j, 0] = log_share + math.log(work[3, j])
         pieces[count + j, 2] = math.sqrt(pieces[count + j, 2])
     return count + size
 

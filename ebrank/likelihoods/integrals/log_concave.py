@@ -178,7 +178,9 @@ def _log_area(area: float, centre: float, variance: float) -> float:
 
 
 @kernel
-def count_pieces(shape: Array, offset: Array, variance: Array) -> tuple[Array, Array]:
+def count_pieces(
+    shape: Array, offset: Array, variance: Array, log_weight: Array
+) -> tuple[Array, Array]:
     """Every term's pieces, and where each term's end, for draws × units × components."""
     pieces = np.empty((4 * offset.size + MOST_PIECES + 4, 3))
     ends = np.empty(offset.size, np.int64)
@@ -201,7 +203,7 @@ def count_pieces(shape: Array, offset: Array, variance: Array) -> tuple[Array, A
             area, count = _split(y, m, p, centre, v, sign, nodes, sums, pieces, count)
             value += _log_area(area, centre, v)
         for piece in range(start, count):
-            pieces[piece, 0] += value
+            pieces[piece, 0] += value + log_weight.flat[term]
             pieces[piece, 1] = sign * (pieces[piece, 1] - centre)
         ends[term] = count
     return pieces, ends

@@ -1,7 +1,8 @@
 """From arrays of priors and units to the flat terms that the kernels take, and back.
 
 A term is one unit under one normal prior. A kernel describes its posterior by a few normal
-*pieces*: rows of log weight, mean and sd, whose weights sum to the marginal likelihood.
+*pieces*: rows of log weight, mean and sd, whose weights sum to the joint probability
+of the unit's data and that component of the prior.
 """
 
 import math
@@ -37,8 +38,8 @@ def each_posterior(
     size = np.broadcast_shapes(*(np.shape(part) for part in prior), (len(estimate), 1))
     flat = (math.prod(size[:-2]), *size[-2:])
     log_weight, mean, sd = (_filled(part, size).reshape(flat) for part in prior)
-    pieces, ends = split(shape, mean - estimate[:, None], sd**2)
-    packed = _pack(pieces, ends, log_weight, mean)
+    pieces, ends = split(shape, mean - estimate[:, None], sd**2, log_weight)
+    packed = _pack(pieces, ends, mean)
     return Mixture(*packed.reshape(3, *size[:-1], packed.shape[-1]))
 
 
@@ -50,7 +51,7 @@ def _filled(values: Array, size: tuple[int, ...]) -> Array:
 
 
 @kernel
-def _pack(pieces: Array, ends: Array, log_weight: Array, mean: Array) -> Array:
+def _pack(pieces: Array, ends: Array, mean: Array) -> Array:
     """Normalised mixtures, from pieces whose means are measured from their components' means."""
     draws, units, components = mean.shape
     width, start = 1, 0
@@ -64,7 +65,7 @@ def _pack(pieces: Array, ends: Array, log_weight: Array, mean: Array) -> Array:
             count, peak = 0, -math.inf
             for k in range(components):
                 while piece < ends[term]:
-                    packed[0, draw, unit, count] = pieces[piece, 0] + log_weight[draw, unit, k]
+                    packed[0, draw, unit, count] = pieces[piece, 0]
                     packed[1, draw, unit, count] = pieces[piece, 1] + mean[draw, unit, k]
                     packed[2, draw, unit, count] = pieces[piece, 2]
                     peak = max(peak, packed[0, draw, unit, count])
