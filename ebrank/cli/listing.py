@@ -95,7 +95,9 @@ def listing_of(result: Result, shown: int) -> Listing:
         rows = result.rows(ranking.list_rows()[:shown])
         items["Verdict"] = _verdict_in_words(ranking, settings)
     counts = [name for name in SHOWN_COUNTS.get(study.stated.name, ()) if name in rows]
-    return Listing(items, rows, counts, settings.within if settings.within in rows else None)
+    return Listing(
+        items, rows, counts, settings.within if settings.within in rows.columns else None
+    )
 
 
 def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:

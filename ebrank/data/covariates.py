@@ -15,7 +15,7 @@ from ebrank.data.study import Study
 MISSING = ("", "na", "nan", "n/a", "null", "none", ".", "-")
 
 
-def with_covariates(study: Study, names: Sequence[str], text: Container[str] = ()) -> Held:
+def with_covariates(study: Study, names: Sequence[str], text: Container[str | None] = ()) -> Held:
     """The usable units, in memory, with these covariates. Those in ``text`` are never numbers."""
     outcomes = ("estimate", study.stated.columns[0])
     covariates, values = [], np.empty((len(names), study.count))

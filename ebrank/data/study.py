@@ -87,7 +87,7 @@ class Study(Blocks):
         return ", ".join(f"{rows:,} {why}" for why, rows in counts if why != STATUS[0])
 
 
-def stated_likelihood(attrs: Mapping[str, Any], names: Container[str]) -> Likelihood:
+def stated_likelihood(attrs: Mapping[str, Any], names: Container[Any]) -> Likelihood:
     """The likelihood that a table's attributes name; by default that of estimates."""
     # Imported here, so that reading need not wait for Numba.
     from ebrank.likelihoods.kinds import LIKELIHOODS, configured

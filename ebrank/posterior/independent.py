@@ -166,7 +166,8 @@ class Independent(Posterior):
         if prior.dependence is None or not self.marginals.has_atoms:
             return self
         se = nodes.likelihood.design_se(nodes)
-        log_se = np.linspace(*np.log(weighted_quantile(se, nodes.counts, [0.01, 0.99])), 20)
+        low, high = np.log(weighted_quantile(se, nodes.counts, [0.01, 0.99]))
+        log_se = np.linspace(low, high, 20)
         if log_se[0] == log_se[1]:
             return self
         scale = prior.dependence(np.exp(log_se[1:]))[1][..., None]

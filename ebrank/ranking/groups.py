@@ -43,20 +43,20 @@ def rank_groups(
     order = np.argsort(group, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
     columns: dict[str, Array] = {}
-    facts = []
+    lists = []
     for rows, ranking in zip(members, in_threads(rank, posterior.split(members)), strict=True):
         for name in ranking.columns:
             values = ranking[name]
             if name not in columns:
                 columns[name] = np.empty(posterior.count, values.dtype)
             columns[name][rows] = values
-        whole = len(rows) <= ranking.top
-        facts.append(
-            (ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits, whole)
-        )
-    sizes, thresholds, references, hits, whole = map(np.array, zip(*facts, strict=True))
-    if whole.any():
-        _note_small_groups([name for name, small in zip(names, whole, strict=True) if small])
+        lists.append((ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits))
+    sizes, thresholds, references, hits = map(np.array, zip(*lists, strict=True))
+    whole = [
+        name for name, rows, size in zip(names, members, sizes, strict=True) if size == len(rows)
+    ]
+    if whole:
+        _note_small_groups(whole)
     return GroupedRanking(
         posterior,
         ranking.by,

@@ -24,7 +24,7 @@ NEGLIGIBLE = 1e-10
 
 def effect_intervals(posterior: Posterior, level: float) -> Array:
     """The lower and upper ends, on the natural scale, for each usable unit."""
-    ends = _Ends(posterior.marginals, (1 - level) / 2)
+    ends = _EffectEnds(posterior.marginals, (1 - level) / 2)
     table = posterior.tabulate(ends, ends.tolerance, corners=True)
     intervals = partial(_intervals, ends, table, posterior.scale, posterior.folded)
     return collect_units(posterior.blocks, intervals)
@@ -36,7 +36,7 @@ def posterior_quantiles(posterior: Mixture, tails: Array, folded: bool) -> Array
 
 
 @dataclass(frozen=True, eq=False)
-class _Ends:
+class _EffectEnds:
     """The exact ends, less a first guess."""
 
     marginals: Marginals
@@ -54,7 +54,9 @@ class _Ends:
         return np.broadcast_to(END_ERROR * np.minimum(se, self.marginals.spread), values.shape)
 
 
-def _intervals(exact: _Ends, table: Summary, scale: Scale, folded: bool, units: Units) -> Array:
+def _intervals(
+    exact: _EffectEnds, table: Summary, scale: Scale, folded: bool, units: Units
+) -> Array:
     seen, marginals = units.unsigned() if folded else units, exact.marginals
     ends = table(seen) + marginals.guess(seen)
     atom = marginals.nearest_atom(ends, seen)

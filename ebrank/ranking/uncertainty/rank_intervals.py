@@ -46,9 +46,9 @@ def rank_intervals(posterior: Posterior, by: By, level: float) -> Array:
     if count <= FEW_UNITS:
         return _simulated(posterior, by, tail)
     posterior = posterior.with_moving_atoms_blurred()
-    rivals = [_Rivals.of(ensemble, count) for ensemble in posterior.oriented_ensembles(by)]
+    rivals = [_TiedRivals.of(ensemble, count) for ensemble in posterior.oriented_ensembles(by)]
     variance = _count_variance(posterior, by, -ndtri(tail))
-    exact = _Ends(posterior.marginals, by, count, tail, rivals, variance)
+    exact = _RankEnds(posterior.marginals, by, count, tail, rivals, variance)
     ends = posterior.collect(posterior.tabulate(exact, _tolerance, corners=True))
     expit(ends, out=ends)
     ends *= count + 1
@@ -93,7 +93,7 @@ def _simulated(posterior: Posterior, by: By, tail: float) -> Array:
     return ends[:, np.flatnonzero(differs)[np.cumsum(differs) - 1][places]]
 
 
-class _Rivals(NamedTuple):
+class _TiedRivals(NamedTuple):
     """One draw's ensemble: its tree, and the places and masses of its atoms."""
 
     tree: Array
@@ -117,14 +117,14 @@ class _Rivals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Ends:
+class _RankEnds:
     """The ends r, before rounding, as log(r/(n + 1 − r))."""
 
     marginals: Marginals
     by: By
     units: int
     tail: float
-    rivals: list[_Rivals]
+    rivals: list[_TiedRivals]
     variance: tuple[Array, Array]
 
     def __call__(self, units: Units) -> Array:
