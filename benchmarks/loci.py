@@ -33,7 +33,7 @@ def z_scores(study):
 
 def leads_by_p(study):
     """The rows of the first TOP leads, going down the p-values with a window."""
-    place = study["chromosome"].to_numpy() * 10**10 + study["position"].to_numpy()
+    place = study["chromosome"].to_numpy() * 1e10 + study["position"].to_numpy()
     strength, leads = np.abs(z_scores(study)), []
     for _ in range(TOP):
         leads.append(strength.argmax())
@@ -59,9 +59,14 @@ def rows_of(ids):
     return np.array([int(name[1:]) for name in ids])
 
 
-def ranked(study, **options):
+def readable(study):
+    """What ebrank is given: the table without its answers."""
+    return ebrank.read(study.drop("truth", "causal"))
+
+
+def ranked(table, **options):
     """The loci, best first, and the rows of their leads."""
-    loci = rank_loci(study.drop("truth", "causal"), top=TOP, **options)
+    loci = rank_loci(table, top=TOP, **options)
     return loci, rows_of(loci.lead.values)
 
 
@@ -74,15 +79,16 @@ def replications(study, leads):
 def judge(study):
     """One study's scores."""
     size, theirs = study["truth"].abs().to_numpy(), leads_by_p(study)
-    loci, leads = ranked(study)
+    table = readable(study)
+    loci, leads = ranked(table)
     ours, listed = leads[:TOP], loci.isel(locus=slice(TOP))
-    marked = ebrank.genetics.mark_loci(ebrank.read(study.drop("truth", "causal")), top=TOP)
+    marked = ebrank.genetics.mark_loci(table, top=TOP)
     causal = study["causal"].to_numpy() & (marked.locus.values <= TOP)
     held = causal & (marked.in_credible_set.values == 1)
     return {
         "effect": size[ours].mean() / size[theirs].mean(),
         "ours": replications(study, ours),
-        "standardised": replications(study, ranked(study, scale="standardised")[1][:TOP]),
+        "standardised": replications(study, ranked(table, scale="standardised")[1][:TOP]),
         "theirs": replications(study, theirs),
         "claimed": float(np.abs(listed.posterior_mean).mean()) / size[ours].mean(),
         "promised": float(listed.top_probability.sum()),
@@ -133,7 +139,9 @@ def tagging(path, folder, studies):
         simulated = [own.simulate(architecture, rng) for _ in range(studies)]
         for whose, panel in panels.items():
             ours, standardised = (
-                np.array([tagged(s, ranked(s, ld=panel, scale=scale)[1]) for s in simulated])
+                np.array(
+                    [tagged(s, ranked(readable(s), ld=panel, scale=scale)[1]) for s in simulated]
+                )
                 for scale in ("allele", "standardised")
             )
             theirs = np.array([tagged(s, leads_by_plink(s, panel)[0]) for s in simulated])
@@ -160,7 +168,7 @@ def real_files(folder):
 def speed(path, folder, quick):
     population = Population.read(path, copies=6 if quick else 63)
     study = population.simulate(ARCHITECTURES["sparse"], np.random.default_rng(3))
-    table, estimate, se = study.drop("truth", "causal"), study["estimate"], study["se"]
+    table, estimate, se = readable(study), study["estimate"], study["se"]
     plain = seconds(ebrank.rank, estimate.to_numpy(), se.to_numpy(), by="magnitude")
     ours = seconds(rank_loci, table)
     measured = f"{ours:.2f} s, {ours / plain:.1f} plain rankings"

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.genomes import ARCHITECTURES, PANEL, Population
-from benchmarks.loci import TOP, leads_by_p, ranked
+from benchmarks.loci import TOP, leads_by_p, ranked, readable
 from benchmarks.studies import real_data
 
 
@@ -19,5 +19,5 @@ def loci(split):
     architecture = list(ARCHITECTURES.values())[split % len(ARCHITECTURES)]
     study = population().simulate(architecture, np.random.default_rng(split))
     size, by_p = study["truth"].abs().to_numpy(), leads_by_p(study)
-    methods = {"ebrank": lambda: ranked(study)[1][:TOP], "clumping by p": lambda: by_p}
+    methods = {"ebrank": lambda: ranked(readable(study))[1][:TOP], "clumping by p": lambda: by_p}
     return lambda leads: size[leads] / size[by_p].mean(), methods

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
+from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior, null_factor
 from ebrank.likelihoods.selection import Selection
 from ebrank.priors.design.basis import Design, Points
 from ebrank.priors.design.shrinkage import group_variances, membership, shrink
@@ -70,7 +70,8 @@ class _Scoring:
         cutoff: Selection | None,
     ) -> None:
         self.variants, self.design, self.values = variants, design, values
-        self.factors, self.no_effect = prior.factors(variants), prior.no_effect(variants)
+        self.factors = prior.factors(variants)
+        self.no_effect = prior.weights[0] * null_factor(variants.peak)
         shown = prior.chances_shown(variants, cutoff) * prior.weights
         self.mass, self.null_mass = shown[:, 1:].sum(axis=1), shown[:, 0]
 

@@ -8,9 +8,13 @@ import numpy as np
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
-from ebrank.genetics.locus_prior import LocusPrior, Variants, scaled_factor
+from ebrank.genetics.locus_prior import LocusPrior, Variants, null_factor, scaled_factor
 
 COVERAGE = 0.95
+# A locus with under this share of the median number of variants is that much less likely to hold an
+# effect. Otherwise, where most loci hold one, a lone variant would be called causal on no evidence.
+# The fit leaves this out: loci are small because their z are, so it would see too many effects.
+SMALL = 0.25
 # A posterior is merged into this many normals, each for a band of sizes this wide on the log scale.
 # Its mean and sd are kept exactly.
 BANDS, BAND_WIDTH = 9, 0.3
@@ -29,7 +33,8 @@ def find_causal(variants: Variants, prior: LocusPrior) -> Causal:
     """Inclusion probabilities, and the sets that hold the causal variant if there is one."""
     pip = prior.factors(variants)
     pip *= variants.odds
-    none = prior.no_effect(variants)
+    fullness = np.minimum(variants.sizes / (SMALL * np.median(variants.sizes)), 1)
+    none = null_factor(variants.peak) * (prior.weights[0] + (1 - fullness) / fullness)
     some = variants.totals(pip)
     lead, edge = _leads_and_edges(pip.copy(), variants.starts, COVERAGE * some)
     # Variants that tie are all in the set, or all out.

@@ -57,6 +57,19 @@ class Variants:
     peak: Array
     peak_log_se: Array
 
+    @classmethod
+    def of(cls, z: Array, se: Array, rows: Array, starts: Array, centres: Array) -> Self:
+        """The study's ``rows``, in loci that begin at ``starts`` and peak at ``centres``."""
+        sizes = np.diff(starts)
+        return cls(
+            square=np.square(z[rows]),
+            log_se=np.log(se[rows]),
+            odds=np.repeat(1 / sizes, sizes),
+            starts=starts,
+            peak=z[centres] ** 2,
+            peak_log_se=np.log(se[centres]),
+        )
+
     @cached_property
     def sizes(self) -> Array:
         return np.diff(self.starts)
@@ -109,10 +122,6 @@ class LocusPrior(NamedTuple):
             *(self.weights[1:], self.variances),
         )
 
-    def no_effect(self, variants: Variants) -> Array:
-        """For each locus, the atom's term beside those of ``factors``."""
-        return self.weights[0] * _null_factor(variants.peak)
-
     def mixture(self, notes: tuple[str, ...] = ()) -> NormalMixture:
         """The prior of a locus's effect, given the se of its causal variant."""
         se = math.exp(self.log_se)
@@ -156,7 +165,7 @@ def _fit_weights(
         *(cells.square, prior.signal(cells.log_se), cells.odds, cells.starts, cells.peak),
         prior.variances,
     )
-    likelihood = np.column_stack([_null_factor(cells.peak), factors])
+    likelihood = np.column_stack([null_factor(cells.peak), factors])
     # A cut-off and annotations both change the total prior mass that a locus's terms are out of.
     mass = prior.chances_shown(cells, cutoff)
     mass[:, 1:] *= cells.totals(cells.odds)[:, None]
@@ -171,7 +180,8 @@ def _fit_weights(
     return float(columns.log_likelihood(weights).sum()), prior
 
 
-def _null_factor(peak: Array) -> Array:
+def null_factor(peak: Array) -> Array:
+    """The Bayes factor of no effect against itself, on the scale of the others."""
     return np.exp(-np.minimum(peak / 2, 600))
 
 

@@ -185,15 +185,7 @@ def map_loci(
     if cut.count < FEWEST_LOCI:
         loci = "1 locus" if cut.count == 1 else f"{cut.count} loci"
         raise NoLociError(f"The variants fall in {loci}, and a prior for loci takes {FEWEST_LOCI}")
-    sizes = np.diff(cut.starts)
-    variants = Variants(
-        square=np.square(z[cut.rows]),
-        log_se=np.log(se[cut.rows]),
-        odds=np.repeat(1 / sizes, sizes),
-        starts=cut.starts,
-        peak=z[cut.centres] ** 2,
-        peak_log_se=np.log(se[cut.centres]),
-    )
+    variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
     notes: tuple[str, ...] = ()
     if covariates:
         held = with_covariates(study, covariates)

@@ -18,8 +18,7 @@ from ebrank.likelihoods.selection import Cutoff
 def as_variants(z, se, sizes):
     starts = np.append(0, np.cumsum(sizes))
     best = starts[:-1] + [np.abs(part).argmax() for part in np.split(z, starts[1:-1])]
-    odds = np.repeat(1 / sizes, sizes)
-    return Variants(z**2, np.log(se), odds, starts, z[best] ** 2, np.log(se[best]))
+    return Variants.of(z, se, np.arange(len(z)), starts, best)
 
 
 def draw_loci(rng, loci, size, share, alpha):
