@@ -13,6 +13,7 @@ from ebrank.priors.fitting.circularity import SE_FOLLOWS, plausibility
 from ebrank.priors.fitting.dictionary import Components, P, Survey, discounted_weights
 from ebrank.priors.fitting.levels import Intercepts, refit_intercepts
 from ebrank.priors.fitting.marginal import likelihood_columns, normal_log_likelihoods
+from ebrank.priors.fitting.merging import merged
 from ebrank.priors.fitting.regression import Laplace, Problem, State, regress
 
 ShapeName: TypeAlias = Literal["gaussian", "scale-mixture", "any"]
@@ -180,7 +181,10 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
         return replace(fresh, shape=_one_normal(shape, heights))
     columns = likelihood_columns(nodes, problem.selection, shape.at(centre, scale), variance, tilt)
     weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
-    return replace(fresh, shape=shape._replace(weights=weights).take(weights > 0))
+    shape = shape._replace(weights=weights).take(weights > 0)
+    if name == "any":
+        shape = merged(shape, float(quantile(se, survey.units, 0.1)), problem.count)
+    return replace(fresh, shape=shape)
 
 
 def _one_normal(ladder: Components, heights: Array) -> Components:

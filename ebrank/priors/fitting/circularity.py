@@ -13,7 +13,7 @@ from ebrank.priors.fitting.regression import State
 
 # Steepness is how fast the estimates' law changes with log se, in units of its sd. A dependence
 # fades out between these two values of it.
-STEEP = (1.4, 2.0)
+STEEP = (2.0, 2.6)
 
 SE_FOLLOWS = (
     "The standard errors seem to be computed from the estimates, so the prior may not follow "

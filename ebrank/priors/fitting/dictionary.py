@@ -37,6 +37,7 @@ FLOOR = P("FLOOR", 0.8)
 REMOTE = 4.0
 # Steps of EM give a smooth first estimate of each unit's density.
 PILOT_STEPS = 10
+GAP = 0.01
 
 
 class Components(NamedTuple):
@@ -163,4 +164,4 @@ def discounted_weights(columns: Columns, costs: Array, counts: Array, repeats: A
     ratios = joint / (pilot @ joint)
     members = np.maximum((ratios @ counts) ** 2 / (ratios**2 @ (counts * repeats)), 1)
     discount = np.exp(-np.minimum(costs / members, 50))
-    return columns._replace(joint=joint * discount[:, None]).best_weights(counts)
+    return columns._replace(joint=joint * discount[:, None]).best_weights(counts, pilot * discount, GAP) if P("WARM",0) else columns._replace(joint=joint * discount[:, None]).best_weights(counts, gap=GAP + 1e-6 * counts.sum())

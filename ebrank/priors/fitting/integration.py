@@ -58,7 +58,8 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
         apart = "One unit lies" if units == 1 else f"About {units:,} units lie"
         notes += (f"{apart} far outside this range, in a part of the prior kept for outliers.",)
     # On a log scale, so wide a component would swamp the means of the values themselves.
-    if state.problem.nodes.likelihood.scale.link == Identity():
+    identity = state.problem.nodes.likelihood.scale.link == Identity()
+    if identity and shape.sds.max() < shape.sizes.max() / 2:
         outlying += 1
         shape = shape._replace(
             weights=np.append(shape.weights, RESERVE / count),

@@ -34,24 +34,24 @@ class Columns(NamedTuple):
         ratio = weights @ self.joint
         return self.peak + np.log(ratio if self.total is None else ratio / (weights @ self.total))
 
-    def best_weights(self, counts: Array, start: Array | None = None) -> Array:
+    def best_weights(self, counts: Array, start: Array | None = None, gap: float = GAP) -> Array:
         """The weights of greatest likelihood.
 
         The tangent to −log(weights @ total) lies below it, and turns the problem into the usual
         one with each component divided by its mean ``total``. So each round gains.
         """
         if self.total is None:
-            return solve_weights(self.joint.T, counts, start)
+            return solve_weights(self.joint.T, counts, start, gap=gap)
         weights = np.ones(len(self.joint)) if start is None else start
         reached = -np.inf
         for _ in range(MAX_ROUNDS):
             chance = self.total @ (counts / (weights @ self.total))
             scaled = self.joint / chance[:, None]
             scaled /= scaled.max(axis=0)
-            weights = solve_weights(scaled.T, counts, weights * chance) / chance
+            weights = solve_weights(scaled.T, counts, weights * chance, gap=gap) / chance
             weights /= weights.sum()
             previous, reached = reached, float(counts @ self.log_likelihood(weights))
-            if reached - previous < max(GAP, 1e-8 * counts.sum()):
+            if reached - previous < max(gap, 1e-8 * counts.sum()):
                 return weights
         raise FitError("The prior's weights did not converge. Try another prior family.")
 
