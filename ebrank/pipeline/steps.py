@@ -1,5 +1,6 @@
 """From a study to its results: fit the prior, form the posterior, and rank."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ebrank.conditions.across import Across
@@ -119,6 +120,7 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
         blocks = with_covariates(study, settings.columns, text=[settings.within])
     units = Compressed(blocks)
     evidence = gather_evidence(units, settings.order(study), settings.cutoff)
+    evidence = replace(evidence, lopsided=bool(study.attrs.get("lopsided")))
     return Fitted(fit_family(prior, evidence, settings.rng), units, evidence)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from ebrank.core.cells import (
     EXACT_BITS,
     Grid,
-    weighted_quantile,
 )
 from ebrank.core.checks import require_units
 from ebrank.core.types import Array, By
@@ -28,6 +27,8 @@ COARSE_CELL = (0.5, 0.25)
 # In fitting, no unit counts as more than this many times as precise as the lower quartile. One
 # that did could win any likelihood by drawing an atom to itself.
 MOST_PRECISE = 1000.0
+# The centre and spread come from no more than this many nodes, evenly spaced.
+MOST_SORTED = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Evidence:
         The usable units themselves.
     by
         The ranking that the prior is for.
+    lopsided
+        The standard errors came from limits that are not symmetric about the estimates.
     """
 
     nodes: Units
@@ -54,6 +57,7 @@ class Evidence:
     selection: Selection | None
     observed: Blocks
     by: By = "effect"
+    lopsided: bool = False
 
     @property
     def estimate(self) -> Array:
@@ -94,33 +98,30 @@ class Evidence:
     @cached_property
     def centre(self) -> float:
         """The median estimate, with noisy units counting for less; 0 if ``symmetric``."""
-        return 0.0 if self.symmetric else float(quantile(self.estimate, self._say, 0.5))
+        return 0.0 if self.symmetric else self._median(self.estimate)
 
     @cached_property
     def spread(self) -> float:
         """A robust sd of the more precise estimates, and at least their typical se."""
-        typical = float(quantile(np.abs(self.estimate - self.centre), self._say, 0.5)) / 0.6745
+        typical = self._median(np.abs(self.estimate - self.centre)) / 0.6745
         return max(typical, self.se_quantile(0.25))
 
     @cached_property
     def se_follows_estimate(self) -> bool:
         """Whether se was computed from the estimate, and so shares its noise."""
-        if self.likelihood.name != "normal":
-            return False
-        if getattr(self.observed, "attrs", {}).get("lopsided"):
-            return True
-        return se_is_from_counts(self.observed, as_points(self.nodes))
+        normal = self.likelihood.name == "normal"
+        return self.lopsided or (normal and se_is_from_counts(self.observed, as_points(self.nodes)))
 
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
         return float(np.interp(q, *self._se_distribution))
 
-    @cached_property
-    def _say(self) -> Array:
-        """Each node's weight, less for those whose se is above the lower quartile."""
-        return self.weight / (
-            1 + (self.design_se / quantile(self.design_se, self.weight, 0.25)) ** 2
-        )
+    def _median(self, values: Array) -> float:
+        """A median in which nodes count for less as their se passes the lower quartile."""
+        rows = slice(None, None, len(values) // MOST_SORTED + 1)
+        se, weight = self.design_se[rows], self.weight[rows]
+        say = weight / (1 + (se / quantile(se, weight, 0.25)) ** 2)
+        return float(quantile(values[rows], say, 0.5))
 
     @cached_property
     def _se_distribution(self) -> tuple[Array, Array]:
@@ -160,16 +161,16 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
     if isinstance(selection, Cutoff) and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
         symmetric, nodes = True, nodes.unsigned()
     weight = nodes.counts
-    centre = 0.0 if symmetric else float(weighted_quantile(nodes.estimate, weight, 0.5))
     se = float(nodes.se.min())
     if blocks.likelihood.mirrors:
-        se = max(se, weighted_quantile(nodes.se, weight, 0.25) / MOST_PRECISE)
+        se = max(se, quantile(nodes.se, weight, 0.25) / MOST_PRECISE)
         nodes = replace(nodes, se=np.maximum(nodes.se, se))
     fine = nodes
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
         if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.compressible:
             break
+        centre = 0.0 if symmetric else float(quantile(fine.estimate, weight, 0.5))
         nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
     return Evidence(nodes, symmetric, selection, blocks, by)
 

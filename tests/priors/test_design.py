@@ -27,7 +27,7 @@ def test_a_lone_coefficient_grows_continuously_from_zero(z):
     expected = (
         z / 3 * (1 - (1 + (HURDLE - 1) * (HURDLE / z**2) ** 2) / z**2) if z**2 > HURDLE else 0
     )
-    assert shrink(score, information, variance).mean[0] == pytest.approx(expected, abs=0.1)
+    assert shrink(score, information, variance).mean[0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_without_a_hurdle_the_variances_maximise_the_marginal_likelihood():

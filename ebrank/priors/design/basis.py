@@ -44,10 +44,12 @@ class Points:
         """Each row of a table at these values of the covariate: rows × units."""
         if self.knots is None:
             return table[:, self.entries(values)]
-        found = np.array([np.interp(values, self.knots, row[:-1]) for row in table])
-        found = found.reshape(len(table), len(values))
-        found[:, ~np.isfinite(values)] = table[:, -1:]
-        return found
+        place = np.interp(values, self.knots, np.arange(len(self.knots)))
+        place[~np.isfinite(values)] = len(self) - 1
+        left = place.astype(np.intp)
+        return table.take(left, axis=1) + np.diff(table, append=0).take(left, axis=1) * (
+            place - left
+        )
 
 
 class Group(NamedTuple):

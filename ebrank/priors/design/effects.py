@@ -98,9 +98,12 @@ class CovariateEffects:
         if values is None:
             return Shifts(*curves)
         for effect, column in zip(self.effects, values, strict=True):
-            for curve, table in zip(curves, effect.tables, strict=False):
-                if table.any():
-                    curve += effect.points.look_up(table, column)
+            if used := [index for index, table in enumerate(effect.tables) if table.any()]:
+                found = effect.points.look_up(
+                    np.concatenate([effect.tables[i] for i in used]), column
+                )
+                for index, part in zip(used, np.split(found, len(used)), strict=True):
+                    curves[index] += part
             if effect.unseen is not None and effect.unseen.any():
                 curves[-1] += effect.level_sd**2 * effect.unseen[effect.points.entries(column)]
         return Shifts(*curves)

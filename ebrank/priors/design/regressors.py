@@ -12,7 +12,7 @@ from ebrank.priors.design.shrinkage import HURDLE, membership
 from ebrank.priors.fitting.dictionary import P
 
 # The constant and the polynomial in log se come first.
-POLYNOMIAL = 4
+POLYNOMIAL = 8
 # The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
 # far smaller than the noise, the likelihood alone would hardly limit them.
 MOST_SD, MOST_COVARIATE_SD = P("MSD", 0.6), 2.0
@@ -56,16 +56,20 @@ class Regressors:
         low, _, high = np.log(bounds / bounds[1])
         axis = Dependence(reference=float(bounds[1]), limits=(low - BEND, high + BEND))
         x, mass = axis.position(se), weight / weight.sum()
-        powers = x ** np.arange(POLYNOMIAL)[:, None]
-        # Each column is made uncorrelated with the earlier ones. It keeps the size of log se, so
-        # that the dependence fades smoothly as the range of se narrows.
-        sd = np.sqrt(mass @ (x - mass @ x) ** 2 + 0.1**2)
-        polynomial = np.diag([1, 1, 1 / sd / 2, 1 / sd**2 / 8])
-        for degree in range(1, POLYNOMIAL):
-            columns = polynomial @ powers
-            earlier = columns[:degree] * mass
-            sizes = (earlier * columns[:degree]).sum(axis=1) + 1e-12
-            polynomial[degree] -= (earlier @ columns[degree] / sizes) @ polynomial[:degree]
+        # Chebyshev's polynomials stay small over the whole range. They keep the size of log se,
+        # so that the dependence fades smoothly as that range narrows.
+        degree, reach = np.arange(POLYNOMIAL), (high - low) / 2 + BEND
+        knots = (high + low) / 2 + reach * np.cos(np.pi * degree / degree[-1])
+        heights = np.cos(np.pi * np.outer(degree, degree) / degree[-1])
+        polynomial = np.linalg.solve(np.vander(knots, increasing=True), heights).T
+        polynomial[1:] *= reach / degree[1:, None]
+        polynomial[:2] = np.eye(2, POLYNOMIAL)
+        # Each column has mean 0, and the bends are uncorrelated with the line.
+        columns = polynomial @ np.vander(x, POLYNOMIAL, increasing=True).T
+        polynomial[1:, 0] -= columns[1:] @ mass
+        line = x - x @ mass
+        slopes = columns[2:] @ (line * mass) / (line**2 @ mass + 1e-12)
+        polynomial[2:] -= np.outer(slopes, polynomial[1])
         return cls(axis, polynomial, design, precision, share)
 
     def powers(self, se: Array) -> Array:
@@ -93,7 +97,8 @@ class Regressors:
         ]
         if self.precision and curve != "share":
             groups.append((np.array([1]), P("H1", 3.5), MOST_SD))
-            groups.append((np.arange(2, POLYNOMIAL), P("H2", 6), MOST_SD))
+            groups.append((np.arange(2, 4), P("H2", 6), MOST_SD))
+            groups.append((np.arange(4, POLYNOMIAL), P("H3", 10), MOST_SD))
         indices = [group[0] for group in groups]
         hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
         columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))

@@ -13,11 +13,11 @@ import numpy as np
 from ebrank.core.solver import nonnegative_step
 from ebrank.core.types import Array
 
-# A lone coefficient with z-score z is multiplied by 1 − HURDLE/z², or by 0 if that is negative.
+# A lone coefficient is 0 until its squared z-score reaches this, and is soon shrunk very little.
 # Plain marginal likelihood has 1 here, and lets a third of useless covariates in.
 HURDLE = 4.0
-# Fisher scoring takes this many steps. It is exact in one if the groups are uncorrelated.
-SCORING_STEPS = 4
+# Fisher scoring stops when no variance moves by this share of itself, or after this many steps.
+SETTLED, SCORING_STEPS = 0.02, 8
 
 
 class Shrunk(NamedTuple):
@@ -60,21 +60,46 @@ def group_variances(
     Give coefficients that are in no group, such as an intercept, a large ``fixed`` variance.
     """
     variances = np.zeros(len(members)) if start is None else start
+    hurdle = np.broadcast_to(hurdle, len(members))
     for _ in range(SCORING_STEPS if len(members) else 0):
         mean, live, covariance = shrink(score, information, fixed + variances @ members)
-        # What is left of the score, and its covariance if the variances are right.
-        residual = score - information @ mean
-        expected = information - information[:, live] @ covariance @ information[live]
-        trace = np.maximum(members @ expected.diagonal(), 1e-100)
-        curvature = members @ expected**2 @ members.T
-        size = np.sqrt(np.maximum(curvature.diagonal(), 1e-200))
-        # A sum of many squares varies less by chance, so its hurdle is nearer 1.
-        lowest = 1 + (hurdle - 1) * size / trace
-        # The squared z-score of the group, as if it had not been fitted. Clear effects are spared.
-        squares = members @ residual**2
-        evidence = squares / trace / np.maximum(1 - variances * size**2 / trace, 1e-12)
-        excess = squares / (1 + (lowest - 1) * (lowest / np.maximum(evidence, lowest)) ** 2) - trace
-        # The ridge settles how a variance is shared between groups that overlap.
-        curvature = curvature / np.outer(size, size) + 0.02 * np.eye(len(size))
-        variances = nonnegative_step(curvature, excess / size, variances * size) / size
+        # What is left of the score, and its variance if the groups' variances are right.
+        squares = members @ (score - information @ mean) ** 2
+        explained = covariance @ information[live]
+        diagonal = information.diagonal() - (information[live] * explained).sum(axis=0)
+        trace = np.maximum(members @ diagonal, 1e-100)
+        # Most groups are plainly short of their hurdles, and need no more work.
+        short = squares <= trace + (hurdle - 1) * np.sqrt(members @ diagonal**2) + 1e-100
+        if not (active := ~short | (variances > 0)).any():
+            break
+        used = np.flatnonzero(members[active].any(axis=0))
+        expected = (
+            information[np.ix_(used, used)] - information[np.ix_(used, live)] @ explained[:, used]
+        )
+        own = members[np.ix_(active, used)]
+        previous, variances = variances, variances.copy()
+        variances[active] = _scoring_step(
+            variances[active],
+            squares[active],
+            trace[active],
+            own @ expected**2 @ own.T,
+            hurdle[active],
+        )
+        if (np.abs(variances - previous) <= SETTLED * variances).all():
+            break
     return variances
+
+
+def _scoring_step(
+    variances: Array, squares: Array, trace: Array, curvature: Array, hurdle: Array
+) -> Array:
+    """Move the variances towards where each group's squared score is as large as is expected."""
+    size = np.sqrt(np.maximum(curvature.diagonal(), 1e-200))
+    # A sum of many squares varies less by chance, so its hurdle is nearer 1.
+    hurdle = 1 + (hurdle - 1) * size / trace
+    # The group's squared z-score, as if it had not been fitted. Clear effects are spared.
+    evidence = squares / trace / np.maximum(1 - variances * size**2 / trace, 1e-12)
+    hurdle = 1 + (hurdle - 1) * (hurdle / np.maximum(evidence, hurdle)) ** 2
+    # The ridge settles how a variance is shared between groups that overlap.
+    curvature = curvature / np.outer(size, size) + 0.02 * np.eye(len(size))
+    return nonnegative_step(curvature, (squares / hurdle - trace) / size, variances * size) / size

@@ -23,9 +23,9 @@ SAMPLE = 25_000
 # The curves in log se level off before this many of the most precise units, and of the noisiest,
 # whose own data could not correct an extrapolation. That is from 0.2% to 10% of the units.
 EDGE_UNITS = np.array([P("EDGE", 10), P("EDGE2", 60)])
-# A stage ends when the curves have less log-likelihood to gain than a constant plus an amount for
-# each unit. The first stage only has to find a start for the second.
-ROUGHLY, SETTLED = (2.0, 0.01), (0.3, 1e-5)
+# A stage ends when the curves have less log-likelihood to gain than one amount for each parameter plus
+# another for each unit. The first stage only has to find a start for the second.
+ROUGHLY, SETTLED = (0.7, 0.01), (0.1, 1e-5)
 MOST_TURNS = 4
 
 
@@ -48,13 +48,13 @@ def fit_design(
     The curves are first fitted under a scale mixture. No outlier can steer that, and it has one
     peak, so that groups which a covariate explains are not taken for peaks of the shape.
     """
-    notes = (SE_FOLLOWS,) if evidence.se_follows_estimate else ()
-    fitter = _Fitter(evidence, dependence and not notes, share)
+    fitter = _Fitter(evidence, dependence and not evidence.lopsided, share)
     fitter.alternate("scale-mixture", final=False)
-    if (plausible := plausibility(fitter.state)) < 1:
-        notes = (SE_FOLLOWS,) if plausible < 0.5 else ()
+    plausible = plausibility(evidence, fitter.state)
+    if plausible < 1:
         fitter.hold_dependence(plausible)
         fitter.alternate("scale-mixture", final=False)
+    notes = (SE_FOLLOWS,) if evidence.lopsided or plausible < 0.5 else ()
     return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes)
 
 
@@ -99,7 +99,10 @@ class _Fitter:
         for turn in range(1, MOST_TURNS + 1):
             self.state = _reshaped(self.state, shape, self.laplace)
             self.laplace = laplace = Laplace.at(self.state, last=self.laplace)
-            settled = laplace.slope_gain < constant + per_unit * self.state.problem.count
+            settled = (
+                laplace.slope_gain
+                < constant * laplace.freedom + per_unit * self.state.problem.count
+            )
             settled &= not self.intercepts or turn > 2
             if final and (settled or turn == MOST_TURNS):
                 break
@@ -172,7 +175,7 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
         shift, variance = _left_out(laplace.centre_variance, *state.by_centre)
         centre, blur = centre + shift, blur + variance
     u, se = (nodes.estimate - centre) / scale, np.sqrt(problem.noise**2 + blur) / scale
-    survey = Survey(u, se, problem.counts / problem.repeats)
+    survey = Survey(u, se, problem.counts / problem.repeats, problem.variance_information)
     shape, costs = survey.dictionary(placed=name == "any", mirrored=problem.symmetric)
     tilt = None if share is None else problem.largeness(shape)[:, None] * share
     variance = (shape.sds[:, None] * scale) ** 2 + blur
@@ -183,7 +186,12 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
     weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
     shape = shape._replace(weights=weights).take(weights > 0)
     if name == "any":
-        shape = merged(shape, float(quantile(se, survey.units, 0.1)), problem.count)
+        shape = merged(
+            shape,
+            float(quantile(se, survey.units, 0.1)),
+            problem.count,
+            problem.count / problem.counts.sum(),
+        )
     return replace(fresh, shape=shape)
 
 

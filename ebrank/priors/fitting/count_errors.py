@@ -5,6 +5,8 @@ likelihood cannot always tell, but each usual formula can be solved for the coun
 whole, apart from any constant such as ½ that was added to it.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ebrank.core.cells import Nodes
@@ -15,11 +17,15 @@ from ebrank.data.blocks import Blocks
 LARGEST_COUNT = 50.5
 # The mean of exp(2πi·count) has size 1 for whole numbers, and otherwise about 1/√units.
 WHOLE, CHANCE_ERRORS = 0.5, 4.5
+# About this many units are looked at.
+SAMPLE = 100_000
 
 
 def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
     """Whether these are proportions, ratios or log ratios, with se from the observed counts."""
-    units, whole, parity = np.abs(np.sum([*blocks.map(_wholeness)], axis=0)) / 100
+    units, whole, parity = (
+        np.abs(np.sum([*blocks.map(partial(_wholeness, SAMPLE / blocks.count))], axis=0)) / 100
+    )
     # A square-root or arcsine scale, whose se is sound, implies numbers that are all odd or even.
     proportion, ratio, log_ratio = whole - parity > np.maximum(
         WHOLE * units, CHANCE_ERRORS * np.sqrt(units / 2)
@@ -27,13 +33,18 @@ def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
     return bool(proportion or ratio or (log_ratio and _se_falls_by_half(nodes)))
 
 
-def _wholeness(estimate: Array, se: Array) -> Array:
+def _wholeness(share: float, estimate: Array, se: Array) -> Array:
     """For each formula: 100 times Σ 1, Σ exp(2πi·count) and Σ exp(πi·count) of its small counts."""
+    if (
+        share < 1
+    ):  # The last digits of the se pick a sample that does not depend on the rows' order.
+        picked = se.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) < np.uint64(share * 2.0**64)
+        estimate, se = estimate[picked], se[picked]
     # Solved from se = √(p(1 − p)/n), se = √observed/expected and se = 1/√observed.
     squared = (estimate / se) ** 2
-    share = (estimate > 0) & (estimate < 1)
-    p = estimate[share]
-    rarer = squared[share] * (1 - p) / p * np.minimum(p, 1 - p)
+    inside = (estimate > 0) & (estimate < 1)
+    p = estimate[inside]
+    rarer = squared[inside] * (1 - p) / p * np.minimum(p, 1 - p)
     sums = []
     for counts in (rarer, squared[estimate > 0], 1 / se**2):
         counts = counts[(counts > 0.5) & (counts < LARGEST_COUNT)]

@@ -121,14 +121,17 @@ class Survey(NamedTuple):
     u: Array
     se: Array
     units: Array
+    #: The prior information about a component's variance.
+    known: float = 0.0
 
     def dictionary(self, *, placed: bool, mirrored: bool) -> tuple[Components, Array]:
         """Centred components, others too if ``placed``, and the log-likelihood that each costs."""
-        u, se, units = self
+        u, se, units, known = self
         count = units.sum()
         noise, typical = quantile(se, units, [0.1, 0.5])
         spread = max(quantile(np.abs(u), units / (se**2 + noise**2), 0.5) / 0.6745, noise)
-        floor = FLOOR * resolution(se, units)
+        floor = resolution(se, units)
+        floor *= FLOOR * (1 + known * floor**4) ** -0.25
         farthest = 1.5 * np.abs(u)[np.abs(u) > REMOTE * se].max(initial=4 * spread)
         sds = ladder(floor, 3 * spread, max(farthest, 3 * typical))
         means = np.zeros(len(sds))
@@ -164,4 +167,12 @@ def discounted_weights(columns: Columns, costs: Array, counts: Array, repeats: A
     ratios = joint / (pilot @ joint)
     members = np.maximum((ratios @ counts) ** 2 / (ratios**2 @ (counts * repeats)), 1)
     discount = np.exp(-np.minimum(costs / members, 50))
-    return columns._replace(joint=joint * discount[:, None]).best_weights(counts, pilot * discount, GAP) if P("WARM",0) else columns._replace(joint=joint * discount[:, None]).best_weights(counts, gap=GAP + 1e-6 * counts.sum())
+    return (
+        columns._replace(joint=joint * discount[:, None]).best_weights(
+            counts, pilot * discount, GAP
+        )
+        if P("WARM", 0)
+        else columns._replace(joint=joint * discount[:, None]).best_weights(
+            counts, gap=GAP + 1e-6 * counts.sum()
+        )
+    )

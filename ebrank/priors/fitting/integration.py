@@ -130,6 +130,7 @@ def _widened(state: State) -> Array:
     # The information about each variance, as if the component held at least one unit.
     relative = (shares * (sds[:, None] ** 2 / total) ** 2) @ units / 2
     relative /= np.minimum(shares @ units, 1)
+    relative += problem.variance_information * sds**4
     return sds * np.sqrt(0.5 + np.sqrt(0.25 + WIDENING / relative))
 
 

@@ -12,12 +12,17 @@ from ebrank.priors.fitting.dictionary import Components, P
 
 # A component is kept if it is worth this much log-likelihood, and this much more for each unit.
 WORTH, WORTH_PER_UNIT = P("W0", 0.1), P("W1", 1e-5)
+# A study that had to be sampled is ranked without a table, so its components cost far more time.
+SAMPLE_WORTH = 3.0
 # Densities are compared at these distances from each component's mean, in its sds.
 POINTS = np.linspace(-4, 4, 9)
 
 
-def merged(shape: Components, noise: float, count: float) -> Components:
-    """The shape with as few components as ``count`` units with an se of ``noise`` call for."""
+def merged(shape: Components, noise: float, count: float, sampled: float) -> Components:
+    """The shape with as few components as ``count`` units with an se of ``noise`` call for.
+
+    They are this share of the study.
+    """
     if len(shape.sds) == 1:
         return shape
     u = (shape.means[:, None] + np.hypot(shape.sds, noise)[:, None] * POINTS).ravel()
@@ -26,7 +31,7 @@ def merged(shape: Components, noise: float, count: float) -> Components:
     original = densities.sum(axis=0)
     width = np.convolve(np.diff(u), [0.5, 0.5])
     width /= width @ original
-    best, lowest, worth = shape, 0.0, WORTH + WORTH_PER_UNIT * count
+    best, lowest, worth = shape, 0.0, WORTH + WORTH_PER_UNIT * count + SAMPLE_WORTH * (1 - sampled)
     for merges in range(1, len(shape.sds)):
         # Only near neighbours, in size or in place, are worth trying.
         orders = np.argsort(shape.sds, kind="stable"), np.argsort(shape.means, kind="stable")
@@ -39,7 +44,9 @@ def merged(shape: Components, noise: float, count: float) -> Components:
         losses = 2 * count * (np.sqrt(trial) - np.sqrt(original)) ** 2 @ width
         pick = int(losses.argmin())
         kept = np.delete(np.arange(len(shape.sds)), [first[pick], second[pick]])
-        parts = (np.append(old[kept], new[pick]) for old, new in zip(shape[:3], pairs[:3], strict=True))
+        parts = (
+            np.append(old[kept], new[pick]) for old, new in zip(shape[:3], pairs[:3], strict=True)
+        )
         shape = Components(*parts, mirrored=shape.mirrored)  # type: ignore[misc]
         densities = np.vstack([densities[kept], joined[pick]])
         if (cost := losses[pick] - merges * worth) < lowest:

@@ -21,13 +21,15 @@ from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink
 from ebrank.priors.fitting.dictionary import Components, P
 from ebrank.priors.fitting.marginal import Scores, mixture_scores
 
-# Newton's method stops when a step promises less log-likelihood than this ...
-GAIN = 0.02
-# ... or than this for each unit, or after this many steps.
+# Newton's method stops when a step promises less log-likelihood than this for each parameter ...
+GAIN = 0.01
+# ... plus this for each unit, or after this many steps.
 GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
 # The centre's prior is flat. On a log or logit scale it has this sd about the origin instead, or a
 # study with no events at all would send it to minus infinity.
 FLAT_VARIANCE, LINK_SD = 1e6, 2.0
+# On those scales, an sd that the data cannot tell from 0 is taken to be no more than about this.
+LINK_SPREAD = 0.5
 # The prior variances of the log scale's constant and of each log weight, about the shape's own.
 SCALE_VARIANCE, WEIGHT_VARIANCE = P("SV", 0.7), 1.0
 
@@ -55,6 +57,11 @@ class Problem:
     def noise(self) -> Array:
         """Each node's se, but no less than its design gives: a count of 0 says little."""
         return np.maximum(self.nodes.se, self.nodes.likelihood.design_se(self.nodes))
+
+    @property
+    def variance_information(self) -> float:
+        """The prior information about a component's variance."""
+        return 0.0 if self.nodes.likelihood.scale.link == Identity() else LINK_SPREAD**-4
 
     @cached_property
     def centre_prior(self) -> tuple[float, float]:
@@ -300,7 +307,7 @@ def regress(laplace: Laplace) -> Laplace:
             state, values = moved(state, dropped), list(map(np.add, values, dropped))
         steps = [p.mean - x for p, x in zip(laplace.posteriors, values, strict=True)]
         promised = sum(s @ b.information @ s for s, b in zip(steps, laplace.blocks, strict=True))
-        if promised / 2 > GAIN + GAIN_PER_UNIT * state.problem.count:
+        if promised / 2 > GAIN * laplace.freedom + GAIN_PER_UNIT * state.problem.count:
             state, values = _line_search(laplace, state, values, steps)
         if state is laplace.state:
             break
