@@ -9,7 +9,7 @@ from ebrank.core.types import Array
 from ebrank.priors.design.basis import Design
 from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
 from ebrank.priors.evidence import Evidence, quantile
-from ebrank.priors.fitting.circularity import SE_FOLLOWS, plausibility
+from ebrank.priors.fitting.circularity import plausibility
 from ebrank.priors.fitting.dictionary import Components, P, Survey, discounted_weights
 from ebrank.priors.fitting.levels import Intercepts, refit_intercepts
 from ebrank.priors.fitting.marginal import likelihood_columns, normal_log_likelihoods
@@ -50,11 +50,11 @@ def fit_design(
     """
     fitter = _Fitter(evidence, dependence and not evidence.lopsided, share)
     fitter.alternate("scale-mixture", final=False)
-    plausible = plausibility(evidence, fitter.state)
-    if plausible < 1:
-        fitter.hold_dependence(plausible)
+    kept, doubt = plausibility(evidence, fitter.state)
+    if kept < 1:
+        fitter.hold_dependence(kept)
         fitter.alternate("scale-mixture", final=False)
-    notes = (SE_FOLLOWS,) if evidence.lopsided or plausible < 0.5 else ()
+    notes = (doubt,) if kept < 0.5 else ()
     return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes)
 
 

@@ -1,7 +1,9 @@
-"""Noticing that the standard errors were computed from the estimates that they go with.
+"""Noticing standard errors that a prior must not depend on.
 
-Such an se shares its estimate's noise, and a prior that depended on it would fit that noise. The
-likelihood cannot tell this from a real dependence, but a real one is never very steep.
+An se that was computed from its estimate shares the estimate's noise, and a prior that followed it
+would fit that noise. The likelihood cannot tell this from a real dependence, but a real one is
+never very steep. An se that is too large makes its unit look null, and a prior that followed it
+would rule out large effects among the noisy units.
 """
 
 from functools import partial
@@ -9,32 +11,61 @@ from functools import partial
 import numpy as np
 
 from ebrank.priors.design.regressors import POLYNOMIAL
-from ebrank.priors.evidence import Evidence
+from ebrank.priors.evidence import Evidence, quantile
 from ebrank.priors.fitting.regression import State
 
 # Steepness is how fast the estimates' law changes with log se, in units of its sd. A dependence
 # fades out between these two values of it.
 STEEP = (2.0, 2.6)
 
+# It also fades as the noisiest quarter of the estimates vary less than their noise alone would, by
+# between these many standard errors. Those include this much error in the stated variances.
+OVERSTATED, VARIANCE_ERROR = (2.5, 4.0), 0.03
+# A scale that rises as at least this power of se owes nothing to an se that is too large.
+RISING = 0.2
+
 SE_FOLLOWS = (
-    "The standard errors seem to be computed from the estimates, so the prior may not follow "
-    "them. Give the counts behind the estimates, or estimates on a log scale, for a better answer."
+    "The standard errors seem to be computed from the estimates, so the prior may not follow them. "
+    "For a better answer give the counts behind the estimates, or estimates on a log scale."
+)
+SE_TOO_LARGE = (
+    "The noisiest estimates vary less than their standard errors imply, as happens with very low "
+    "counts, so the prior may not follow the standard errors. Give the counts, or drop those rows."
 )
 
 
-def plausibility(evidence: Evidence, state: State) -> float:
-    """From 1 for a dependence on se that true effects could have, to 0 for a far steeper one."""
+def plausibility(evidence: Evidence, state: State) -> tuple[float, str]:
+    """How much of the fitted dependence on se to keep, from 0 to 1, and why not all."""
     nodes = state.problem.nodes
-    if not state.coefficients[:, 1:POLYNOMIAL].any():
-        return 1.0
-    if not np.array_equal(nodes.likelihood.design_se(nodes), nodes.se):
-        return 1.0
+    if evidence.lopsided:
+        return 0.0, SE_FOLLOWS
+    own_se = np.array_equal(nodes.likelihood.design_se(nodes), nodes.se)
+    if not (own_se and state.coefficients[:, 1:POLYNOMIAL].any()):
+        return 1.0, ""
     if evidence.se_follows_estimate:
-        return 0.0
-    return float(np.interp(steepness(state), STEEP, [1, 0]))
+        return 0.0, SE_FOLLOWS
+    gentle = np.interp(_steepness(state), STEEP, [1, 0])
+    noisy_enough = np.interp(_shortfall(state), OVERSTATED, [1, 0])
+    rising = np.clip(state.coefficients[1, 1] / RISING, 0, 1)
+    return min((float(gentle), SE_FOLLOWS), (float(max(noisy_enough, rising)), SE_TOO_LARGE))
 
 
-def steepness(state: State) -> float:
+def _shortfall(state: State) -> float:
+    """The score test that the noisiest quarter of the units have less noise than is stated."""
+    problem = state.problem
+    middle, high = np.log(quantile(problem.nodes.se, problem.counts, [0.5, 0.9]))
+    weight = (
+        problem.counts
+        * np.clip((np.log(problem.nodes.se) - middle) / (high - middle + 0.01), 0, 1) ** 2
+    )
+    scores = 2 * problem.nodes.se**2 * state.scores.by_variance.sum(axis=0)
+    variance = (weight**2 / problem.counts * problem.repeats) @ scores**2
+    return float(
+        -weight @ scores / np.sqrt(variance + (VARIANCE_ERROR * weight.sum()) ** 2 + 1e-12)
+    )
+
+
+def _steepness(state: State) -> float:
     """The root mean square, over the units, of the change in the estimates' centre and log sd."""
     problem, (weights, _, sds, _), (centre, scale, _) = state.problem, state.shape, state.curves
     se, mean = problem.nodes.se, partial(np.average, weights=problem.counts)
