@@ -1,14 +1,23 @@
 """Estimates that are normal about their true effects, with known standard errors."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 
+from ebrank.core.errors import EbrankWarning
 from ebrank.core.mixtures import Mixture, log_normal, update
 from ebrank.core.status import status_codes
 from ebrank.core.types import Array
-from ebrank.likelihoods.base import Likelihood, Slopes, Units
+from ebrank.likelihoods.base import Likelihood, MapColumns, Slopes, Units, totals, value_range
+from ebrank.likelihoods.scales import EFFECT, RELATIVE, Relative, Scale
+
+# Estimates are lifts if noise alone would put this many below −100%, and if log se rises with the
+# log ratio at a slope this near 1, and that explains this share of its variance.
+FEWEST_BEYOND, SLOPE_ERROR, LEAST_EXPLAINED = 3.0, 0.3, 0.15
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,20 @@ class Normal(Likelihood):
 
     def raw(self, *columns: Array) -> tuple[Array, Array]:
         return columns[0], columns[1]
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        """These estimates' own likelihood, unless they are plainly relative lifts."""
+        if self.scale != EFFECT or not (link := _link_of_lifts(study)):
+            return self
+        warnings.warn(
+            "These look like relative lifts whose standard errors grow with them, so they are "
+            "analysed as log ratios. Give each arm's counts for a better answer.",
+            EbrankWarning,
+            stacklevel=2,
+        )
+        return Lift(
+            self.overdispersion, Scale("lift" if link.whole == 1 else "percentage lift", link)
+        )
 
     def units(self, *columns: Array) -> Units:
         estimate, se = columns
@@ -45,6 +68,42 @@ class Normal(Likelihood):
 
     def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
         return replace(units, estimate=rng.normal(theta, units.se))
+
+
+@dataclass(frozen=True)
+class Lift(Normal):
+    """A ratio less 1, with its se from the delta method. The log of the ratio is normal."""
+
+    def units(self, *columns: Array) -> Units:
+        estimate, se = columns
+        whole = float(self.scale.link.inverse(np.log(2)))
+        return super().units(self.scale.link(estimate), se / (whole + estimate))
+
+
+def _link_of_lifts(study: MapColumns) -> Relative | None:
+    """The link under which these estimates are relative lifts, if they plainly are.
+
+    No lift is below −100%, though normal noise of the stated size would put several there, and
+    the se is in proportion to the ratio.
+    """
+    lowest, _ = value_range(study, _estimate)
+    link = next((link for link in RELATIVE if -link.whole < lowest < -link.whole / 2), None)
+    if link is None:
+        return None
+    count, beyond, x, y, xx, xy, yy = totals(study, partial(_lift_terms, link))
+    xx, xy, yy = xx - x * x / count, xy - x * y / count, yy - y * y / count
+    proportional = abs(xy - xx) < SLOPE_ERROR * xx and xy**2 > LEAST_EXPLAINED * xx * yy
+    return link if beyond >= FEWEST_BEYOND and proportional else None
+
+
+def _estimate(estimate: Array, se: Array) -> Array:
+    return estimate
+
+
+def _lift_terms(link: Relative, estimate: Array, se: Array) -> list[Array]:
+    """1, the chance that noise alone passes −100%, and the moments of log ratio and log se."""
+    x, y = link(estimate), np.log(se)
+    return [np.ones(len(se)), ndtr(-link.whole / se), x, y, x * x, x * y, y * y]
 
 
 NORMAL = Normal()

@@ -67,6 +67,24 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Relative:
+    """The link of relative changes, where ``whole`` is a doubling: 1, or 100 for percentages."""
+
+    name: str
+    whole: float
+
+    def __call__(self, natural: Array) -> Array:
+        return Log()(1 + natural / self.whole)
+
+    def inverse(self, theta: Array) -> Array:
+        return self.whole * (Log().inverse(theta) - 1)
+
+    def moments(self, law: Mixture) -> tuple[Array, Array]:
+        mean, sd = Log().moments(law)
+        return self.whole * (mean - 1), self.whole * sd
+
+
+@dataclass(frozen=True)
 class Logit:
     """The link of proportions."""
 
@@ -111,7 +129,8 @@ def _logit_normal(log_weight: Array, mean: Array, sd: Array) -> Array:
     return found
 
 
-LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit())}
+RELATIVE = (Relative("log ratio", 1.0), Relative("log percentage ratio", 100.0))
+LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit(), *RELATIVE)}
 
 
 @dataclass(frozen=True)

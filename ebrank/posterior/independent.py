@@ -117,7 +117,7 @@ class Independent(Posterior):
         centre = 0.0 if folded else float(weighted_quantile(nodes.estimate, nodes.counts, 0.5))
         spread = float(np.median(_typical_priors(working, nodes).pooled().moments()[1]))
         marginals = Updated(working, scale.origin, centre, spread, excess)
-        scale = EXCESS[scale.link.name] if excess else scale
+        scale = EXCESS.get(scale.link.name, scale) if excess else scale
         return cls(blocks, marginals, scale, prior, compressed, folded)
 
     @property

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from scipy.special import softmax
 
 from ebrank.core.cells import (
     EXACT_BITS,
@@ -16,8 +17,10 @@ from ebrank.data.blocks import Blocks, Covariate
 from ebrank.data.compression import FEW_NODES, Compressed, as_points, regridded
 from ebrank.data.left_out import find_selection
 from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.likelihoods.scales import Identity
 from ebrank.likelihoods.selection import Cutoff, Selection
 from ebrank.priors.fitting.count_errors import se_is_from_counts
+from ebrank.priors.fitting.marginal import normal_log_likelihoods
 from ebrank.priors.mixture import NormalMixture
 
 # A centre and a spread cannot be told from fewer.
@@ -29,6 +32,10 @@ COARSE_CELL = (0.5, 0.25)
 MOST_PRECISE = 1000.0
 # The centre and spread come from no more than this many nodes, evenly spaced.
 MOST_SORTED = 50_000
+# On a log or logit scale the centre has a normal prior of this sd about the origin, or a study with
+# no events would send it to minus infinity. An sd that the data cannot tell from 0 is taken to be
+# no more than about LINK_SPREAD, or the mean of exp θ would be absurd.
+LINK_CENTRE_SD, LINK_SPREAD = 2.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +104,29 @@ class Evidence:
 
     @cached_property
     def centre(self) -> float:
-        """The median estimate, with noisy units counting for less; 0 if ``symmetric``."""
-        return 0.0 if self.symmetric else self._median(self.estimate)
+        """The median estimate, with noisy units counting for less; 0 if ``symmetric``.
+
+        Small counts bias their estimates, so for counts it is the likeliest centre near that.
+        """
+        if self.symmetric:
+            return 0.0
+        median = self._median(self.estimate)
+        if self.likelihood.mirrors or self.likelihood.scale.link == Identity():
+            return median
+        spread = self._spread_about(median)
+        nodes, centres = (
+            self.nodes[self._spaced(2 * FEW_NODES)],
+            median + spread * np.linspace(-4, 4, 33),
+        )
+        variance = np.full((1, 1), min(spread, LINK_SPREAD) ** 2)
+        heights = normal_log_likelihoods(nodes, self.selection, centres[:, None], variance)
+        heights -= ((centres - self.likelihood.scale.origin) / LINK_CENTRE_SD) ** 2 / 2
+        return float(softmax(heights) @ centres)
 
     @cached_property
     def spread(self) -> float:
         """A robust sd of the more precise estimates, and at least their typical se."""
-        typical = self._median(np.abs(self.estimate - self.centre)) / 0.6745
-        return max(typical, self.se_quantile(0.25))
+        return self._spread_about(0.0 if self.symmetric else self._median(self.estimate))
 
     @cached_property
     def se_follows_estimate(self) -> bool:
@@ -116,9 +138,16 @@ class Evidence:
         """A quantile of the units' standard errors."""
         return float(np.interp(q, *self._se_distribution))
 
+    def _spread_about(self, centre: float) -> float:
+        return max(self._median(np.abs(self.estimate - centre)) / 0.6745, self.se_quantile(0.25))
+
+    def _spaced(self, most: int) -> slice:
+        """At most this many of the nodes, evenly spaced."""
+        return slice(None, None, -(-len(self.nodes) // most))
+
     def _median(self, values: Array) -> float:
         """A median in which nodes count for less as their se passes the lower quartile."""
-        rows = slice(None, None, len(values) // MOST_SORTED + 1)
+        rows = self._spaced(MOST_SORTED)
         se, weight = self.design_se[rows], self.weight[rows]
         say = weight / (1 + (se / quantile(se, weight, 0.25)) ** 2)
         return float(quantile(values[rows], say, 0.5))

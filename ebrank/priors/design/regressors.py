@@ -16,6 +16,8 @@ POLYNOMIAL = 8
 # The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
 # far smaller than the noise, the likelihood alone would hardly limit them.
 MOST_SD, MOST_COVARIATE_SD = P("MSD", 0.6), 2.0
+# Those of the centre, in spreads, are this many times as large.
+CENTRE_REACH = 10.0
 # With n units each hurdle is higher by this over n, since z-scores then have long tails.
 FEW_UNITS_HURDLE = P("FH", 60)
 # It is also higher by this times n. Effects below that change no ranks, and only cost time.
@@ -96,14 +98,14 @@ class Regressors:
             if curve != "share" or (self.share and group.kind != "bends")
         ]
         if self.precision and curve != "share":
-            groups.append((np.array([1]), P("H1", 3.5), MOST_SD))
+            groups.append((np.array([1]), P("H1", 4.5), MOST_SD))
             groups.append((np.arange(2, 4), P("H2", 6), MOST_SD))
             groups.append((np.arange(4, POLYNOMIAL), P("H3", 10), MOST_SD))
         indices = [group[0] for group in groups]
         hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
         columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))
         members = membership(indices, POLYNOMIAL + self.design.width)[:, columns]
-        most = most_sd**2 * (np.inf if curve == "centre" else 1)
+        most = (most_sd * (CENTRE_REACH if curve == "centre" else 1)) ** 2
         return Penalties(
             columns, members, hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count, most
         )

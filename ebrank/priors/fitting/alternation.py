@@ -176,7 +176,11 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
         centre, blur = centre + shift, blur + variance
     u, se = (nodes.estimate - centre) / scale, np.sqrt(problem.noise**2 + blur) / scale
     survey = Survey(u, se, problem.counts / problem.repeats, problem.variance_information)
-    shape, costs = survey.dictionary(placed=name == "any", mirrored=problem.symmetric)
+    shape, costs = survey.dictionary(
+        placed=name == "any",
+        mirrored=problem.symmetric,
+        lean=0.0 if name == "gaussian" else problem.lean,
+    )
     tilt = None if share is None else problem.largeness(shape)[:, None] * share
     variance = (shape.sds[:, None] * scale) ** 2 + blur
     if name == "gaussian":

@@ -33,6 +33,8 @@ DETAIL_COST = P("DC", 1e-4)
 FEW_UNITS_COST = P("SC", 8)
 # The narrowest component, as a share of the sd that the data could just tell from an atom.
 FLOOR = P("FLOOR", 0.8)
+# On a log or logit scale, no component is wider than this unless the bulk of the units is.
+WIDEST_LOG_SD = 3.0
 # Noise alone seldom takes a unit this many standard errors from the centre.
 REMOTE = 4.0
 # Steps of EM give a smooth first estimate of each unit's density.
@@ -124,8 +126,11 @@ class Survey(NamedTuple):
     #: The prior information about a component's variance.
     known: float = 0.0
 
-    def dictionary(self, *, placed: bool, mirrored: bool) -> tuple[Components, Array]:
-        """Centred components, others too if ``placed``, and the log-likelihood that each costs."""
+    def dictionary(self, *, placed: bool, mirrored: bool, lean: float) -> tuple[Components, Array]:
+        """Centred components, others too if ``placed``, and the log-likelihood that each costs.
+
+        A centred component's mean is −``lean`` times its variance.
+        """
         u, se, units, known = self
         count = units.sum()
         noise, typical = quantile(se, units, [0.1, 0.5])
@@ -134,6 +139,8 @@ class Survey(NamedTuple):
         floor *= FLOOR * (1 + known * floor**4) ** -0.25
         farthest = 1.5 * np.abs(u)[np.abs(u) > REMOTE * se].max(initial=4 * spread)
         sds = ladder(floor, 3 * spread, max(farthest, 3 * typical))
+        if known:
+            sds = sds[sds <= max(WIDEST_LOG_SD, spread)]
         means = np.zeros(len(sds))
         if placed:
             more = places(u, se, units, floor, noise, spread, mirrored)
@@ -141,6 +148,8 @@ class Survey(NamedTuple):
         # Detail finer than the spread costs more, and so does any detail among few units.
         detail = (PLACED_COST + FEW_UNITS_COST / np.sqrt(count)) * (spread / sds) ** P("G", 0.5)
         costs = np.where(means == 0, CENTRED_COST, detail + DETAIL_COST * count)
+        costs += np.sqrt(known) * sds**2 / 8
+        means = np.where(means == 0, -lean * sds**2, means)
         return Components(np.ones(len(sds)), means, sds, mirrored), costs
 
 

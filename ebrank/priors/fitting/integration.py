@@ -21,7 +21,7 @@ PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = P("DR", 1500), 4, 16
 # has this many parameters for each unit.
 PAIRED_UNITS, CROWDED = 60_000, 0.05
 # A component's variance is the mode under a gamma prior with this power, which keeps it from 0.
-WIDENING = P("WIDE", 0.5)
+WIDENING = P("WIDE", 0.75)
 # This share of one unit's weight goes to a component this many times the size of the largest, so
 # that a saved prior does not clip a new study's larger effects.
 RESERVE, RESERVE_SIZE = 0.01, 3.0
@@ -47,7 +47,9 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
     """The prior, allowing for what the data leave unknown of its shape and its coefficients."""
     state = fit.laplace.state
     count = state.problem.counts.sum()
-    shape = state.shape._replace(sds=_widened(state))
+    sds = _widened(state)
+    means = state.shape.means - state.problem.lean * (sds**2 - state.shape.sds**2)
+    shape = state.shape._replace(means=means, sds=sds)
     shape = shape.take(np.argsort(shape.sizes, kind="stable"))
     outlying = _outlying(
         shape, count, float(quantile(state.problem.noise, state.problem.counts, 0.5))
@@ -159,15 +161,19 @@ def _draws(fit: DesignFit) -> Draws:
     for (mean, live, covariance), error in zip(laplace.posteriors, errors, strict=False):
         steps.append(np.zeros((error.shape[1], len(mean))))
         steps[-1][:, live] = (np.linalg.cholesky(covariance) @ error).T
-    return Draws(
-        np.array(
-            [moved(laplace.state, list(step)).coefficients for step in zip(*steps, strict=True)]
-        ),
-        [
-            f.mean + np.sqrt(f.variance) * e.T
-            for f, e in zip(fit.intercepts, errors[2:], strict=True)
-        ],
+    # The posterior of the scale's cube root is nearer to normal than that of its log.
+    steps[1][:, 0] = 3 * np.log(np.maximum(1 + steps[1][:, 0] / 3, 0.3))
+    coefficients = np.array(
+        [moved(laplace.state, [*step]).coefficients for step in zip(*steps, strict=True)]
     )
+    # A draw with a larger scale keeps the mean count, as the components do.
+    problem, (weights, _, sds, _) = laplace.state.problem, laplace.state.shape
+    scale = np.exp(coefficients[:, 1, 0])
+    coefficients[:, 0, 0] -= (
+        problem.lean * (weights @ sds**2) * scale * (scale - 1) / problem.spread
+    )
+    intercepts = zip(fit.intercepts, errors[2:], strict=True)
+    return Draws(coefficients, [f.mean + np.sqrt(f.variance) * error.T for f, error in intercepts])
 
 
 def _balanced_normals(rows: int, pairs: int) -> Array:

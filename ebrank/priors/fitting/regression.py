@@ -18,6 +18,7 @@ from ebrank.likelihoods.selection import Selection
 from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL, Penalties, Regressors
 from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink
+from ebrank.priors.evidence import LINK_CENTRE_SD, LINK_SPREAD
 from ebrank.priors.fitting.dictionary import Components, P
 from ebrank.priors.fitting.marginal import Scores, mixture_scores
 
@@ -25,11 +26,8 @@ from ebrank.priors.fitting.marginal import Scores, mixture_scores
 GAIN = 0.01
 # ... plus this for each unit, or after this many steps.
 GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
-# The centre's prior is flat. On a log or logit scale it has this sd about the origin instead, or a
-# study with no events at all would send it to minus infinity.
-FLAT_VARIANCE, LINK_SD = 1e6, 2.0
-# On those scales, an sd that the data cannot tell from 0 is taken to be no more than about this.
-LINK_SPREAD = 0.5
+# The variance of a flat prior on the centre, in squared spreads.
+FLAT_VARIANCE = 1e6
 # The prior variances of the log scale's constant and of each log weight, about the shape's own.
 SCALE_VARIANCE, WEIGHT_VARIANCE = P("SV", 0.7), 1.0
 
@@ -64,12 +62,30 @@ class Problem:
         return 0.0 if self.nodes.likelihood.scale.link == Identity() else LINK_SPREAD**-4
 
     @cached_property
+    def lean(self) -> float:
+        """How far a normal's mean must fall, for each unit of variance, to keep the mean count.
+
+        Counts reveal the mean rate, but not the mean of its log, so components are centred on it.
+        """
+        likelihood = self.nodes.likelihood
+        if (
+            likelihood.mirrors
+            or likelihood.scale.link == Identity()
+            or likelihood.name == "two-arm"
+        ):
+            return 0.0
+        scale = likelihood.scale
+        return 0.5 - float(scale.link.inverse(np.array(scale.origin))) * (
+            scale.link.name == "logit"
+        )
+
+    @cached_property
     def centre_prior(self) -> tuple[float, float]:
         """The prior mean and variance of the centre's constant, in units of the spread."""
         scale = self.nodes.likelihood.scale
         if scale.link == Identity():
             return self.median / self.spread, FLAT_VARIANCE
-        return scale.origin / self.spread, (LINK_SD / self.spread) ** 2
+        return scale.origin / self.spread, (LINK_CENTRE_SD / self.spread) ** 2
 
     @cached_property
     def columns(self) -> Array:
