@@ -1,0 +1,248 @@
+"""Ranking across conditions, through the public functions."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import ebrank
+from benchmarks.conditions import correlated, names, ranked, simulate
+from benchmarks.league.across import long_table
+from ebrank import InputError, JointPrior
+
+NOISE = np.array([[1, 0.4, -0.2], [0.4, 1, 0.1], [-0.2, 0.1, 1]])
+WEIGHTS = np.array([0.5, 0.3, 0.2])
+MEANS = np.array([[0, 0, 0], [1, 0.5, 0], [0, 0, -1.0]])
+COVARIANCES = np.array([np.zeros((3, 3)), np.ones((3, 3)), [[4, -1, 0], [-1, 2, 1], [0, 1, 3]]])
+FIXED = JointPrior.of(names(3), WEIGHTS, MEANS, COVARIANCES, NOISE)
+
+
+def brute_force(estimate, se, target):
+    """Each unit's posterior of the target under ``FIXED``: weights, means and sds."""
+    laws = np.empty((3, len(se), 3))
+    for i, seen in enumerate(np.isfinite(estimate)):
+        noise = NOISE * np.outer(se[i], se[i])
+        for k, (mean, spread) in enumerate(zip(MEANS, COVARIANCES, strict=True)):
+            total, between = (spread + noise)[np.ix_(seen, seen)], (target @ spread)[seen]
+            gain, deviation = np.linalg.solve(total, between), (estimate[i] - mean)[seen]
+            laws[:, i, k] = (
+                WEIGHTS[k] * stats.multivariate_normal.pdf(deviation, cov=total),
+                target @ mean + gain @ deviation,
+                np.sqrt(max(target @ spread @ target - gain @ between, 0)),
+            )
+    return laws[0] / laws[0].sum(axis=1, keepdims=True), laws[1], laws[2]
+
+
+def lfsr(weight, mean, sd):
+    above = (weight * special.ndtr(mean / np.maximum(sd, 1e-300)))[:, 1:].sum(axis=1)
+    return weight[:, 0] + np.minimum(above, 1 - weight[:, 0] - above)
+
+
+@pytest.mark.parametrize(
+    ("target", "weights"),
+    [("c1", [0, 1, 0]), ("mean", [1 / 3] * 3), ({"c0": 1, "c2": -2}, [1, 0, -2])],
+)
+def test_a_fixed_prior_agrees_with_brute_force(target, weights):
+    rng = np.random.default_rng(0)
+    se, estimate = rng.uniform(0.3, 2, (40, 3)), rng.normal(0, 2, (40, 3))
+    estimate[np.arange(12), np.arange(12) % 3] = np.nan
+    ranks = ranked(estimate, se, prior=FIXED, target=target, top=5, above=0.7)
+    weight, mean, sd = laws = brute_force(estimate, se, np.array(weights))
+    expected = (weight * mean).sum(axis=1)
+    assert_allclose(ranks["posterior_mean"], expected, atol=1e-9)
+    second = (weight * (sd**2 + mean**2)).sum(axis=1)
+    assert_allclose(ranks["posterior_sd"], np.sqrt(second - expected**2), atol=1e-7)
+    assert_allclose(ranks["lfsr"], lfsr(*laws), atol=1e-7)
+    above = (weight * special.ndtr((mean - 0.7) / np.maximum(sd, 1e-300))).sum(axis=1)
+    assert_allclose(ranks["probability_above"], above, atol=1e-7)
+    component = (rng.random((20_000, 40, 1)) > weight.cumsum(axis=1)[:, :2]).sum(axis=-1)
+    draws = rng.normal(mean[np.arange(40), component], sd[np.arange(40), component])
+    # The simulation's standard error is at most 0.1.
+    assert_allclose(ranks["expected_rank"], stats.rankdata(-draws, axis=1).mean(axis=0), atol=0.4)
+    for j, name in enumerate(names(3)):
+        laws = brute_force(estimate, se, np.eye(3)[j])
+        assert_allclose(ranks[f"posterior_mean_{name}"], (laws[0] * laws[1]).sum(axis=1), atol=1e-9)
+        assert_allclose(ranks[f"lfsr_{name}"], lfsr(*laws), atol=1e-7)
+
+
+@pytest.fixture(scope="module")
+def study():
+    theta, estimate, se = simulate("factors", 600, 4)
+    rows = long_table(estimate, se, names(4))
+    return theta, rows, ebrank.rank(rows, across="condition", target="c0")
+
+
+def error(ranks, theta):
+    return float(np.mean((ranks["posterior_mean"].values - theta) ** 2))
+
+
+def test_one_condition_is_the_ordinary_ranking(study):
+    rows = study[1].filter(condition="c0")
+    ordinary, across = ebrank.rank(rows), ebrank.rank(rows, across="condition", target="c0")
+    for name in ("posterior_mean", "rank", "top_probability"):
+        assert_array_equal(across[name], ordinary[name])
+
+
+def test_related_conditions_help_and_unrelated_ones_do_no_harm(study):
+    theta, rows, ranks = study
+    alone = error(ebrank.rank(rows.filter(condition="c0")), theta[:, 0])
+    assert error(ranks, theta[:, 0]) < 0.95 * alone
+    assert_array_equal(ranks["posterior_mean_c0"], ranks["posterior_mean"])
+    unrelated = rows.with_columns(
+        pl.when(condition="c0").then("id").otherwise(pl.col("id").shuffle(0).over("condition"))
+    ).sort("id")
+    ranks = ebrank.rank(unrelated, across="condition", target="c0")
+    assert error(ranks, theta[:, 0]) < 1.01 * alone
+
+
+def test_the_order_of_the_rows_changes_only_that_of_the_results(study):
+    _, rows, ranks = study
+    rows = rows.sample(fraction=1, shuffle=True, seed=0)
+    shuffled = ebrank.rank(rows, across="condition", target="c0")
+    assert list(shuffled["unit"]) == rows["id"].unique(maintain_order=True).cast(str).to_list()
+    assert_allclose(shuffled["posterior_mean"].sel(unit=ranks["unit"]), ranks["posterior_mean"])
+
+
+def test_another_condition_may_have_any_scale_and_centre(study):
+    theta, rows, ranks = study
+    factor = pl.when(condition="c1").then(1e6).otherwise(1)
+    moved = rows.with_columns(pl.col("estimate") * factor + 50 * (factor - 1), pl.col("se") * factor)
+    moved = ebrank.rank(moved, across="condition", target="c0")
+    assert error(moved, ranks["posterior_mean"].values) < 0.01 * error(ranks, theta[:, 0])
+
+
+@pytest.mark.parametrize("cell", [0, 1])
+@pytest.mark.parametrize(("column", "value"), [("estimate", 1e4), ("se", 1e-17), ("se", 1e17)])
+def test_one_wild_cell_leaves_the_other_units_alone(study, cell, column, value):
+    theta, rows, ranks = study
+    wild = rows.with_columns(rows[column].clone().scatter(cell, value))
+    wild = ebrank.rank(wild, across="condition", target="c0")
+    assert np.isfinite(wild[["posterior_mean", "lfsr_c1", "rank"]].to_array()).all()
+    others = wild.isel(unit=slice(1, None))
+    assert error(others, ranks["posterior_mean"].values[1:]) < 0.02 * error(ranks, theta[:, 0])
+    if cell == 0 and value < 1e5:
+        assert_allclose(wild["posterior_mean"][0], wild["estimate"][0], rtol=1e-3)
+
+
+def test_a_saved_prior_gives_the_same_ranks_for_any_target(study, tmp_path):
+    _, rows, ranks = study
+    for target in ("c0", "mean", None):
+        ebrank.fit(rows, across="condition", target=target).save(path := tmp_path / "prior.json")
+        again = ebrank.rank(rows, across="condition", target="c0", prior=path)
+        assert_allclose(again["posterior_mean"], ranks["posterior_mean"], atol=1e-9)
+    prior = ebrank.load_prior(path)
+    assert prior.covariances.shape == (len(prior.weights), 4, 4)
+    fewer = rows.filter(pl.col("condition") != "c0")
+    assert ebrank.rank(fewer, across="condition", target="c0", prior=prior)["estimate"].isnull().all()
+    with pytest.raises(InputError, match="several conditions"):
+        ebrank.rank(rows.filter(condition="c0"), prior=path)
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"weights": record["weights"][1:]}))
+    with pytest.raises(InputError, match="not a whole"):
+        ebrank.load_prior(path)
+
+
+def test_correlated_noise_is_estimated_only_where_it_shows():
+    rng = np.random.default_rng(0)
+    theta, _, se = simulate("mashr's own patterns", 3000, 3)
+    rows = long_table(theta + se * rng.multivariate_normal([0] * 3, NOISE, 3000), se, names(3))
+    prior = ebrank.fit(rows, across="condition")
+    assert prior.noise_source == "estimated" and "estimated" in prior.describe()
+    assert_allclose(prior.correlation, NOISE, atol=0.08)  # The standard error is 0.025.
+    labelled = pd.DataFrame(NOISE, names(3), names(3)).iloc[::-1, ::-1]
+    given = ebrank.fit(rows.head(300), across="condition", correlation=labelled)
+    assert_allclose(given.correlation, NOISE)
+    shared = long_table(rng.normal(correlated(0.9, 1)(3000, 3, rng), se), se, names(3))
+    assert ebrank.fit(shared, across="condition").noise_source == "independent"
+
+
+def test_rare_counts_over_years_come_out_as_unbiased_rates():
+    rng = np.random.default_rng(0)
+    rate = 0.01 * np.exp(correlated(0.9, 0.6)(800, 3, rng)) * [1, 2, 4]
+    exposure = rng.uniform(20, 200, rate.shape)
+    rows = long_table(rng.poisson(rate * exposure), exposure, [2021, 2022, 2023])
+    rows = rows.rename({"estimate": "events", "se": "exposure", "condition": "year"})
+    sure = ebrank.uncertainty(rows, across="year", target=2021)
+    assert sure.attrs["scale"] == "rate"
+    assert error(sure, rate[:, 0]) < 0.7 * error(ebrank.rank(rows.filter(year=2021)), rate[:, 0])
+    covered = (sure["posterior_lower"] < rate[:, 0]) & (rate[:, 0] < sure["posterior_upper"])
+    assert 0.85 < covered.mean() < 0.95
+    assert_allclose(sure["posterior_mean_2023"].mean(), rate[:, 2].mean(), rtol=0.05)
+    change = ebrank.rank(rows, across="year", target={2023: 1, 2021: -1})
+    assert change.attrs["scale"] == "ratio"
+    assert_allclose(change["posterior_mean"].median(), 4, rtol=0.15)
+
+
+def test_unusable_cells_are_missing_and_a_unit_with_no_others_keeps_its_row(study):
+    rows = study[1].head(200).with_columns(ward=pl.col("id") % 2, day=pl.row_index())
+    rows = rows.with_columns(rows["se"].clone().scatter([0, 4, 5, 6, 7], -1.0))
+    with pytest.warns(ebrank.EbrankWarning, match="5 rows"):
+        ranks = ebrank.rank(rows, across="condition", target="c0", within="ward", keep=["day"])
+    assert list(ranks["status"][:3]) == ["ok", "se not positive", "ok"]
+    assert list(ranks["rank"].notnull()[:3]) == [True, False, True]
+    assert ranks["rank"].max() == 25 and list(ranks["day"][:3]) == [0, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda rows: pl.concat([rows, rows[5]]), {}, "1 has more than one row for condition c1"),
+        (lambda rows: rows.drop("id"), {}, "No id is in more than one"),
+        (lambda rows: rows.with_columns(condition=pl.row_index() % 101), {}, "limit is 100"),
+        (lambda rows: rows.with_columns(pl.col("condition").shift()), {}, "Row 1 has no condition"),
+        (None, {"target": "c9"}, "'c9' is not a condition"),
+        (None, {"target": {"c0": 1, "liver": 1}}, "'liver' is not a condition"),
+        (None, {"target": {"c0": 0}}, "all 0"),
+        (None, {"target": None}, "Give a target"),
+        (None, {"across": None}, "needs across"),
+        (None, {"covariates": ["id"]}, "cannot be used with"),
+        (None, {"correlation": np.eye(3)}, r"shape \(3, 3\)"),
+        (None, {"correlation": -0.5}, "not positive definite"),
+        (None, {"correlation": 1.5}, "1.5 for c0 and c1 is not between"),
+        (None, {"correlation": np.eye(4) / 2}, "should be 1"),
+        (None, {"correlation": np.tri(4)}, "mirror image"),
+        (None, {"prior": FIXED}, "no condition 'c3'"),
+        (None, {"prior": ebrank.NormalMixture(1, 0, 1)}, "for one condition"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line(study, change, options, message):
+    rows = change(study[1]) if change else study[1]
+    with pytest.raises(InputError, match=message) as caught:
+        ebrank.rank(rows, **{"across": "condition", "target": "c0"} | options)
+    assert "\n" not in str(caught.value)
+
+
+def test_the_shell_joins_files_by_id_and_aligns_their_alleles(study, run, tmp_path):
+    rows = study[1].with_columns(pl.format("rs{}", "id").alias("id"), A1=pl.lit("A"), A2=pl.lit("G"))
+    expected = ebrank.rank(rows, across="condition", target="c0", correlation=0.2)
+    # As given; swapped; on the other strand; and both, in other columns and another order.
+    codings = [("A", "G", 1), ("G", "A", -1), ("T", "C", 1), ("c", "t", -1)]
+    for name, (first, second, sign) in zip(names(4), codings, strict=True):
+        one = rows.filter(condition=name).drop("condition")
+        one = one.with_columns(pl.col("estimate") * sign, A1=pl.lit(first), A2=pl.lit(second))
+        one = one.rename({"estimate": "BETA"}).reverse() if name == "c3" else one
+        one.write_csv(tmp_path / f"{name}.csv")
+    pl.DataFrame(0.2 + 0.8 * np.eye(4), names(4)).write_csv(matrix := tmp_path / "noise.tsv", separator="\t")
+    files = [tmp_path / f"{name}.csv" for name in names(4)]
+    command = ["rank", *files, "--across", "file", "--target", "c0", "--correlation", matrix]
+    status, printed, _ = run(*command, "-o", tmp_path / "ranks.csv")
+    assert status == 0 and "correlation was given" in " ".join(printed.split())
+    found = pl.read_csv(tmp_path / "ranks.csv")
+    for name in ("posterior_mean", "posterior_mean_c3"):
+        assert_allclose(found[name], expected[name], atol=1e-6)
+    assert run(*command, "-o", matrix)[0] != 0
+    files[1].write_text(files[1].read_text().replace("G,A", "G,C", 2))
+    assert "2 rows are left out" in run(*command)[2]
+
+
+def test_the_figure_puts_like_conditions_together():
+    from ebrank.report import plot_sharing
+
+    sharing = np.array([[1, 0, 0.9], [0, 1, 0], [0.9, 0, 1]])
+    ax = plot_sharing(JointPrior.of(["liver", "$brain$", "gut"], [1], 0, sharing))
+    assert "brain" not in ax.get_yticklabels()[1].get_text()
+    assert sorted(text.get_text() for text in ax.texts) == ["0.00"] * 4 + ["0.90"] * 2
