@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 from ebrank.conditions.joint import JointPrior
 from ebrank.core.checks import whole
 from ebrank.core.types import Seed
+from ebrank.data.datasets import is_dataset
 from ebrank.data.memory import StudyInMemory
+from ebrank.data.study import Study
 from ebrank.io.coercion import as_study
+from ebrank.pipeline.across import read_long_table
 from ebrank.pipeline.settings import Settings
 from ebrank.pipeline.steps import fit_prior, posterior_of, run
 from ebrank.posterior.drawn_study import DrawnStudy
@@ -255,6 +258,7 @@ def posterior_draws(
     rng = options["rng"] = np.random.default_rng(rng)
     study, settings = _coerced(**options)
     posterior, _ = posterior_of(study, settings)
+    assert isinstance(study, StudyInMemory)
     marginals = posterior.marginals
     if isinstance(posterior, Independent):  # A ranking needs fewer of the prior's draws than this.
         marginals = replace(posterior.marginals, prior=posterior.prior)
@@ -308,8 +312,11 @@ def rank_draws(
 
 def _coerced(
     data: Any, se: Any = None, reading: dict[str, Any] | None = None, **options: Any
-) -> tuple[StudyInMemory, Settings]:
+) -> tuple[Study, Settings]:
     """A public function's arguments, as a study and its settings."""
     options |= reading or {}
     settings = Settings.taken_from(options)
-    return as_study(data, se, **settings.reading(options)), settings
+    reading = settings.reading(options)
+    if settings.across and se is None and reading.get("df") is None and not is_dataset(data):
+        return read_long_table(data, **reading), settings
+    return as_study(data, se, **reading), settings

@@ -90,7 +90,7 @@ def command(
     settings = Settings.taken_from(choices)
     with taking_notes() as doubts:
         paths, start = prepare_job(files, variable, settings, options.reading(choices))
-    inputs = [*paths, str(settings.prior), *settings.loci.panel_files]
+    inputs = [*paths, str(settings.prior), str(settings.correlation), *settings.loci.panel_files]
     for table in filter(None, (output, top_list)):
         check_output(table, inputs)
     if summary:

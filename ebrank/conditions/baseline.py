@@ -8,6 +8,7 @@ import numpy as np
 
 from ebrank.conditions.cells import Cells, Noise, Sample
 from ebrank.conditions.panel import Panel
+from ebrank.conditions.patterns import relative
 from ebrank.core.mixtures import log_normal
 from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
@@ -86,7 +87,7 @@ def best_power(sample: Sample, noisiness: Array) -> float:
     counts, heights = sample.counts / sample.counts.mean(), []
     for power in POWERS:
         logs = log_normal(estimate, np.outer(sds, np.exp(power * noisiness)) ** 2 + se**2)
-        density = np.exp(np.maximum(logs - logs.max(axis=0), -200))
+        density = relative(logs)
         weights = solve_weights(density.T, counts, gap=0.1)
         height = counts @ (np.log(weights @ density) + logs.max(axis=0))
         heights.append(height - (power > 0) * np.log(len(units)) / 2)

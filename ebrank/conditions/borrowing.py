@@ -63,8 +63,7 @@ class Block:
         logs, self.specific_mean, self.specific_variance = null.one_more(specific, variances)
         self.fits = [Conditional(pattern, cells) for pattern in patterns]
         logs = np.vstack([null.log_density, logs, *(fit.log_density for fit in self.fits)])
-        with np.errstate(divide="ignore"):
-            logs += np.log(prior.weights)[:, None]
+        logs += np.log(np.maximum(prior.weights, 1e-300))[:, None]
         self.log_weight = logs - log_sum(logs.T)
 
     def contrast(self, weights: Array) -> tuple[Mixture, Array]:

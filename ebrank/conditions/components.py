@@ -10,6 +10,7 @@ import numpy as np
 
 from ebrank.conditions.cells import Cells, Sample
 from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 
 # The standard patterns, by the correlation between any two conditions.
@@ -17,6 +18,8 @@ STANDARD = {"independent": 0.0, "partly shared": 0.5, "mostly shared": 0.8, "equ
 # Each comes in sizes this far apart, as in mashr, and further apart among the largest hundredth.
 RATIO, OUTLIER_RATIO = math.sqrt(2), 3.0
 MOST_SIZES, MOST_OUTLIER_SIZES = 24, 12
+# Effects are faint if their squares add up to less than this many typical error variances.
+FAINT = 0.5
 
 
 class Components(NamedTuple):
@@ -36,8 +39,14 @@ class Components(NamedTuple):
         """Components × units, up to a constant for each unit."""
         null = Conditional(Pattern.point(len(cells.se)), cells)
         specific = null.one_more(self.specific, self.variances)[0]
-        patterns = [Conditional(pattern, cells).log_density for pattern in self.patterns]
+        patterns = in_threads(lambda one: Conditional(one, cells).log_density, self.patterns)
         return np.vstack([null.log_density, specific, *patterns])
+
+    def sizes(self, scale: Array) -> Array:
+        """Each one's expected sum of squared effects, in these typical standard errors."""
+        squares = [p.mean**2 + (p.loadings**2).sum(axis=1) + p.own for p in self.patterns]
+        specific = self.variances / scale[self.specific] ** 2
+        return np.concatenate([[0], specific, np.reshape(squares, (-1, len(scale))) @ scale**-2.0])
 
     def chosen(self, kept: Array) -> Components:
         """Those that a mask keeps, which must include the first."""

@@ -9,11 +9,12 @@ import numpy as np
 
 from ebrank.conditions.baseline import best_power, fit_centres
 from ebrank.conditions.cells import Cells, Noise, Sample
-from ebrank.conditions.components import Components, standard_components
+from ebrank.conditions.components import FAINT, Components, standard_components
 from ebrank.conditions.joint import JointPrior
 from ebrank.conditions.learning import learn
 from ebrank.conditions.panel import Panel
-from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.conditions.patterns import Conditional, Pattern, relative
+from ebrank.core.mixtures import log_sum
 from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
 
@@ -29,12 +30,12 @@ IMAGINARY_UNITS, SMOOTHING_STEPS, LEAST_WEIGHT = 3.0, 20, 5e-4
 
 
 class Weighted(NamedTuple):
-    """Components with their weights and optimism, and each sampled unit's log density."""
+    """Components with their weights and optimism, and log densities for the sampled units."""
 
     components: Components
     weights: Array
     optimism: Array
-    log_density: Array
+    logs: Array
 
 
 def fit_joint(
@@ -103,11 +104,12 @@ def _mixture(sample: Sample, noise: Noise) -> Weighted:
     cells, counts = sample.cells, sample.counts
     components = standard_components(sample)
     logs = components.log_densities(cells)
-    density = _relative(logs)
+    density = relative(logs)
     weights = solve_weights(density.T, counts, gap=counts.mean())
-    simple = slice(components.simple)
-    active = 1 - weights[simple] @ density[simple] / (weights @ density)
-    found = learn(sample, logs[weights > 0], weights[weights > 0], active.clip(0, 1))
+    several = components.sizes(sample.scale) >= FAINT
+    several[: components.simple] = False
+    active = (weights * several) @ density / (weights @ density)
+    found = learn(sample, logs[weights > 0], weights[weights > 0], active)
 
     patterns = tuple(one.pattern.scaled(size) for one in found for size in LEARNT_SIZES)
     optimism = np.repeat([one.optimism for one in found], len(LEARNT_SIZES))
@@ -115,20 +117,14 @@ def _mixture(sample: Sample, noise: Noise) -> Weighted:
     logs = np.vstack([logs, *(Conditional(pattern, cells).log_density for pattern in patterns)])
     logs -= optimism[:, None]
     components = components._replace(patterns=components.patterns + patterns)
-    density = _relative(logs)
+    density = relative(logs)
     start = np.append(weights, np.full(len(patterns), 0.1 / max(len(patterns), 1)))
     weights = solve_weights(density.T, counts, start, gap=0.05 * counts.mean())
     kept, weights = weights > 0, _smoothed(weights, density, counts, components.simple)
     kept |= weights > LEAST_WEIGHT
     kept[0] = True
     weights = weights * kept / weights[kept].sum()
-    log_density = np.log(weights @ density) + logs.max(axis=0)
-    return Weighted(components.chosen(kept), weights[kept], optimism[kept], log_density)
-
-
-def _relative(logs: Array) -> Array:
-    """Each unit's densities over its largest. An exp that underflows is ten times slower."""
-    return np.exp(np.maximum(logs - logs.max(axis=0), -200))
+    return Weighted(components.chosen(kept), weights[kept], optimism[kept], logs[kept])
 
 
 def _smoothed(weights: Array, density: Array, counts: Array, simple: int) -> Array:
@@ -145,12 +141,18 @@ def _null_correlation(sample: Sample, fitted: Weighted) -> Noise | None:
     """The correlation of the null units' errors; None if the data do not show one.
 
     Correlated noise makes some contrasts vary less than independent noise would, which no prior
-    can imitate. So null units with correlated errors are mixed, by EM, with the fit that took the
-    errors to be independent. They must add more to its likelihood than twice AIC's penalty.
+    can imitate. So null units with correlated errors are mixed, by EM, with the clear effects
+    of a fit that took the errors to be independent. They must beat it by twice AIC's penalty.
     """
     cells, conditions = sample.cells, len(sample.scale)
     z, shown = cells.z_scores, cells.shown.astype(float)
     squares = (z * z).sum(axis=0) / shown.sum(axis=0)
+    terms = fitted.logs + np.log(fitted.weights)[:, None]
+    whole = log_sum(terms.T)
+    clear = fitted.components.sizes(sample.scale) >= FAINT
+    if not clear.any():
+        clear[-1] = True
+    effects = log_sum(terms[clear].T) - np.log(fitted.weights[clear].sum())
     null = 1.0 * (squares < 1 + 2 * np.sqrt(2 / shown.sum(axis=0)))
     for _ in range(12):
         weight = null * sample.counts
@@ -165,9 +167,11 @@ def _null_correlation(sample: Sample, fitted: Weighted) -> Noise | None:
         if not noise.loadings.size:
             return None
         logs = Conditional(Pattern.point(conditions), replace(cells, noise=noise)).log_density
-        density = _relative(pair := np.array([logs, fitted.log_density]))
+        density = relative(pair := np.array([logs, effects]))
         shares = solve_weights(density.T, sample.counts, gap=0.1)
-        null = shares[0] * density[0] / (shares @ density)
-    gain = sample.counts @ (np.log(shares @ density) + pair.max(axis=0) - fitted.log_density)
+        null, before = shares[0] * density[0] / (shares @ density), null
+        if np.abs(null - before).mean() < 0.003:
+            break
+    gain = sample.counts @ (np.log(shares @ density) + pair.max(axis=0) - whole)
     parameters = min(noise.loadings.size, conditions * (conditions - 1) / 2) + 1
     return noise if gain * units / weight.sum() > 2 * parameters + 2 else None

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ebrank.conditions.baseline import Baseline
 from ebrank.conditions.cells import Noise
-from ebrank.conditions.components import Components
+from ebrank.conditions.components import FAINT, Components
 from ebrank.conditions.patterns import Pattern
 from ebrank.conditions.targets import checked_noise
 from ebrank.core.errors import InputError
@@ -21,8 +21,7 @@ from ebrank.priors import storage
 from ebrank.priors.mixture import NormalMixture
 
 VERSION = 1
-# Effects are told from none if their squares add up to this many typical error variances.
-FAINT, VISIBLE = "faint or none", 1.0
+NO_EFFECT = "faint or none"
 NOISE_WORDS = {
     "given": "The errors' correlation was given",
     "estimated": "The errors' correlation was estimated from the units with no effect",
@@ -150,21 +149,19 @@ class JointPrior:
     def shares(self) -> dict[str, float]:
         """The share of the units that each kind of effect describes, largest first."""
         specific, _, patterns = self.components
-        names = [FAINT, *["specific to one condition"] * len(specific), *(p.name for p in patterns)]
+        names = [
+            NO_EFFECT,
+            *["specific to one condition"] * len(specific),
+            *(p.name for p in patterns),
+        ]
         shares: dict[str, float] = {}
         for name, weight, size in zip(names, self.weights, self._sizes(), strict=True):
-            name = FAINT if self.units and size < VISIBLE else name
+            name = NO_EFFECT if self.units and size < FAINT else name
             shares[name] = shares.get(name, 0.0) + float(weight)
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
     def _sizes(self) -> Array:
-        """Each component's mean squared distance from the centre, in typical standard errors."""
-        squares = (
-            self.covariances.diagonal(axis1=1, axis2=2) + (self.means - self.baseline.centre) ** 2
-        )
-        return (squares / np.where(self.baseline.scale > 0, self.baseline.scale, 1) ** 2).sum(
-            axis=1
-        )
+        return self.components.sizes(np.where(self.baseline.scale > 0, self.baseline.scale, 1))
 
     def describe(self) -> str:
         """The prior in words."""

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from ebrank.conditions.cells import Sample
-from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.conditions.patterns import Conditional, Pattern, relative
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 
 # One pattern starts from all the units that have effects, and others from clusters of them.
 MOST_CLUSTERS, MOST_FACTORS, MOST_CLUSTER_FACTORS = 8, 12, 3
 # While a pattern is learnt its effects come in these sizes, so that a few large ones cannot own it.
 SIZES = np.array([0.5, 1.0, 2.0])
-STEPS = 15
+STEPS = 12
 LEARNT = "in patterns found in the data"
 # A unit that is less likely than this to follow a pattern is left out of its later steps.
-NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 3e-3
 
 
 class Learnt(NamedTuple):
@@ -39,41 +41,51 @@ def learn(sample: Sample, fixed: Array, weights: Array, active: Array) -> list[L
     ``fixed`` holds their log densities, components × units, and ``weights`` their weights.
     ``active`` is each unit's chance, under them, of having effects in several conditions.
     """
-    cells, counts = sample.cells, sample.counts
-    groups = _first_members(sample, active)
-    found = [_first_pattern(sample, *group) for group in groups]
-    if not found:
-        return []
-    members = [np.flatnonzero(active > NEGLIGIBLE)] * len(found)
-    shares = np.array([counts @ member for member, _ in groups]) / counts.sum()
-    weights = np.concatenate([weights, np.repeat(shares / len(SIZES), len(SIZES))])
-    logs = np.vstack([fixed, np.full((len(found) * len(SIZES), len(cells)), -np.inf)])
-    places = len(fixed) + np.arange(len(found) * len(SIZES)).reshape(len(found), -1)
-    alive = list(range(len(found)))
+    counts, groups = sample.counts, _first_members(sample, active)
+    members = np.flatnonzero(active > NEGLIGIBLE)
+    candidates = [_Candidate(sample, _first_pattern(sample, *group), members) for group in groups]
+    shares = [np.full(len(SIZES), counts @ one / counts.sum() / len(SIZES)) for one, _ in groups]
+    weights = np.concatenate([weights, *shares])
     for step in range(STEPS):
-        fits = {}
-        for p in alive:
-            theirs = cells[members[p]]
-            fits[p] = [Conditional(found[p].pattern.scaled(size), theirs) for size in SIZES]
-            logs[places[p]] = -np.inf
-            # Optimism counts for more at each step, so that a pattern has time to find its units.
-            penalty = found[p].optimism * step / (STEPS - 1)
-            logs[np.ix_(places[p], members[p])] = [fit.log_density - penalty for fit in fits[p]]
-        peak = logs.max(axis=0)
-        density = np.exp(np.maximum(logs - peak, -200))
+        if not candidates:
+            break
+        # Optimism counts for more at each step, so that a pattern has time to find its units.
+        logs = [one.logs - one.learnt.optimism * step / (STEPS - 1) for one in candidates]
+        density = relative(np.vstack([fixed, *logs]))
         for _ in range(3):
             weights *= density @ (counts / (weights @ density)) / counts.sum()
-        total = weights @ density
-        for p in list(alive):
-            chances = (weights[places[p], None] * density[places[p]] / total)[:, members[p]]
-            if chances.sum() < found[p].pattern.rank + 3:
-                alive.remove(p)
-                logs[places[p]] = -np.inf
-                continue
-            found[p] = _improved(found[p].pattern, fits[p], chances, counts[members[p]], sample)
-            if step >= 2:
-                members[p] = members[p][chances.sum(axis=0) > NEGLIGIBLE]
-    return [found[p] for p in alive]
+        chances = (weights[:, None] * density)[len(fixed) :] / (weights @ density)
+        pairs = zip(candidates, np.split(chances, len(candidates)), strict=True)
+        alive = np.array([*in_threads(lambda pair: pair[0].improve(pair[1]), pairs)])
+        candidates = list(compress(candidates, alive))
+        weights = weights[np.append(np.ones(len(fixed), bool), alive.repeat(len(SIZES)))]
+    return [one.learnt for one in candidates]
+
+
+class _Candidate:
+    """A pattern while it is learnt, with its log densities: sizes × units."""
+
+    def __init__(self, sample: Sample, learnt: Learnt, members: Array) -> None:
+        self.sample, self.learnt, self.members = sample, learnt, members
+        self._evaluate()
+
+    def _evaluate(self) -> None:
+        cells = self.sample.cells[self.members]
+        self.fits = [Conditional(self.learnt.pattern.scaled(size), cells) for size in SIZES]
+        self.logs = np.full((len(SIZES), len(self.sample.cells)), -np.inf)
+        self.logs[:, self.members] = [fit.log_density for fit in self.fits]
+
+    def improve(self, chances: Array) -> bool:
+        """Take a step, given each unit's chance of each size; False if too few units are left."""
+        pattern, chances = self.learnt.pattern, chances[:, self.members]
+        staying = chances.sum(axis=0) > NEGLIGIBLE
+        if chances[:, staying].sum() < pattern.rank + 3:
+            return False
+        counts = self.sample.counts[self.members]
+        self.learnt = _improved(pattern, self.fits, chances, counts, self.sample)
+        self.members = self.members[staying]
+        self._evaluate()
+        return True
 
 
 def _standardised(sample: Sample) -> Array:

@@ -184,6 +184,12 @@ class Conditional:
         return self.log_density + (mean * score - np.log(inflation)) / 2, mean, variance
 
 
+def relative(logs: Array) -> Array:
+    """Densities over each unit's largest, from their logs: components × units."""
+    # An exp that underflows is ten times slower.
+    return np.exp(np.maximum(logs - logs.max(axis=0), -200))
+
+
 @kernel
 def _independent_part(
     estimate: Array, precision: Array, mean: Array, own: Array, own_noise: Array

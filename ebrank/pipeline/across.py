@@ -1,14 +1,19 @@
 """The pipeline's settings, applied to a study with several conditions."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
+
+import polars as pl
 
 from ebrank.conditions.across import Across
 from ebrank.conditions.joint import JointPrior, load_prior
-from ebrank.conditions.long_tables import LongTable
+from ebrank.conditions.long_tables import LongTable, StudyInFrame
 from ebrank.conditions.targets import some_of, target_weights
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.data.study import Study
+from ebrank.io.reading import open_study
 from ebrank.pipeline.settings import Settings
 from ebrank.priors.evidence import Evidence, Family
 from ebrank.priors.families.auto import Auto
@@ -30,6 +35,15 @@ def chosen_prior(settings: Settings) -> Family | NormalMixture | JointPrior:
     if settings.dependence is not None:
         raise InputError("A given prior is used as it is: leave out the dependence option.")
     return prior
+
+
+def read_long_table(data: Any, **reading: Any) -> Study:
+    """A frame or files, as a frame. A Dataset's Python strings would cost more than the fit."""
+    source = open_study(data, **reading)
+    frame = pl.concat([pl.DataFrame(schema=source.schema), *source.batches()])
+    for note in source.notes:
+        warnings.warn(note, EbrankWarning, stacklevel=4)
+    return StudyInFrame(frame, source.attrs)
 
 
 def open_across(study: Study, settings: Settings, *, ranking: bool) -> Across | None:
