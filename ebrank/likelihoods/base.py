@@ -132,6 +132,11 @@ class Likelihood(ABC):
     #: right to about 0.001, and have seams of that size.
     table_slack: ClassVar[float] = 3.0
 
+    @property
+    def tail_reach(self) -> float:
+        """The probit beyond which the tails that ``update`` gives are too rough to order units."""
+        return np.inf
+
     @abstractmethod
     def status(self, *columns: Array) -> Array:
         """Each row's code in ``STATUS``; 0 if it can be used."""

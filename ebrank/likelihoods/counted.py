@@ -17,6 +17,8 @@ from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
 HALF = 0.5
 # Larger counts would lose their last digits in a unit's coordinates.
 LARGEST_COUNT = 1e14
+# A few normals follow a skewed posterior's tails well enough to order chances down to 1e-9.
+TAIL_REACH = 6.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Counted(Likelihood):
     """
 
     withheld_below: float | None = None
+
+    @property
+    def tail_reach(self) -> float:
+        return TAIL_REACH
 
     @abstractmethod
     def shape(self, units: Units) -> Array:

@@ -21,6 +21,8 @@ WELL_KNOWN = 1000.0
 FEWEST_DF = 0.5
 # The third coordinate is log(1/df + LIGHT_TAILS), which levels off where the t is nearly normal.
 LIGHT_TAILS = 0.02
+# A few normals follow a t's tails well enough to order chances down to 1e-7.
+TAIL_REACH = 5.2
 # For the chance of passing a cut-off, a t is this many normals, whose log precisions reach this far
 # down in log density. The chance is then right to about 0.1% of itself.
 NOISE_POINTS, NOISE_DEPTH = 16, 8.0
@@ -47,6 +49,10 @@ class Student(Likelihood):
     name = "student"
     columns = ("estimate", "se", "df")
     mirrors = True
+
+    @property
+    def tail_reach(self) -> float:
+        return np.inf if self.tails is not None and self.tails * WELL_KNOWN <= 1 else TAIL_REACH
 
     def status(self, *columns: Array) -> Array:
         return status_codes(*columns[:2])
@@ -126,8 +132,18 @@ class Student(Likelihood):
 
 
 def normal_score(t: Array, df: Array) -> Array:
-    """The normal score that has the same tail area as t."""
-    size = np.abs(t)
+    """The normal score that has the same tail area as t, to 1e-5 of itself."""
+    # Hill's (1970) expansion, in his notation. It takes a tenth of the time of the tail area.
+    a = np.maximum(df, 1) - 0.5
+    b, y = 48 * a * a, a * np.log1p(t * t / df)
+    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
+    size = (1 + (series + y + 3) / b) * np.sqrt(y)
+    hard = np.flatnonzero(y > np.minimum(df - 3.5, 2) * df)
+    size[hard] = _by_tail_area(np.abs(t[hard]), df[hard])
+    return np.copysign(size, t)
+
+
+def _by_tail_area(size: Array, df: Array) -> Array:
     tail = stdtr(df, -size)
     deep = tail < 1e-300
     log_tail = np.log(np.where(deep, 1, tail))
@@ -136,7 +152,7 @@ def normal_score(t: Array, df: Array) -> Array:
     log_tail[deep] = (
         (1 - nu) / 2 * np.log1p(far**2 / nu) - np.log(far * np.sqrt(nu)) - betaln(nu / 2, 0.5)
     )
-    return np.sign(t) * -ndtri_exp(log_tail)
+    return -ndtri_exp(log_tail)
 
 
 def _degrees(estimate: Array, se: Array, df: Array) -> Array:

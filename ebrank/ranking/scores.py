@@ -21,6 +21,9 @@ from ebrank.ranking.chances import Ladder, excess_chance, ladders
 TOLERANCE = 3e-4
 # Between these probits, chances of 1e-4 and 1e-7, the error allowed grows tenfold.
 DEEP_TAIL = (3.7, 5.2)
+# Past a likelihood's ``tail_reach`` the top probability is taken to be 0 or 1, at this probit, and
+# units go in the order of their expected ranks.
+SETTLED = 100.0
 # The error allowed in interpolating the chance of being in the top list.
 CHANCE_ERROR = 2e-3
 # The top list, a quarter as many again and LEADERS more are evaluated directly, up to a limit.
@@ -73,6 +76,7 @@ class ExactScores:
     ladders: list[Ladder]
     threshold: Point
     points: list[Point]
+    tail_reach: float
 
     def __call__(self, units: Units) -> Array:
         folded = self.by == "magnitude"
@@ -106,6 +110,7 @@ class ExactScores:
             np.minimum(se, 2 * self.marginals.spread) if linear else size[SD]
         )
         allowed[RANK_SCORE], allowed[EXCESS] = 2.0, CHANCE_ERROR / TOLERANCE
+        allowed[TOP_SCORE, size[TOP_SCORE] > self.tail_reach + 1] = 0.3 / TOLERANCE
         return TOLERANCE * allowed
 
 
@@ -130,6 +135,10 @@ class Scorer:
         seen = units.unsigned() if self.folded else units
         rows = self.table(seen)
         rows[MEAN] += self.exact.scale.natural(self.exact.marginals.guess(seen))
+        if self.exact.tail_reach < np.inf:
+            top = rows[TOP_SCORE]
+            settled = np.copysign(SETTLED, top) + rows[RANK_SCORE]
+            np.copyto(top, settled, where=np.abs(top) > self.exact.tail_reach)
         positive, negative = self._sides(rows, Point(0.0))
         higher, lower = self._sides(rows, self.reference)
         clear = -ndtri(FALSE_SIGN_RATE)
@@ -173,7 +182,8 @@ def make_scorer(
     points = list(dict.fromkeys([Point(0.0), reference]))
     if posterior.marginals.has_atoms:
         points += [point._replace(share=1.0) for point in points]
-    exact = ExactScores(posterior.marginals, posterior.scale, by, rivals, steps, threshold, points)
+    marginals, reach = posterior.marginals, posterior.blocks.likelihood.tail_reach
+    exact = ExactScores(marginals, posterior.scale, by, rivals, steps, threshold, points, reach)
     leaders = dict.fromkeys((RANK_SCORE, TOP_SCORE), min(1.25 * top + LEADERS, MOST_LEADERS))
     table = posterior.tabulate(exact, exact.tolerance, leaders=leaders)
     return Scorer(exact, table, posterior.folded, reference)

@@ -169,8 +169,9 @@ def test_swapping_the_arms_inverts_the_ratio():
 
 
 def test_normal_scores_keep_the_p_value_even_where_it_underflows():
-    t, df = np.array([0.0, -1.5, 6.0, 80.0]), np.array([3.0, 4.0, 10.0, 2000.0])
-    z = normal_score(t, df)
-    np.testing.assert_allclose(stats.norm.cdf(z[:3]), stats.t.cdf(t[:3], df[:3]))
+    t, df = (a.ravel() for a in np.meshgrid(np.geomspace(0.01, 30, 60), np.geomspace(0.5, 1e7, 60)))
+    np.testing.assert_allclose(normal_score(-t, df), stats.norm.ppf(stats.t.sf(t, df)), rtol=1e-5)
+    z = normal_score(np.array([0.0, 80.0, 1e4]), np.array([3.0, 2000.0, 2000.0]))
+    assert z[0] == 0 and z[1] < z[2] < np.inf
     tail = mp.betainc(1000, 0.5, 0, mp.mpf(2000) / (2000 + 80**2), regularized=True) / 2
-    assert stats.norm.logsf(z[3]) == pytest.approx(float(mp.log(tail)), abs=1e-3)
+    assert stats.norm.logsf(z[1]) == pytest.approx(float(mp.log(tail)), abs=1e-3)

@@ -143,9 +143,7 @@ def test_removed_rows_show_as_an_edge_and_whole_tables_do_not():
 
 def test_markers_give_the_least_count_shown():
     assert hidden_in(Poisson(), [14, 30], [9, 9], withheld_below=11).least == 11
-    assert hidden_in(Poisson(), [0, 14, 30], [9, 9, 9], withheld_below=20) == HiddenCounts(
-        14, True
-    )
+    assert hidden_in(Poisson(), [0, 14, 30], [9, 9, 9], withheld_below=20) == HiddenCounts(14, True)
     assert not hidden_in(Poisson(), [0, 1, 30], [9, 9, 9], withheld_below=20)
 
 
@@ -154,7 +152,7 @@ def test_a_cutoff_acts_on_the_t_tests_from_before_pooling():
     likelihood = calibrated(Student(), mean, sd, n - 1)
     units = likelihood.units(mean, sd, n - 1)
     np.testing.assert_allclose(
-        stats.norm.cdf(likelihood.tested_z(units)), stats.t.cdf(mean / sd, n - 1)
+        stats.norm.cdf(likelihood.tested_z(units)), stats.t.cdf(mean / sd, n - 1), atol=1e-5
     )
     limit = sd * stats.t.isf(stats.norm.sf(2.5), n - 1)
     noise = stats.t(likelihood.df(units), scale=units.se)

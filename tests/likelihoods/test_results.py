@@ -1,0 +1,65 @@
+"""Whole rankings of counts, means and small samples, through the public functions."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import ebrank
+from benchmarks.likelihoods import TRUTHS, school_scores
+from ebrank.io.coercion import as_study
+
+
+def test_with_equal_exposures_both_rankings_follow_the_counts():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(30 * rng.lognormal(0, 1, 400))
+    prior = ebrank.NormalMixture([0.7, 0.3], [0, 0], [0.5, 1.5])
+    ranks = ebrank.rank(pl.DataFrame({"observed": counts, "expected": 30.0}), prior=prior)
+    for column in ("rank", "top_rank"):
+        np.testing.assert_array_equal(ranks[column], stats.rankdata(-counts))
+
+
+def test_adding_a_constant_to_the_means_changes_no_rank():
+    scores = pl.DataFrame(school_scores(150, np.random.default_rng(1))[0])
+    here, there = (ebrank.rank(scores.with_columns(pl.col("mean") + c)) for c in (0, -1500))
+    np.testing.assert_array_equal(here["rank"], there["rank"])
+    np.testing.assert_array_equal(here["top_rank"], there["top_rank"])
+    np.testing.assert_allclose(here["posterior_mean"], there["posterior_mean"] + 1500, atol=1e-3)
+
+
+def test_one_perfect_rating_does_not_beat_many_good_ones():
+    rng = np.random.default_rng(2)
+    sizes = np.ceil(rng.lognormal(1.5, 1.3, 400)).astype(int)
+    films = [1 + rng.binomial(4, rng.beta(8, 4), size) for size in sizes]
+    films += [np.array([5]), np.array([5, 5]), np.repeat([4, 5], [80, 160])]
+    rows = [(f.mean(), f.std(ddof=1) if len(f) > 1 else None, len(f)) for f in films]
+    ranks = ebrank.rank(pl.DataFrame(rows, ["mean", "sd", "n"], orient="row"))
+    once, twice, often = ranks["posterior_mean"].values[-3:]
+    assert (ranks["status"] == "ok").all()
+    assert once < twice < often == pytest.approx(4.67, abs=0.03)
+
+
+def test_hidden_counts_do_not_make_small_units_look_bad():
+    rng = np.random.default_rng(3)
+    expected, truth = rng.lognormal(2.3, 0.8, 800), rng.gamma(25, 1 / 25, 800)
+    counts = rng.poisson(expected * truth)
+    shown = [str(count) if count > 10 else "<11" for count in counts]
+    ranks = ebrank.rank(pl.DataFrame({"observed": shown, "expected": expected}))
+    assert set(ranks["status"].values[counts < 11]) == {"count withheld"}
+    small = (counts > 10) & (expected < 10)
+    assert ranks["posterior_mean"].values[small].mean() == pytest.approx(
+        truth[small].mean(), abs=0.1
+    )
+
+
+@pytest.mark.parametrize("name", ["expected counts 0.05–50", "means of 2–30"])
+def test_a_large_study_gets_each_units_own_posterior(name):
+    data = pl.DataFrame(TRUTHS[name](80_000, np.random.default_rng(4))[0])
+    prior = ebrank.fit(data[:2000], prior="gaussian")
+    units = as_study(data).units[:2000]
+    mean, sd = units.likelihood.scale.link.moments(
+        units.likelihood.update(prior.given(units), units).pooled()
+    )
+    ranks = ebrank.rank(data, prior=prior)
+    np.testing.assert_allclose((ranks["posterior_mean"].values[:2000] - mean) / sd, 0, atol=0.005)
+    assert ranks["expected_rank"].mean() == pytest.approx(40_000.5, rel=1e-3)
