@@ -1,27 +1,68 @@
 """Two-stage studies: whom to follow up, and what the two stages show together."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import xarray as xr
+import polars as pl
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ebrank.api import fit
 from ebrank.core.arrays import for_each_unit
-from ebrank.core.checks import check_rate, number, resolve_by, whole
+from ebrank.core.checks import check_rate, number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture, update
 from ebrank.core.status import status_codes
 from ebrank.core.types import Array, By, Seed
 from ebrank.data.memory import StudyInMemory
+from ebrank.data.study import Study
+from ebrank.genetics.loci import RankedLoci, loci_if_possible, selection_of
 from ebrank.io.coercion import aligned, as_study
-from ebrank.priors.mixture import NormalMixture
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Scale
+from ebrank.pipeline.settings import Settings
+from ebrank.pipeline.steps import posterior_of, wants_loci
+from ebrank.posterior.protocol import Posterior
 from ebrank.priors.registry import PriorLike
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # A sampled prior is averaged over this many draws, which moves a chance by about 0.01 at most.
 DRAWS = 100
+
+
+class Chances(NamedTuple):
+    """For each unit: its posterior mean and sd, and its chance of replicating.
+
+    ``margin`` is a normal approximation to that chance's probit. It orders chances that round to 1.
+    """
+
+    mean: Array
+    sd: Array
+    chance: Array
+    margin: Array
+
+    def best(self, carry: int | None) -> Array:
+        """The units to carry, best first. By default, those more likely than not to replicate."""
+        order = np.lexsort([-self.margin, -self.chance])
+        return order[: np.count_nonzero(self.chance > 0.5) if carry is None else carry]
+
+
+class FollowUp(NamedTuple):
+    """The rows to carry, best first, out of ``candidates``. They are ``loci`` in a genetic study."""
+
+    rows: pl.DataFrame
+    candidates: int
+    loci: RankedLoci | None
+
+    @property
+    def expected(self) -> float:
+        """How many of them are expected to replicate."""
+        return float(self.rows["replication_probability"].sum())
 
 
 def plan_follow_up(
@@ -31,7 +72,7 @@ def plan_follow_up(
     follow_up_se: ArrayLike,
     carry: int | None = None,
     alpha: float = 0.05,
-    against: float = 0.0,
+    against: float | None = None,
     prior: PriorLike = "auto",
     by: By | None = None,
     rng: Seed = None,
@@ -43,12 +84,13 @@ def plan_follow_up(
     data, se
         The whole first stage, as for :func:`ebrank.rank`.
     follow_up_se
-        The standard error that the follow-up will have: a number, or one for each unit.
+        The standard error that the follow-up will have: a number, or one for each unit. For
+        counts it is on the link's scale: that of the log ratio, or of the log odds.
     carry
         How many units to carry forward. By default, those more likely than not to replicate.
     alpha, against
         A unit replicates if the follow-up's two-sided test against this value has p < alpha, in
-        the direction wanted.
+        the direction wanted. By default the value is 0, a ratio of 1, or the average.
     prior, by, rng
         As for :func:`ebrank.rank`. The direction wanted is up for ``effect``, down for
         ``lowest``, and that of the unit's first estimate for ``magnitude``.
@@ -60,33 +102,84 @@ def plan_follow_up(
         and ``posterior_sd``. ``expected_replications`` is an attribute.
     """
     check_rate(alpha, "alpha")
-    first, against = as_study(data, se), number(against, "against")
+    first, settings = as_study(data, se), Settings(prior, by=by, rng=rng)
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     if status_codes(np.zeros(first.count), later_se).any():
         raise InputError("follow_up_se must be finite and above 0 for every usable unit.")
     carry = None if carry is None else whole(carry, "carry", 1, first.count)
-    by = resolve_by(by, genetic=first.genetic)
-    direction = np.where(
-        first.estimates[0] < against if by == "magnitude" else by == "lowest", -1, 1
-    )
-    direction = np.broadcast_to(direction, later_se.shape)
+    found = _unit_chances(first, settings, lambda units: later_se, alpha, against)
+    chosen = np.zeros(first.count, bool)
+    chosen[found.best(carry)] = True
+    columns = _columns(found) | {"carry_forward": chosen}
+    return first.table(columns, expected_replications=float(found.chance[chosen].sum()))
 
-    def summary(posterior: Mixture, part: slice) -> list[Array]:
-        noise = later_se[part, None]
-        margin = direction[part, None] * (posterior.mean - against) + ndtri(alpha / 2) * noise
-        passing = ndtr(margin / np.hypot(posterior.sd, noise))
-        return [*posterior.moments(), (posterior.weight * passing).sum(axis=-1)]
 
-    mean, sd, chance = _summarise(first, fit(first, prior=prior, by=by, rng=rng), summary)
-    chosen = chance > 0.5
-    if carry is not None:
-        # Chances that round to 1 are told apart by their margins.
-        order = np.lexsort([direction * (against - mean) / np.hypot(sd, later_se), -chance])
-        chosen[:] = False
-        chosen[order[: int(carry)]] = True
-    columns = {"posterior_mean": mean, "posterior_sd": sd, "replication_probability": chance}
-    table = first.table(columns, expected_replications=float(chance[chosen].sum()))
-    return table.assign(carry_forward=("unit", first.spread(chosen) == 1))
+def follow_up(
+    study: Study, settings: Settings, times: Array, carry: int | None, alpha: float
+) -> FollowUp:
+    """Plan a follow-up with ``times`` as much data on each unit. A GWAS carries its loci's leads."""
+    by, loci = settings.order(study), None
+    if wants_loci(study, settings):
+        cutoff = selection_of(study, settings.cutoff)
+        loci = loci_if_possible(
+            study, settings.loci, None, by, covariates=settings.covariates, cutoff=cutoff
+        )
+    if loci is None:
+        found = _unit_chances(study, settings, lambda units: units.se / np.sqrt(times), alpha, None)
+        best = found.best(carry)
+        rows = study.rows(best, ["id", "estimate", "se"])
+    else:
+        # The lead stands for the causal variant, and has about the same expected Z-score.
+        direction = _direction(by, loci.loci.z)
+        noise = 1 / np.sqrt(times[loci.leads])
+        chance, margin = _passing(loci.loci.noncentralities(), direction, noise, alpha)
+        found = Chances(loci.ranking["posterior_mean"], loci.ranking["posterior_sd"], chance, margin)
+        best = found.best(carry)
+        rows = loci.table[best].select(pl.col("*").exclude(*loci.ranking.columns))
+    rows = rows.with_columns(**{name: values[best] for name, values in _columns(found).items()})
+    return FollowUp(rows, len(found.chance), loci)
+
+
+def _unit_chances(
+    study: Study,
+    settings: Settings,
+    later_se: Callable[[Units], Array],
+    alpha: float,
+    against: float | None,
+) -> Chances:
+    posterior = posterior_of(study, settings)[0]
+    units, scale = posterior.blocks.held().units, posterior.scale
+    tested, noise = _tested(against, scale), later_se(units)
+    direction = _direction(settings.order(study), units.estimate - scale.origin - tested)
+
+    def summary(law: Mixture, part: slice) -> list[Array]:
+        beyond = law._replace(mean=law.mean - tested)
+        return [*scale.moments(law), *_passing(beyond, direction[part], noise[part], alpha)]
+
+    return Chances(*_summarise(posterior, summary))
+
+
+def _direction(by: By, deviation: Array) -> Array:
+    """The sign that each unit's follow-up must have."""
+    downwards = deviation < 0 if by == "magnitude" else np.full(len(deviation), by == "lowest")
+    return np.where(downwards, -1, 1)
+
+
+def _passing(law: Mixture, direction: Array, noise: Array, alpha: float) -> tuple[Array, Array]:
+    """The chance that θ plus normal noise differs from 0 at level alpha; and its ``margin``."""
+    hurdle = -ndtri(alpha / 2) * noise
+    margins = (direction[:, None] * law.mean - hurdle[:, None]) / np.hypot(law.sd, noise[:, None])
+    mean, sd = law.moments()
+    chance = np.minimum((law.weight * ndtr(margins)).sum(axis=-1), 1)
+    return chance, (direction * mean - hurdle) / np.hypot(sd, noise)
+
+
+def _columns(found: Chances) -> dict[str, Array]:
+    return {
+        "posterior_mean": found.mean,
+        "posterior_sd": found.sd,
+        "replication_probability": found.chance,
+    }
 
 
 def combine_stages(
@@ -95,7 +188,7 @@ def combine_stages(
     *,
     follow_up_estimate: ArrayLike,
     follow_up_se: ArrayLike,
-    against: float = 0.0,
+    against: float | None = None,
     prior: PriorLike = "auto",
     by: By | None = None,
     rng: Seed = None,
@@ -111,8 +204,9 @@ def combine_stages(
         The whole first stage, the units that were not followed up included.
     follow_up_estimate, follow_up_se
         One for each unit of the first stage, in its order, with NaN where there was no follow-up.
+        For counts they are on the link's scale, as is ``pooled_estimate``.
     against
-        The value that ``lfsr`` and ``follow_up_p`` refer to.
+        The value that ``lfsr`` and ``follow_up_p`` refer to, as for ``plan_follow_up``.
     prior, by, rng
         As for :func:`ebrank.rank`.
 
@@ -122,31 +216,34 @@ def combine_stages(
         ``posterior_mean``, ``posterior_sd`` and ``lfsr`` given both stages; the two-sided
         ``follow_up_p``; and ``pooled_estimate``, the usual weighted mean, which is biased.
     """
-    first, against = as_study(data, se), number(against, "against")
+    first = as_study(data, se)
     later = _for_usable(follow_up_estimate, "follow_up_estimate", first, data)
     later_se = _for_usable(follow_up_se, "follow_up_se", first, data)
     followed = ~np.isnan(later)
     if status_codes(later[followed], later_se[followed]).any():
         raise InputError("Each follow-up estimate must be finite, with a standard error above 0.")
 
-    def summary(posterior: Mixture, part: slice) -> list[Array]:
+    posterior = posterior_of(first, Settings(prior, by=by, rng=rng))[0]
+    scale = posterior.scale
+    tested = _tested(against, scale)
+
+    def summary(law: Mixture, part: slice) -> list[Array]:
         rows = followed[part]
-        both = update(
-            Mixture(*(x[rows] for x in posterior)), later[part][rows], later_se[part][rows]
-        )
-        for first_only, updated in zip(posterior, both, strict=True):
+        before = Mixture(*(values[rows] for values in law))
+        both = update(before, later[part][rows] - scale.origin, later_se[part][rows])
+        for first_only, updated in zip(law, both, strict=True):
             first_only[rows] = updated
         with np.errstate(divide="ignore", invalid="ignore"):
-            z = (posterior.mean - against) / posterior.sd
+            z = (law.mean - tested) / law.sd
         # An atom at the value tested has neither sign, so it counts against both.
-        tails = [(posterior.weight * np.nan_to_num(ndtr(x), nan=1)).sum(axis=-1) for x in (z, -z)]
-        return [*posterior.moments(), np.minimum(*tails)]
+        tails = [(law.weight * np.nan_to_num(ndtr(x), nan=1)).sum(axis=-1) for x in (z, -z)]
+        return [*scale.moments(law), np.minimum(*tails)]
 
-    mean, sd, lfsr = _summarise(first, fit(first, prior=prior, by=by, rng=rng), summary)
-    estimate, first_se = first.estimates
+    mean, sd, lfsr = _summarise(posterior, summary)
+    estimate, first_se = first.units.estimate, first.units.se
     weight = first_se**2 / (first_se**2 + later_se**2)
     columns = {"posterior_mean": mean, "posterior_sd": sd, "lfsr": lfsr}
-    columns["follow_up_p"] = 2 * ndtr(-np.abs(later - against) / later_se)
+    columns["follow_up_p"] = 2 * ndtr(-np.abs(later - scale.origin - tested) / later_se)
     columns["pooled_estimate"] = estimate + np.where(followed, weight * (later - estimate), 0)
     return first.table(columns)
 
@@ -156,14 +253,22 @@ def _for_usable(values: ArrayLike, name: str, first: StudyInMemory, data: Any) -
     return for_each_unit(values, name, first.estimate)[first.usable]
 
 
-def _summarise(
-    first: StudyInMemory, prior: NormalMixture, summary: Callable[[Mixture, slice], list[Array]]
-) -> Array:
-    """StudyInMemory of the first stage's posteriors, a few units at a time."""
-    estimate, se = first.estimates
-    prior = prior.thinned(DRAWS)
+def _tested(against: float | None, scale: Scale) -> float:
+    """The value that is tested against, as a point of the posterior."""
+    if against is None:
+        return 0.0
+    with np.errstate(all="ignore"):
+        tested = float(scale.working(np.array(number(against, "against"))))
+    if not np.isfinite(tested):
+        raise InputError(f"against is {against:g}: give a possible {scale.name}, or leave it out.")
+    return tested
+
+
+def _summarise(posterior: Posterior, summary: Callable[[Mixture, slice], list[Array]]) -> Array:
+    """Summaries of the first stage's posteriors, a few units at a time."""
+    marginals, units = posterior.marginals.thinned(DRAWS), posterior.blocks.held().units
     parts = []
-    for part in prior.batches(first.count):
-        posterior = Mixture(*np.broadcast_arrays(*prior.posterior(estimate[part], se[part])))
-        parts.append(summary(Mixture(*map(np.array, posterior.pooled())), part))
+    for part in marginals.batches(len(units)):
+        laws = Mixture(*np.broadcast_arrays(*marginals(units[part])))
+        parts.append(summary(Mixture(*map(np.array, laws.pooled())), part))
     return np.concatenate(parts, axis=1)

@@ -1,3 +1,4 @@
+from .files.toml_files import read_scenarios as read_scenarios
 from .laws import preposterior as preposterior
 from .percentiles import Law as Law
 from .planning import effect_needed as effect_needed
@@ -7,7 +8,6 @@ from .robustness import list_loss as list_loss
 from .scenarios.scenario import Scenario as Scenario
 from .scenarios.scenario import normal as normal
 from .scenarios.standard_errors import StandardErrors as StandardErrors
-from .scenarios.toml_files import read_scenarios as read_scenarios
 from .simulation import draws_needed as draws_needed
 from .simulation import simulate as simulate
 from .sweeps import sweep as sweep

@@ -78,7 +78,8 @@ def trace(competitors: ScoreLaw, spike: ScoreLaw) -> Curve:
         (dx, dy), (mx, my) = stop[:2] - start[:2], middle[:2] - start[:2]
         length = np.hypot(dx, dy)
         allowed = BEND + NOISE / ndtr(-np.abs(middle[:2]).max(axis=0))
-        # Halving leaves about a quarter of a bend. Far less may be the middle of an S.
+        # Halving should leave a quarter of the deviation. If it leaves far less, the middle may
+        # just be an inflection point.
         off = np.maximum(np.abs(dx * my - dy * mx) / (length + NOISE), off / 10)
         bent = np.repeat(off > allowed, 2)
         start = np.stack([start, middle], axis=-1).reshape(3, -1)

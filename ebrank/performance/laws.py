@@ -26,8 +26,9 @@ METHODS = ("z", "general", "threshold", "expected", "draw")
 RESOLVED_UNITS = 10**8
 # A smaller chance of losing to a competitor, or of beating one, counts as this.
 SMALLEST_CHANCE = 1e-17
-# By magnitude, the units with one se pile up at their lowest score. Unless both laws have the same
-# piles, a law of se is cut into this many more parts, which takes an error of 0.08 to under 0.01.
+# When ranking by magnitude, the scores for each se have a spike of density at their minimum. Unless
+# both laws have the same spikes, the rule over se gets this many more pieces. That reduces the error
+# from 0.08 to under 0.01.
 PARTS = 8
 
 
@@ -135,7 +136,7 @@ def _score_laws(
 
         return [posterior_law(u.resolving(t, posterior=True, parts=parts), beyond) for u in kinds]
     score = _general_score(competitors.ensembles)
-    # Hyperparameter draws pair off only when both kinds of unit are analysed with one prior.
+    # The two kinds of unit share draws of the hyperparameters only if they share a prior.
     paired = shared or competitors.working.draws == 1
     own = score if paired else _general_score([Ensemble.average(competitors.ensembles)])
     spiked = posterior_law(spike.refined(1, parts), own)

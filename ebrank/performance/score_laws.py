@@ -13,20 +13,20 @@ from ebrank.core.types import Array
 from ebrank.performance.scenarios.populations import Population, widths
 from ebrank.posterior.ensembles import Ensemble
 
-# The first knots are this many sds of the nearest feature apart.
+# The first knots are this many sds of the nearest component apart.
 SPACING = 1.5
 HALVINGS = 14
 # The score is interpolated through this many knots.
 STENCIL = 8
-# The mass that one gap may misplace, as a share of the nearer tail or of its floor. The
-# gauge is cautious: a tail errs by about a tenth of this.
+# Interpolation between two knots may put this much mass on the wrong side of a level, as a share of
+# the smaller tail plus its floor. That estimate is cautious: a tail errs by about a tenth of it.
 TOLERANCE = 1e-3
 UPPER_FLOOR, LOWER_FLOOR = 1e-8, 1e-2
-# A step of 1 in Z is worth 1e-11 of a score.
+# Ties are broken by Z, which changes a score by 1e-11 of itself for each step of 1.
 TIE_BREAK, LARGEST_SCORE = 1e-9, 1e9
 # An atom becomes a normal this narrow, relative to its place, which breaks its ties at random.
 JITTER = 1e-10
-# Fewer estimates × components than this are scored before threads could start.
+# With fewer estimates × components than this, threads take longer to start than they save.
 THREADED_TERMS = 10_000
 SKETCH = np.linspace(-9, 9, 13)
 
@@ -200,7 +200,7 @@ def _crossings(
     sd: Array,
     folded: bool,
 ) -> Array:
-    """For each level, the mass past every crossing upwards, less that past every one downwards."""
+    """For each level, the mass of estimates past its upcrossings, less that past downcrossings."""
     total = np.zeros(len(levels))
     i = 0
     for gap in range(len(y) - 1):

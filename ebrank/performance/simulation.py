@@ -48,7 +48,8 @@ class _Units(NamedTuple):
     working: NormalMixture
 
     def one(self, unit: int) -> "_Units":
-        estimate, se, draw, luck = (values[[unit]] for values in self[:4])
+        arrays = (self.estimate, self.se, self.draw, self.luck)
+        estimate, se, draw, luck = (values[[unit]] for values in arrays)
         return _Units(estimate, se, draw, luck, self.working)
 
 
@@ -151,7 +152,8 @@ class _Contest(NamedTuple):
         rivals = self._rivals(count)
         shares = self._unranked(spike, rivals)
         if self._bayes:
-            estimate, se = np.hstack([spike[:2], rivals[:2]])
+            estimate = np.append(spike.estimate, rivals.estimate)
+            se = np.append(spike.se, rivals.se)
             top = self._top(count + 1)
             table = rank(estimate, se, prior=spike.working, top=top, by=scenario.by)
             shares |= {m: (table[column].values[:1] - 1) / count for m, column in COLUMNS.items()}

@@ -1,1 +1,1 @@
-"""Scenarios, and the files that describe them."""
+"""Scenarios: what is true of the units, and what their analysis assumes."""

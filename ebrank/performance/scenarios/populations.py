@@ -18,17 +18,19 @@ from ebrank.priors.mixture import NormalMixture
 
 # Mass below this is left out.
 NEGLIGIBLE = 1e-17
-# Knots spread out beyond this many sds from every component.
+# Knots are the estimates at which a score is evaluated. They are spaced more widely once they are
+# this many sds from every component.
 KNEE = 6.0
 # The trapezoid rule's step, in sds of the nearest component. It errs by under 1e-4.
 STEP = 0.3
-# Knots × components that an ensemble may take. Past that, knots are over one se apart.
+# An ensemble is integrated with about this many knots × components. If that is too few, knots may be
+# more than one se apart.
 TERMS, FEWEST_KNOTS = 100_000, 200
 # More components than this, over all of a working prior's draws, are compressed, in cells that
 # move a tail by about 1e-3 of itself.
 FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
-# Rows resolve components with more than SIZEABLE mass out to this many sds from a score's origin.
-# Further out they are multiplied, up to a limit on rows × components.
+# The usual quadrature over se is enough while every component with more than SIZEABLE mass is within
+# RESOLVED_Z sds of the score's origin. Otherwise it is refined, up to MOST_TERMS rows × components.
 SIZEABLE, RESOLVED_Z, MOST_TERMS = 1e-6, 6.0, 2000
 
 
@@ -73,10 +75,10 @@ class Population:
         return Mixture(log_weight.copy(), mean.copy(), np.hypot(sd, self.se.values[:, None]))
 
     def resolving(self, origin: float, *, posterior: bool = False, parts: int = 0) -> Self:
-        """These units in enough rows for a score like (estimate − origin)/se.
+        """These units, with a rule over se that is fine enough for (estimate − origin)/se.
 
-        Far from the origin such a score changes faster with the se than its noise can blur. A
-        ``posterior`` score costs more for each row, so only estimates past the origin count.
+        Far from the origin, that score changes by more than its own noise from one se to the next.
+        A ``posterior`` score is costly, so for it only estimates above the origin are resolved.
         """
         _, mean, sd = self.estimates
         distance = ((np.abs(mean) if self.folded else mean) - origin) / sd
@@ -138,9 +140,9 @@ class Population:
         return _density(row, estimate, *self.seen, self.unsigned)
 
     def knots(self, step: float, most: float = 0) -> tuple[Array, Array]:
-        """Rows and estimates that cover each row's law, ``step`` sds of the nearest feature apart.
+        """Rows and estimates that cover each row's law, ``step`` sds of a near component apart.
 
-        They are within one standard error of each other too, where that takes under ``most`` a row.
+        They are also at most one standard error apart, unless a row would then need over ``most``.
         """
         mass, mean, sd = self.seen
         _, centre, spread = self.working.components(self.assumed).pooled()
@@ -199,8 +201,10 @@ def _ensemble(weight: Array, mean: Array, sd: Array, folded: bool, draws: int) -
             np.concatenate([part, whole[~smooth]])
             for part, whole in zip(nodes, (mean, sd, weight), strict=True)
         )
-    distinct, which = np.unique(mean + 1j * sd, return_inverse=True)
-    return Ensemble(np.bincount(which, weight), distinct.real.copy(), distinct.imag.copy(), folded)
+    order = np.lexsort([sd, mean])
+    weight, mean, sd = weight[order], mean[order], sd[order]
+    firsts = np.flatnonzero(np.append(True, (np.diff(mean) != 0) | (np.diff(sd) != 0)))
+    return Ensemble(np.add.reduceat(weight, firsts), mean[firsts], sd[firsts], folded)
 
 
 @kernel

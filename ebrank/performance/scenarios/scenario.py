@@ -1,5 +1,6 @@
 """A scenario: what is true of the competitors and of the spiked unit, and what is assumed."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ebrank.core.checks import number, resolve_by, scalar
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import By
 from ebrank.performance.scenarios.populations import Population
 from ebrank.performance.scenarios.standard_errors import StandardErrors
@@ -48,7 +49,8 @@ class Scenario:
         The true standard errors: a number, a sequence of equally likely values, or anything else
         that ``StandardErrors`` takes. ``spike_se`` defaults to ``se``.
     by
-        The ranking assessed: ``effect``, ``lowest`` or ``magnitude``.
+        The ranking assessed: ``effect``, ``lowest`` or ``magnitude``. By default ``magnitude`` if a
+        prior was fitted for that, or the standard errors are a genetic study's; else ``effect``.
     se_ratio, spike_se_ratio
         The assumed standard error over the true one. ``spike_se_ratio`` defaults to ``se_ratio``.
 
@@ -66,26 +68,36 @@ class Scenario:
     null_working: Prior | str | None = None
     se: Any = 1.0
     spike_se: Any = None
-    by: By = "effect"
+    by: By = None  # type: ignore[assignment]
     _: KW_ONLY
     se_ratio: float = 1.0
     spike_se_ratio: float | None = None
 
     def __post_init__(self) -> None:
         checked = vars(self)
-        checked["by"] = resolve_by(self.by)
         for name, check in CHECKS.items():
             if checked[name] is not None or name in REQUIRED:
                 checked[name] = check(checked[name], name)
+        priors = [value for value in checked.values() if isinstance(value, NormalMixture)]
+        errors = [value for value in checked.values() if isinstance(value, StandardErrors)]
+        signless = any(p.by == "magnitude" for p in priors) or any(se.genetic for se in errors)
+        checked["by"] = resolve_by(self.by, genetic=signless)
+        if others := {part.likelihood for part in (*priors, *errors)} - {None, "normal"}:
+            warnings.warn(
+                f"The pre-posterior laws are Gaussian, so these {min(map(str, others))} data are "
+                "taken as normal estimates on their link's scale.",
+                EbrankWarning,
+                stacklevel=1,
+            )
 
     @cached_property
     def competitors(self) -> Population:
-        """The competitors, turned so that larger is better."""
+        """The competitors, with signs changed if need be so that larger is better."""
         return self._population(self.null, self.null_working, self.se, self.se_ratio)
 
     @cached_property
     def spike(self) -> Population:
-        """The spiked unit, turned so that larger is better."""
+        """The spiked unit, with signs changed if need be so that larger is better."""
         se, ratio = self.spike_se or self.se, self.spike_se_ratio or self.se_ratio
         return self._population(self.actual, self.working, se, ratio)
 

@@ -20,7 +20,7 @@ from ebrank.io.coercion import as_study
 FEW_VALUES = 24
 # Others are first pooled in steps of this size in log se, which moves a tail by about 1e-4 of it.
 FINE = 0.002
-# Each stretch of 1 in log se then gets a Gauss rule, of an order that grows with its mass.
+# Each piece of width 1 in log se then gets a Gauss rule, with more nodes if it has more mass.
 MASSES, ORDERS = (1e-6, 1e-3, 0.03), (3, 5, 7, 9)
 # A continuous law is read at these probits, which leave out 1e-10 at each end.
 PROBITS = np.linspace(-6.4, 6.4, 2561)
@@ -50,8 +50,18 @@ class StandardErrors:
     weight: Array
     pooled: tuple[Array, Array]
     sample: Callable[[int, np.random.Generator], Array]
+    #: Of the study that they came from, if any: whether it is genetic, and its likelihood.
+    genetic: bool = False
+    likelihood: str | None = None
 
     def __init__(self, se: Any, name: str = "se") -> None:
+        if isinstance(se, PathLike | str | StudyInMemory) or _is_table(se):
+            try:
+                study = as_study(se)
+            except InputError as error:
+                raise InputError(f"{name} was taken to be a study. {error}") from None
+            vars(self).update(genetic=study.genetic, likelihood=study.likelihood.name)
+            se = study.likelihood.design_se(study.units)
         quantile = getattr(se, "ppf", None) or getattr(se, "icdf", None)
         values, weight = _listed(se, quantile, name)
         if not values.size or not ((values >= 1 / LARGEST) & (values <= LARGEST)).all():
@@ -73,7 +83,7 @@ class StandardErrors:
         return copy(self)._fill((factor * values, weight), sample)
 
     def refined(self, times: int, parts: int = 0) -> Self:
-        """The same law, with ``times`` as many stretches, and ``parts`` more where its mass is."""
+        """A finer rule: ``times`` as many pieces of log se, and ``parts`` more of equal mass."""
         return copy(self)._fill(self.pooled, self.sample, times, parts)
 
     @property
@@ -102,17 +112,12 @@ class StandardErrors:
         return f"se mostly from {low:.2g} to {high:.2g}"
 
 
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "columns") or hasattr(value, "data_vars")
+
+
 def _listed(se: Any, quantile: Any, name: str) -> tuple[Array, Array | None]:
     """Values, with their weights unless they are equal."""
-    if (
-        isinstance(se, PathLike | str | StudyInMemory)
-        or hasattr(se, "columns")
-        or hasattr(se, "data_vars")
-    ):
-        try:
-            return as_study(se).units.se, None
-        except InputError as error:
-            raise InputError(f"{name} was taken to be a study. {error}") from None
     try:
         if quantile:
             return np.asarray(quantile(ndtr(PROBITS)), float), np.exp(-0.5 * PROBITS**2)

@@ -79,6 +79,7 @@ class Values:
     """Makes priors and standard errors. Files are found from ``folder``, and each is read once."""
 
     folder: Path
+    version: int
     studies: dict[Path, StudyInMemory] = field(default_factory=dict)
     paths: list[Path] = field(default_factory=list)
     made: dict[str, Any] = field(default_factory=dict)

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import tomllib
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ebrank.core.checks import number, one_of, resolve_by, whole
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.performance.laws import METHODS, list_gamma, preposterior, require_method
 from ebrank.performance.percentiles import MOST_SPIKES, VIEWS, Law
 from ebrank.performance.scenarios.scenario import Scenario
-from ebrank.performance.scenarios.toml_values import Values, axis, inside, listed, table
+from ebrank.performance.files.toml_values import Values, axis, inside, listed, table
 from ebrank.performance.sweeps import sweep
 
 if TYPE_CHECKING:
     import xarray as xr
 
-VERSION = 1
+VERSION = 2
 LARGEST_FILE, MOST_CASES, MOST_COLUMNS = 1_000_000, 200, 20
 SETTINGS = ("version", "title", "methods", "gamma", "units", "spikes", "top", "percentiles", "plot")
 SCENARIO_KEYS = tuple(field.name for field in fields(Scenario))
@@ -97,7 +98,7 @@ def read_scenarios(path: str | PathLike[str]) -> ScenarioFile:
 
 
 def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
-    if whole(record.get("version", VERSION), "version") > VERSION:
+    if (version := whole(record.get("version", VERSION), "version")) > VERSION:
         raise InputError(f"version {record['version']} is for a later ebrank; upgrade to read it.")
     table(record, (*SETTINGS, *SCENARIO_KEYS, "case", "sweep"))
     _require_placed(record)
@@ -118,7 +119,7 @@ def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
         start = 0.0 if start == 0 else number(start, "start", 0, 1)
     shared = {name: record[name] for name in (*SCENARIO_KEYS, "methods") if name in record}
     axes = _axes(record["sweep"]) if "sweep" in record else {}
-    values = Values(path.parent)
+    values = Values(path.parent, version)
 
     def build(**point: float) -> Scenario:
         return _scenario(_varied(shared, point), values)
@@ -145,7 +146,7 @@ def _checked(record: dict[str, Any], path: Path) -> ScenarioFile:
 
 
 def _require_placed(record: dict[str, Any]) -> None:
-    """Refuse a key of the whole file that a heading above it has taken in."""
+    """Refuse a key that is meant for the whole file, but that TOML has put under a heading."""
     for heading, value in record.items():
         own = ("methods", *SCENARIO_KEYS) if heading in ("case", "sweep") else ()
         for entry in value if isinstance(value, list) else [value]:
@@ -201,7 +202,7 @@ def _scenario(keys: dict[str, Any], values: Values) -> Scenario:
         if isinstance(value, dict) and "data" in value:
             with inside(name):
                 genetic |= values.study(value["data"]).genetic
-    given["by"] = by = resolve_by(given.get("by"), genetic=genetic)
+    by = resolve_by(given.get("by"), genetic=genetic)
     for name in PRIORS:
         value = given.get(name)
         if value in PRIORS[: PRIORS.index(name)]:
@@ -211,7 +212,16 @@ def _scenario(keys: dict[str, Any], values: Values) -> Scenario:
     for name in sorted({"se", "spike_se"} & set(given)):
         with inside(name) if isinstance(given[name], dict) else nullcontext():
             given[name] = values.se(given[name], name)
-    return Scenario(**given)
+    scenario = Scenario(**given)
+    if scenario.by == by or values.version > 1:
+        return scenario
+    warnings.warn(
+        "A prior here was fitted for ranking by magnitude, but a version 1 file ranks by effect. "
+        'Set version = 2, or say by = "effect".',
+        EbrankWarning,
+        stacklevel=2,
+    )
+    return replace(scenario, by=by)
 
 
 def _axes(section: Any) -> dict[str, list[float]]:

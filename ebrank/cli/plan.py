@@ -1,0 +1,156 @@
+"""``ebrank plan``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ebrank.cli import options
+from ebrank.cli.printing import output_name
+from ebrank.core.errors import InputError
+
+if TYPE_CHECKING:
+    from ebrank.core.types import Array
+    from ebrank.data.study import Study
+    from ebrank.discovery.stages import FollowUp
+
+SHOWN = 15
+POSITIVE = click.FloatRange(0, 1e15, min_open=True)
+
+
+@click.command("plan")
+@options.files
+@options.output("Write the list to this .tsv, .csv (either with .gz) or .parquet.")
+@click.option("--size", metavar="N", type=POSITIVE, help="The follow-up's sample size.")
+@click.option(
+    "--study-size",
+    metavar="N|COLUMN",
+    default="n",
+    help="With --size, this study's sample size. Default: its column n.",
+)
+@click.option(
+    "--times", metavar="R", type=POSITIVE, help="In place of --size: R times this study's."
+)
+@click.option(
+    "--carry",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="How many it can carry. Default: those more likely than not to replicate.",
+)
+@click.option(
+    "--alpha",
+    metavar="P",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    help="To replicate is to have a two-sided p below this, with the same sign. Default: 0.05.",
+)
+@options.fitting
+@options.columns
+@options.loci
+@click.option(
+    "--show",
+    metavar="ROWS",
+    type=click.IntRange(min=0),
+    default=SHOWN,
+    help=f"How much of the list to print. Default: {SHOWN}.",
+)
+def command(
+    files: tuple[str, ...],
+    output: Path | None,
+    size: float | None,
+    study_size: str,
+    times: float | None,
+    carry: int | None,
+    alpha: float,
+    show: int,
+    **choices: Any,
+) -> None:
+    """Choose what a follow-up study should carry, and say how much will replicate.
+
+    FILE is the whole first study, as for `ebrank rank`. A GWAS carries the leads of its loci.
+
+    \b
+    ebrank plan gwas.tsv.gz --size 20000 --study-size 100000 --carry 50 --alpha 0.001
+    ebrank plan screen.csv --times 2 --carry 10 -o carry.tsv
+    """
+    from ebrank.cli import listing
+    from ebrank.cli.job import start_job
+    from ebrank.io.reading import open_study
+    from ebrank.io.write.writing import check_output, write_table
+    from ebrank.pipeline.settings import Settings
+
+    if (size is None) == (times is None):
+        raise click.UsageError("Give the follow-up's size: either --size N or --times R.")
+    settings, reading = Settings.taken_from(choices), options.reading(choices)
+    column = None
+    if size is not None:
+        try:
+            times = size / POSITIVE.convert(float(study_size), None, None)
+        except ValueError:
+            column = study_size
+            reading["keep"] = [column]
+    try:
+        source = open_study(files, **settings.reading(reading))
+    except InputError as error:
+        if column is None or f"{column!r}" not in str(error):
+            raise
+        raise InputError(
+            f"There is no column {column!r} of sample sizes. Give --study-size a number or a column."
+        ) from None
+    inputs = [*source.paths, str(settings.prior), *settings.loci.panel_files]
+    if output:
+        check_output(output, inputs)
+    with start_job(source, settings, output) as job:
+        from ebrank.discovery.stages import follow_up
+
+        job.progress.start("Planning")
+        ratios = _size_ratios(job.study, times or size or 1, column)
+        plan = follow_up(job.study, job.settings, ratios, carry, alpha)
+        if output:
+            facts = {"alpha": alpha, "expected_replications": plan.expected}
+            write_table(plan.rows, output, inputs, facts)
+        loci = plan.loci and plan.loci.describe()
+
+    listing.say_read(job)
+    if loci:
+        listing.say_item("Loci", loci)
+    listing.say_item("Plan", _in_words(plan, carry, alpha))
+    _say_rows(plan, show)
+    if output:
+        listing.say_item("Wrote", f"the list to {output_name(output)}")
+
+
+def _size_ratios(study: Study, size: float, column: str | None) -> Array:
+    """For each usable row, ``size`` over its value in the column, if there is one."""
+    import numpy as np
+
+    from ebrank.io.files.numbers import as_strings, to_numbers
+
+    if column is None:
+        return np.full(study.count, size)
+    name = next(name for name in study.names if name.lower() == column.lower())
+    sizes = to_numbers(as_strings(study.column(name))).to_numpy()
+    if not ((sizes > 0) & (sizes < np.inf)).all():
+        raise InputError(f"{name} lacks the sample size of some rows. Give --study-size a number.")
+    return size / sizes
+
+
+def _in_words(plan: FollowUp, carry: int | None, alpha: float) -> str:
+    among = f"{plan.candidates:,} {'loci' if plan.loci else 'units'}"
+    if not (count := plan.rows.height):
+        return f"None of the {among} is more likely than not to replicate. --carry N lists the best."
+    rule = "more likely than not" if carry is None else "likeliest"
+    chosen = f"all {among}" if count == plan.candidates else f"the {count:,} of {among} {rule} to replicate"
+    return (
+        f"Carry {chosen}.\nExpect about {plan.expected:,.1f} to reach p < {alpha:g} in the same "
+        "direction, if the follow-up measures the same effects in new people."
+    )
+
+
+def _say_rows(plan: FollowUp, show: int) -> None:
+    from ebrank.cli.list_table import say_leaders
+
+    rows = plan.rows.head(show).rename({"lead": "id"}, strict=False)
+    say_leaders(rows.with_row_index("rank", offset=1))

@@ -1,0 +1,1 @@
+"""Scenario files: cases to compare, or a sweep, in TOML."""
