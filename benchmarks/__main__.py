@@ -14,6 +14,7 @@ NAMES = (
     "functions",
     "accuracy",
     "league",
+    "loci",
     "hierarchical",
     "uncertainty",
     "preposterior",

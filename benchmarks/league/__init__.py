@@ -7,7 +7,7 @@ A lead is ebrank's advantage over a rival, with the standard error of the paired
 import warnings
 from functools import partial
 
-from benchmarks.league import across, tasks, traps
+from benchmarks.league import across, loci, tasks, traps
 from benchmarks.league.scoring import Task, standing
 from benchmarks.studies import real_data
 from ebrank import EbrankWarning
@@ -41,6 +41,9 @@ TASKS = {
         "Heart disease with a lipid", "of the top 50, replicating", across.heart_disease, 3, True
     ),
     "tissues": Task("Tissues", SQUARED, across.tissues, 3),
+    "loci": Task(
+        "Loci, simulated", "true effect of 50 leads, over the p-value's", loci.loci, 16, True
+    ),
 }
 TRAPS = {
     "no-deaths": traps.no_deaths,

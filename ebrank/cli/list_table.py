@@ -48,7 +48,10 @@ def say_leaders(rows: pl.DataFrame, counts: Sequence[str] = (), group: str | Non
         cells["\nse"] = _aligned(rows["se"], decimals)
     cells["posterior\nmean"] = _aligned(rows["posterior_mean"], decimals)
     cells["\nsd"] = _aligned(sd, decimals)
-    cells["chance\nin top"] = [_chance(p) for p in rows["chance_in_top"]]
+    if "replication_probability" in results:
+        cells["chance to\nreplicate"] = [_chance(p) for p in rows["replication_probability"]]
+    else:
+        cells["chance\nin top"] = [_chance(p) for p in rows["chance_in_top"]]
     if "rank_lower" in results:
         ends = rows.select("rank_lower", "rank_upper").iter_rows()
         cells["true rank\ninterval"] = [Number(f"{low:.0f} to {high:.0f}") for low, high in ends]
@@ -57,7 +60,7 @@ def say_leaders(rows: pl.DataFrame, counts: Sequence[str] = (), group: str | Non
     if "credible_set_size" in results:
         cells["\npip"] = [Number(f"{pip:.2f}") for pip in rows["pip"]]
         cells["95%\nset"] = rows["credible_set_size"].to_list()
-    else:
+    elif "verdict" in rows:
         cells["\nverdict"] = rows["verdict"].to_list()
     for spare in SPARE_COLUMNS:
         if _table_width(cells) > terminal_width():

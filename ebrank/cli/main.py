@@ -22,7 +22,7 @@ from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.io.write.writing import all_or_none
 
 # Each is a module of this package that defines ``command``, and imports its work only when run.
-COMMANDS = ("demo", "rank", "fit", "compare", "report", "discover", "trend", "preposterior")
+COMMANDS = ("demo", "rank", "fit", "compare", "report", "discover", "plan", "trend", "preposterior")
 
 # These signals end the run as Ctrl-C does, so that unfinished files are removed.
 ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")

@@ -97,7 +97,7 @@ def command(
         if column is None or f"{column!r}" not in str(error):
             raise
         raise InputError(
-            f"There is no column {column!r} of sample sizes. Give --study-size a number or a column."
+            f"There is no column {column!r} of sample sizes. Give --study-size."
         ) from None
     inputs = [*source.paths, str(settings.prior), *settings.loci.panel_files]
     if output:
@@ -127,10 +127,11 @@ def _size_ratios(study: Study, size: float, column: str | None) -> Array:
     import numpy as np
 
     from ebrank.io.files.numbers import as_strings, to_numbers
+    from ebrank.io.recognise.names import named
 
     if column is None:
         return np.full(study.count, size)
-    name = next(name for name in study.names if name.lower() == column.lower())
+    name = named(column, study.names)
     sizes = to_numbers(as_strings(study.column(name))).to_numpy()
     if not ((sizes > 0) & (sizes < np.inf)).all():
         raise InputError(f"{name} lacks the sample size of some rows. Give --study-size a number.")
@@ -140,9 +141,11 @@ def _size_ratios(study: Study, size: float, column: str | None) -> Array:
 def _in_words(plan: FollowUp, carry: int | None, alpha: float) -> str:
     among = f"{plan.candidates:,} {'loci' if plan.loci else 'units'}"
     if not (count := plan.rows.height):
-        return f"None of the {among} is more likely than not to replicate. --carry N lists the best."
+        return f"None of the {among} is more likely than not to replicate. Give --carry N."
     rule = "more likely than not" if carry is None else "likeliest"
-    chosen = f"all {among}" if count == plan.candidates else f"the {count:,} of {among} {rule} to replicate"
+    chosen = f"the {count:,} of {among} {rule} to replicate"
+    if count == plan.candidates:
+        chosen = f"all {among}"
     return (
         f"Carry {chosen}.\nExpect about {plan.expected:,.1f} to reach p < {alpha:g} in the same "
         "direction, if the follow-up measures the same effects in new people."

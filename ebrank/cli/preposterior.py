@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.axes import Axes
 
-    from ebrank.performance.scenarios.toml_files import ScenarioFile
+    from ebrank.performance.files.toml_files import ScenarioFile
 
 # The analyses of a sweep that are listed.
 SHOWN = 20
@@ -44,7 +44,7 @@ def command(scenario: Path, output: Path | None, plot: Path | None) -> None:
     from matplotlib.figure import Figure
 
     from ebrank.io.write.writing import check_output, whole_file, write_table
-    from ebrank.performance.scenarios.toml_files import read_scenarios
+    from ebrank.performance.files.toml_files import read_scenarios
     from ebrank.report import style
 
     request = read_scenarios(scenario)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,7 +52,7 @@ class Chances(NamedTuple):
 
 
 class FollowUp(NamedTuple):
-    """The rows to carry, best first, out of ``candidates``. They are ``loci`` in a genetic study."""
+    """The rows to carry, best first, out of ``candidates``: ``loci``, in a genetic study."""
 
     rows: pl.DataFrame
     candidates: int
@@ -111,13 +110,13 @@ def plan_follow_up(
     chosen = np.zeros(first.count, bool)
     chosen[found.best(carry)] = True
     columns = _columns(found) | {"carry_forward": chosen}
-    return first.table(columns, expected_replications=float(found.chance[chosen].sum()))
+    return _table(first, columns, expected_replications=float(found.chance[chosen].sum()))
 
 
 def follow_up(
     study: Study, settings: Settings, times: Array, carry: int | None, alpha: float
 ) -> FollowUp:
-    """Plan a follow-up with ``times`` as much data on each unit. A GWAS carries its loci's leads."""
+    """Plan a follow-up with ``times`` as much data on each unit. A GWAS carries its leads."""
     by, loci = settings.order(study), None
     if wants_loci(study, settings):
         cutoff = selection_of(study, settings.cutoff)
@@ -133,7 +132,9 @@ def follow_up(
         direction = _direction(by, loci.loci.z)
         noise = 1 / np.sqrt(times[loci.leads])
         chance, margin = _passing(loci.loci.noncentralities(), direction, noise, alpha)
-        found = Chances(loci.ranking["posterior_mean"], loci.ranking["posterior_sd"], chance, margin)
+        found = Chances(
+            loci.ranking["posterior_mean"], loci.ranking["posterior_sd"], chance, margin
+        )
         best = found.best(carry)
         rows = loci.table[best].select(pl.col("*").exclude(*loci.ranking.columns))
     rows = rows.with_columns(**{name: values[best] for name, values in _columns(found).items()})
@@ -245,12 +246,21 @@ def combine_stages(
     columns = {"posterior_mean": mean, "posterior_sd": sd, "lfsr": lfsr}
     columns["follow_up_p"] = 2 * ndtr(-np.abs(later - scale.origin - tested) / later_se)
     columns["pooled_estimate"] = estimate + np.where(followed, weight * (later - estimate), 0)
-    return first.table(columns)
+    return _table(first, columns)
 
 
 def _for_usable(values: ArrayLike, name: str, first: StudyInMemory, data: Any) -> Array:
     values = aligned(values, data, f"The first stage and {name}")
-    return for_each_unit(values, name, first.estimate)[first.usable]
+    return for_each_unit(values, name, first.codes)[first.usable]
+
+
+def _table(first: StudyInMemory, columns: dict[str, Array], **attrs: float) -> xr.Dataset:
+    """The first stage's rows, with these columns for the usable ones."""
+    import xarray as xr
+
+    results = {name: ("unit", first.spread(values)) for name, values in columns.items()}
+    facts = {**first.attrs, "genetic": int(first.genetic), **attrs}
+    return xr.Dataset(first.variables() | results, first.coordinates(), facts)
 
 
 def _tested(against: float | None, scale: Scale) -> float:

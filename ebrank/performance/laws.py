@@ -27,7 +27,7 @@ RESOLVED_UNITS = 10**8
 # A smaller chance of losing to a competitor, or of beating one, counts as this.
 SMALLEST_CHANCE = 1e-17
 # When ranking by magnitude, the scores for each se have a spike of density at their minimum. Unless
-# both laws have the same spikes, the rule over se gets this many more pieces. That reduces the error
+# both laws have the same spikes, the rule over se gets this many more pieces. That cuts the error
 # from 0.08 to under 0.01.
 PARTS = 8
 

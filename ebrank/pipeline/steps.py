@@ -45,9 +45,9 @@ def run(
     if across := open_across(study, settings, ranking=True):
         return _run_across(across, settings, store, progress)
     settings = settings.for_one_condition()
-    wants_loci = _wants_loci(study, settings)
+    of_loci = wants_loci(study, settings)
     # A list that is too long is refused before the fit. Groups and loci are listed whole instead.
-    if not settings.within and not wants_loci:
+    if not settings.within and not of_loci:
         resolve_top(settings.top, study.count)
     progress("Fitting the prior")
     posterior, fitted = posterior_of(study, settings)
@@ -56,7 +56,7 @@ def run(
     groups = study.column(settings.within) if settings.within else None
     ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
     loci, marks = None, {}
-    if wants_loci:
+    if of_loci:
         progress("Ranking loci")
         loci = loci_if_possible(
             *(study, settings.loci, settings.top, by),
@@ -139,7 +139,7 @@ def posterior_of(study: Study, settings: Settings) -> tuple[Posterior, Fitted | 
     return Independent.of(fitted.units, fitted.prior, by, excess=settings.excess), fitted
 
 
-def _wants_loci(study: Study, settings: Settings) -> bool:
+def wants_loci(study: Study, settings: Settings) -> bool:
     """Whether the list is to be of loci: by default, for estimates of placed variants."""
     has_estimates = not isinstance(study, DrawnStudy) and not study.attrs.get("shrunk")
     possible = has_estimates and settings.window > 0 and has_places(study)

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ebrank.core.checks import number, one_of, resolve_by, whole
 from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.performance.files.toml_values import Values, axis, inside, listed, table
 from ebrank.performance.laws import METHODS, list_gamma, preposterior, require_method
 from ebrank.performance.percentiles import MOST_SPIKES, VIEWS, Law
 from ebrank.performance.scenarios.scenario import Scenario
-from ebrank.performance.files.toml_values import Values, axis, inside, listed, table
 from ebrank.performance.sweeps import sweep
 
 if TYPE_CHECKING:

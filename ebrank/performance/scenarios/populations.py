@@ -23,14 +23,14 @@ NEGLIGIBLE = 1e-17
 KNEE = 6.0
 # The trapezoid rule's step, in sds of the nearest component. It errs by under 1e-4.
 STEP = 0.3
-# An ensemble is integrated with about this many knots × components. If that is too few, knots may be
-# more than one se apart.
+# An ensemble is integrated with about this many knots × components. If that is too few, knots may
+# be more than one se apart.
 TERMS, FEWEST_KNOTS = 100_000, 200
 # More components than this, over all of a working prior's draws, are compressed, in cells that
 # move a tail by about 1e-3 of itself.
 FEW_COMPONENTS, CELL = 1500, (0.3, 0.08)
-# The usual quadrature over se is enough while every component with more than SIZEABLE mass is within
-# RESOLVED_Z sds of the score's origin. Otherwise it is refined, up to MOST_TERMS rows × components.
+# The usual quadrature over se is enough while every component with more than SIZEABLE mass is
+# within RESOLVED_Z sds of the score's origin. If not it is refined, up to MOST_TERMS terms.
 SIZEABLE, RESOLVED_Z, MOST_TERMS = 1e-6, 6.0, 2000
 
 
