@@ -8,6 +8,7 @@ from threading import Event, Thread
 from typing import TypeVar
 
 from ebrank.cli.printing import is_quiet
+from ebrank.core.announcing import LISTENER
 
 Rows = TypeVar("Rows", bound=Sized)
 
@@ -21,9 +22,9 @@ class Progress:
     def __init__(self) -> None:
         self.start("Starting")
 
-    def start(self, stage: str, total: int | None = None) -> None:
+    def start(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
         """Begin a stage of the work."""
-        self.done, self.stage = 0, (stage, total)
+        self.done, self.stage = 0, (stage, total, unit)
 
     def report(self, stage: str, rows: int = 0) -> None:
         """The pipeline's callback: the stage that it is at, and the rows that it has done."""
@@ -48,9 +49,9 @@ class Progress:
         from tqdm import tqdm
 
         while not finished.is_set():
-            name, total = stage = self.stage
+            name, total, unit = stage = self.stage
             plain = None if total or self.done else "{desc} [{elapsed}]"
-            counted = {"total": total, "initial": self.done, "unit": " rows", "unit_scale": True}
+            counted = {"total": total, "initial": self.done, "unit": f" {unit}", "unit_scale": True}
             with tqdm(desc=name, leave=False, bar_format=plain, miniters=0, **counted) as bar:
                 while not finished.wait(interval) and self.stage is stage:
                     bar.bar_format = None if self.done else plain
@@ -69,9 +70,11 @@ def show_progress() -> Iterator[Progress]:
         if is_quiet():
             finished.set()
         drawing.start()
+        listening = LISTENER.set(progress)
         try:
             yield progress
         finally:
+            LISTENER.reset(listening)
             finished.set()
             drawing.join()
     for warning in {str(warning.message): warning for warning in raised}.values():

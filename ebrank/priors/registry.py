@@ -1,5 +1,6 @@
 """The table of families, and what the argument ``prior`` may be."""
 
+import sys
 from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
 from os import PathLike
@@ -55,6 +56,8 @@ def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | 
         chosen = getattr(import_module(f"ebrank.priors.{module}"), family)()
     elif names_a_file(prior):
         chosen = load_prior(chosen)
+    elif "pymc" in sys.modules and isinstance(prior, sys.modules["pymc"].Model):
+        chosen = import_module("ebrank.priors.bayes.hierarchical").OwnModel(prior)
     elif isinstance(prior, type) or not isinstance(prior, Family | NormalMixture):
         raise InputError(
             f"The prior {prior!r} is not known: use {', '.join(FAMILIES)}, a family object, "

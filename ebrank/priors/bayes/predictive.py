@@ -1,54 +1,55 @@
 """What ArviZ needs to criticise a fit: the units, replicates of them, and their log-likelihood."""
 
-from collections.abc import Iterator
+from typing import Any
 
+import arviz
 import numpy as np
-import pymc as pm
 import xarray as xr
 from scipy.special import log_ndtr, ndtri_exp
 
-from ebrank.core.mixtures import Mixture, log_joint, log_selected, log_sum
+from ebrank.core.mixtures import log_sum
 from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks
-from ebrank.priors.bayes.design import Design
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.selection import Cutoff, Selection
+from ebrank.priors.bayes.specification import Specification
 from ebrank.priors.mixture import NormalMixture
 
-# With 4,000 draws, each group of this many units takes 32 MB.
-MOST_UNITS = 1000
 PRIOR_DRAWS = 500
+# A count that would have been hidden is drawn again, up to this many times.
+MOST_TRIES = 200
 
 
-def observed_groups(blocks: Blocks) -> dict[str, xr.Dataset]:
-    """``observed_data`` and ``constant_data``: every unit, or a random sample of very many."""
-    # The sample is the same for every fit to a study, or their ELPDs could not be compared.
-    rng = np.random.default_rng(0)
-    kept = np.sort(rng.choice(blocks.count, min(blocks.count, MOST_UNITS), replace=False))
-    parts, start = [], 0
-    for block in blocks.map(_stacked):
-        stop = start + block.shape[1]
-        parts.append(block[:, kept[(start <= kept) & (kept < stop)] - start])
-        start = stop
-    estimate, se = np.concatenate(parts, axis=1)
+def to_inference_data(groups: dict[str, xr.Dataset]) -> Any:
+    """The groups as the installed ArviZ takes them: a DataTree from version 1."""
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return xr.DataTree.from_dict(groups)
+
+
+def observed_groups(specification: Specification) -> dict[str, xr.Dataset]:
+    """``observed_data`` and ``constant_data``, on the link's scale."""
+    rows, units, count = specification.observed
     return {
-        group: xr.Dataset({name: ("unit", values)}, {"unit": kept}, {"units": blocks.count})
+        group: xr.Dataset({name: ("unit", values)}, {"unit": rows}, {"units": count})
         for group, name, values in (
-            ("observed_data", "estimate", estimate),
-            ("constant_data", "se", se),
+            ("observed_data", "estimate", units.estimate),
+            ("constant_data", "se", units.se),
         )
     }
 
 
 def predictive_groups(
-    prior: NormalMixture, model: pm.Model, design: Design, rng: np.random.Generator
+    prior: NormalMixture, model: Any, specification: Specification, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """A fit's own groups, with its log-likelihood and its prior and predictive draws."""
-    record, cutoff = prior.inference_data, design.cutoff
+    import pymc as pm
+
+    record, selection = prior.inference_data, specification.layout.selection
     groups = {
         name: xr.Dataset(record[name].data_vars, attrs=record[name].attrs)
         for name in ("posterior", "sample_stats", "observed_data", "constant_data")
     }
-    posterior, estimate = groups["posterior"], groups["observed_data"]["estimate"]
-    se = groups["constant_data"]["se"].values
+    posterior, (rows, units, _) = groups["posterior"], specification.observed
 
     names = list(map(str, posterior))
     values = pm.draw([model[name] for name in names], PRIOR_DRAWS, rng, mode="FAST_COMPILE")
@@ -59,56 +60,68 @@ def predictive_groups(
     )
 
     def group(source: xr.Dataset, values: Array) -> xr.Dataset:
-        coords = {"chain": source.chain, "draw": source.draw, "unit": estimate.unit}
-        values = values.reshape(len(source.chain), -1, len(se))
+        coords = {"chain": source.chain, "draw": source.draw, "unit": rows}
+        values = values.reshape(len(source.chain), -1, len(rows))
         return xr.Dataset({"estimate": (tuple(coords), values)}, coords)
 
-    logs = pointwise_log_likelihood(prior, estimate.values, se, cutoff)
+    unfitted = specification.prior(draws)
     return groups | {
-        "log_likelihood": group(posterior, logs),
-        "posterior_predictive": group(posterior, replicate(prior, se, cutoff, rng)),
-        "prior_predictive": group(hyperprior, replicate(design.prior(draws), se, cutoff, rng)),
+        "log_likelihood": group(posterior, pointwise_log_likelihood(prior, units, selection)),
+        "posterior_predictive": group(posterior, replicate(prior, units, selection, rng)),
+        "prior_predictive": group(hyperprior, replicate(unfitted, units, selection, rng)),
     }
 
 
 def pointwise_log_likelihood(
-    prior: NormalMixture, estimate: Array, se: Array, cutoff: float
+    prior: NormalMixture, units: Units, selection: Selection | None
 ) -> Array:
-    """Draws × units: the log density of each estimate, given that it passed the cut-off."""
-    values = np.empty((prior.draws, len(se)))
-    for batch, mixture in _mixtures(prior, se):
-        values[:, batch] = log_sum(log_joint(mixture, estimate[batch], se[batch]))
-        if cutoff:
-            values[:, batch] -= log_sum(_log_kept(mixture, se[batch], cutoff))
+    """Draws × units: the log probability of each unit's data, given that it was shown."""
+    values = np.empty((prior.draws, len(units)))
+    for batch in prior.batches(len(units)):
+        values[:, batch] = log_sum(_log_terms(prior, units[batch], units.likelihood.log_marginal))
+        if selection is not None:
+            values[:, batch] -= log_sum(_log_terms(prior, units[batch], selection.log_chance))
     return values
 
 
-def replicate(prior: NormalMixture, se: Array, cutoff: float, rng: np.random.Generator) -> Array:
-    """Draws × units: the estimates of new units with these standard errors, past the cut-off."""
-    values = np.empty((prior.draws, len(se)))
-    for batch, mixture in _mixtures(prior, se):
-        logs = _log_kept(mixture, se[batch], cutoff) if cutoff else mixture.log_weight
-        reached = np.exp(logs - logs.max(axis=-1, keepdims=True)).cumsum(axis=-1)
-        point = rng.random((*logs.shape[:2], 1)) * reached[..., -1:]
-        chosen = (reached < point).sum(axis=-1, keepdims=True)
-        mean, sd = (np.take_along_axis(part, chosen, -1)[..., 0] for part in mixture[1:])
-        sd = np.hypot(sd, se[batch])
-        # Choose the upper or the lower tail, then invert its cdf.
-        up, down = (log_ndtr((sign * mean - cutoff * se[batch]) / sd) for sign in (1, -1))
-        upper = -rng.exponential(size=sd.shape) < up - np.logaddexp(up, down)
-        z = ndtri_exp(np.where(upper, up, down) - rng.exponential(size=sd.shape))
-        values[:, batch] = mean + sd * np.where(upper, -z, z)
+def replicate(
+    prior: NormalMixture, units: Units, selection: Selection | None, rng: np.random.Generator
+) -> Array:
+    """Draws × units: the estimates of new units like these, that would have been shown."""
+    values = np.empty((prior.draws, len(units)))
+    for batch in prior.batches(len(units)):
+        part = units[batch]
+        shape = (prior.draws, len(part), prior.weights.shape[-1])
+        logs, mean, sd = (np.broadcast_to(array, shape) for array in prior.given(part))
+        if selection is not None:
+            logs = _log_terms(prior, part, selection.log_chance)
+        chosen = np.argmax(logs + rng.gumbel(size=shape), axis=-1, keepdims=True)
+        mean, sd = (np.take_along_axis(array, chosen, -1).ravel() for array in (mean, sd))
+        copies = part[np.tile(np.arange(len(part)), prior.draws)]
+        values[:, batch] = _shown(copies, mean, sd, selection, rng).reshape(shape[:2])
     return values
 
 
-def _mixtures(prior: NormalMixture, se: Array) -> Iterator[tuple[slice, Mixture]]:
-    return ((batch, prior.components(se[batch])) for batch in prior.batches(len(se)))
+def _log_terms(prior: NormalMixture, units: Units, log_probability: Any) -> Array:
+    """Draws × units × components: log weight, plus the log probability under that component."""
+    log_weight, mean, sd = (part.swapaxes(1, 2) for part in prior.given(units))
+    return (log_weight + log_probability(units, mean, sd**2)).swapaxes(1, 2)
 
 
-def _log_kept(mixture: Mixture, se: Array, cutoff: float) -> Array:
-    variance = mixture.sd**2 + se[:, None] ** 2
-    return mixture.log_weight + log_selected(mixture.mean, variance, cutoff * se[:, None])
-
-
-def _stacked(estimate: Array, se: Array) -> Array:
-    return np.array([estimate, se])
+def _shown(units: Units, mean: Array, sd: Array, selection: Any, rng: np.random.Generator) -> Array:
+    """New estimates for θ ~ N(mean, sd²), given that the selection shows them."""
+    if isinstance(selection, Cutoff):  # Choose the upper or the lower tail, then invert its cdf.
+        sd = np.hypot(sd, units.se)
+        up, down = (log_ndtr((sign * mean - selection.z * units.se) / sd) for sign in (1, -1))
+        upper = -rng.exponential(size=len(sd)) < up - np.logaddexp(up, down)
+        z = ndtri_exp(np.where(upper, up, down) - rng.exponential(size=len(sd)))
+        return mean + sd * np.where(upper, -z, z)
+    estimate, left = np.empty(len(units)), np.arange(len(units))
+    for _ in range(MOST_TRIES):
+        # A vague hyperprior can draw a θ whose exponential overflows.
+        with np.errstate(over="ignore"):
+            new = units.likelihood.simulate(units[left], rng.normal(mean[left], sd[left]), rng)
+        estimate[left] = new.estimate
+        if selection is None or not len(left := left[~selection.shows(new)]):
+            break
+    return estimate

@@ -1,26 +1,34 @@
-"""Sample a hierarchical model with nutpie: compiled once, checked, and tried again if it fails."""
+"""Sampling with nutpie's NUTS: checked, and tried again with safer settings if it fails."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
-import arviz
 import numpy as np
 import nutpie
-import pytensor
 import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
 
+from ebrank.core.announcing import announce
 from ebrank.core.errors import EbrankWarning, FitError
-from ebrank.priors.bayes.design import Design, Structure
+from ebrank.core.threads import THREADS
+from ebrank.core.types import Array
+from ebrank.priors.bayes import kernels
+from ebrank.priors.bayes.coordinates import at_mode, first_frame, rotated, whitened
 from ebrank.priors.bayes.diagnostics import Diagnostics, diagnose
-from ebrank.priors.bayes.model import build_model
+from ebrank.priors.bayes.layout import Layout
+from ebrank.priors.bayes.surrogate import Probes, Surrogate, surrogates
 
 # The target acceptance rate of each attempt, and how many times longer than asked it runs.
-ATTEMPTS = ((0.9, 1), (0.97, 2), (0.995, 3))
-# The coordinates start near a standard normal, so little tuning is needed.
-TUNE = 300
-REPORTED = ("mu", "tau", "weights", "slopes")
+ATTEMPTS = ((0.85, 1), (0.97, 2), (0.995, 3))
+# Tuning steps: few in coordinates that start near a standard normal, and more in a user's model.
+TUNE, MODEL_TUNE = 200, 1000
+# The draws at which an approximate log-likelihood is compared with the exact one.
+PROBES = 16
+# A short run gives the first of them.
+PILOT_TUNE, PILOT_DRAWS = 30, 48
 # nutpie's statistics, under the names that ArviZ looks for.
 STATISTICS = {
     "diverging": "diverging",
@@ -34,75 +42,149 @@ STATISTICS = {
     "mean_tree_accept": "acceptance_rate",
 }
 
-_compiled: dict[Structure, Any] = {}
+
+class Draws(NamedTuple):
+    """A run of the sampler, as two of ArviZ's groups."""
+
+    posterior: xr.Dataset
+    sample_stats: xr.Dataset
+
+
+# Runs the sampler with these options of nutpie's, after this many times the usual tuning.
+Run = Callable[..., Draws]
 
 
 def sample(
-    design: Design, draws: int, chains: int, rng: np.random.Generator
-) -> tuple[dict[str, xr.Dataset], Diagnostics]:
-    """The ``posterior`` and ``sample_stats`` of the first attempt that passes, or of the last."""
-    model = _compile(design)
-    used = {data.name for f in (model.logp_func, model.expand_func) for data in f.get_shared()}
-    model = model.with_data(**{name: design.data[name] for name in used})
+    run: Run, draws: int, chains: int, rng: np.random.Generator
+) -> tuple[Draws, Diagnostics]:
+    """The first attempt that passes its checks, or the last."""
     for acceptance, length in ATTEMPTS:
-        sampler = nutpie.sample(
-            model,
-            draws=draws * length,
-            tune=TUNE * length,
-            chains=chains,
-            target_accept=acceptance,
-            seed=int(rng.integers(1, 2**62)),
-            save_warmup=False,
-            progress_bar=False,
-            blocking=False,  # A blocking call would turn an interrupt into a shortened run.
+        seed = int(rng.integers(1, 2**62))
+        found = run(
+            length, draws=draws * length, chains=chains, target_accept=acceptance, seed=seed
         )
-        try:
-            trace = sampler.wait()
-        except RuntimeError as error:
-            raise FitError("The sampler could not start. Try another prior family.") from error
-        except KeyboardInterrupt:
-            sampler.cancel()
-            raise
-        groups = {
-            "posterior": _select(trace.posterior, {name: name for name in REPORTED}),
-            "sample_stats": _select(trace.sample_stats, STATISTICS),
-        }
-        diagnostics = diagnose(to_inference_data(groups))
-        if diagnostics.passed:
-            return groups, diagnostics
+        if (diagnostics := diagnose(found)).passed:
+            return found, diagnostics
     warnings.warn(
         f"{diagnostics} Safer settings did not help, so do not rely on this fit: take more draws, "
         "another shape, or prior='auto'.",
         EbrankWarning,
         stacklevel=2,
     )
-    return groups, diagnostics
+    return found, diagnostics
 
 
-def to_inference_data(groups: dict[str, xr.Dataset]) -> Any:
-    """The groups as the installed ArviZ takes them: a DataTree from version 1."""
-    if arviz.__version__.startswith("0."):
-        return arviz.InferenceData(**groups)
-    return xr.DataTree.from_dict(groups)
+class LayoutRun:
+    """Samples a model that has its default hyperpriors, without compiling anything.
+
+    Under the identity link it works in (θ − origin)/unit, so its draws follow the unit.
+    """
+
+    def __init__(self, layout: Layout, origin: float, unit: float) -> None:
+        announce("Preparing the sampler")
+        self.layout, self.origin, self.unit = layout, 0.0, 1.0
+        if layout.nodes.likelihood.scale.link.name == "identity":
+            self.origin, self.unit, layout = origin, unit, layout.standardised(origin, unit)
+        layout, self.rotation = rotated(layout)
+        self.exact, frame = Surrogate(layout), first_frame(layout)
+        frame = at_mode(frame, partial(self.exact.log_posterior, frame))
+        mode = kernels.locate(0 * frame.mode, frame)[1]
+        whole = self.exact.expanded_at(mode)
+        self.frame = whitened(frame, partial(whole.log_posterior, frame))
+        pilot = self._run(whole, PILOT_TUNE, draws=PILOT_DRAWS, chains=1, seed=1)
+        self.candidates = surrogates(self.exact, whole, mode, self._probes(pilot))
+        self.surrogate = next(self.candidates)
+
+    def __call__(self, length: int, **options: Any) -> Draws:
+        while True:
+            total = options["chains"] * (options["draws"] + TUNE * length)
+            advance = announce("Sampling", total, "draws")
+            trace = self._run(self.surrogate, TUNE * length, advance, **options)
+            if self.surrogate is self.exact or self._probes(trace).accept(self.surrogate):
+                return Draws(self._named(trace.posterior["x"].values), _statistics(trace))
+            self.surrogate = next(self.candidates)
+
+    def _run(
+        self, surrogate: Surrogate, tune: int, advance: Callable[[int], Any] = int, **options: Any
+    ) -> Any:
+        """The chains start more widely spread than the posterior."""
+        size, done = len(self.frame.mode), count(1)
+
+        def record(x: Array) -> dict[str, Array]:
+            advance(next(done))
+            return {"x": x.copy()}
+
+        def start(seed: int) -> Array:
+            return np.random.default_rng(seed).uniform(-1.5, 1.5, size)
+
+        density = partial(surrogate.log_posterior, self.frame)
+        recorded = [np.dtype(float)], [(size,)], ["x"]
+        model = from_pyfunc(
+            size, lambda: density, lambda *_: record, *recorded, make_initial_point_fn=start
+        )
+        return _nuts(model, tune, **options)
+
+    def _probes(self, trace: Any) -> Probes:
+        x = trace.posterior["x"].values.reshape(-1, len(self.frame.mode))
+        spaced = x[np.linspace(0, len(x) - 1, PROBES).astype(int)]
+        return Probes(self.exact, np.array([kernels.locate(at, self.frame)[1] for at in spaced]))
+
+    def _named(self, x: Array) -> xr.Dataset:
+        """The model's variables in the data's units, from chains × draws × coordinates."""
+        layout, axes = self.layout, ("chain", "draw")
+        located = (kernels.locate(point, self.frame) for point in x.reshape(-1, x.shape[-1]))
+        kept = zip(*(values[1:3] for values in located), strict=True)
+        parameters, variances = (np.reshape(part, (*x.shape[:2], len(part[0]))) for part in kept)
+        coefficients = parameters[..., : len(self.rotation)] @ self.rotation.T
+        sds = iter(np.moveaxis(np.sqrt(variances), -1, 0))
+        named = xr.Dataset(coords={axis: range(n) for axis, n in zip(axes, x.shape, strict=False)})
+        for term in layout.terms:
+            own, coefficients = np.split(coefficients, [len(term.fitted)], axis=-1)
+            unit = self.unit if term.curve == "centre" else 1.0
+            if term.labels:
+                named.coords[f"{term.name}_term"] = list(term.labels)
+                named[term.name] = (*axes, f"{term.name}_term"), unit * own
+            else:
+                named[term.name] = axes, self.origin + unit * own[..., 0]
+            if term.pooled:
+                named[f"{term.name}_sd"] = axes, unit * next(sds)
+        if layout.tau is not None:
+            return named.assign(tau=(axes, self.unit * next(sds)))
+        weights = parameters[..., -layout.masses :][..., layout.mass] * layout.portion
+        named["weights"] = (*axes, "component"), weights / weights.sum(axis=-1, keepdims=True)
+        return named.assign_coords(component=range(len(layout.mass)))
 
 
-def _compile(design: Design) -> Any:
-    if design.structure not in _compiled:
-        # nutpie also evaluates shapes and a starting point, which are not worth compiling.
-        with pytensor.config.change_flags(mode="FAST_COMPILE"):
-            model = build_model(design)
-            reported = [name for name in REPORTED if name in model.named_vars]
-            compiled = nutpie.compile_pymc_model(model, var_names=reported)
-        start = partial(_start, compiled.n_dim)
-        _compiled[design.structure] = replace(compiled, initial_point_func=start)
-    return _compiled[design.structure]
+class ModelRun:
+    """Samples a PyMC model, which PyTensor compiles."""
+
+    def __init__(self, model: Any) -> None:
+        announce("Compiling the model")
+        self.names = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Numba will use object mode")  # For ``Marginal``.
+            self.compiled = nutpie.compile_pymc_model(model)
+
+    def __call__(self, length: int, **options: Any) -> Draws:
+        announce("Sampling")
+        trace = _nuts(self.compiled, MODEL_TUNE * length, **options)
+        return Draws(xr.Dataset({n: trace.posterior[n] for n in self.names}), _statistics(trace))
 
 
-def _start(size: int, seed: int) -> Any:
-    """A point spread more widely than the posterior, whichever study the model now holds."""
-    return np.random.default_rng(seed).uniform(-2, 2, size)
+def _nuts(model: Any, tune: int, **options: Any) -> Any:
+    # A blocking call would turn an interrupt into a shortened run.
+    quiet = {"save_warmup": False, "progress_bar": False, "blocking": False}
+    sampler = nutpie.sample(model, tune=tune, cores=THREADS, **quiet, **options)
+    try:
+        return sampler.wait()
+    except RuntimeError as error:
+        raise FitError("The sampler could not start. Try another prior family.") from error
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
 
 
-def _select(group: Any, names: dict[str, str]) -> xr.Dataset:
-    kept = {new: group[old] for old, new in names.items() if old in group.data_vars}
+def _statistics(trace: Any) -> xr.Dataset:
+    found = trace.sample_stats
+    kept = {new: found[old] for old, new in STATISTICS.items() if old in found.data_vars}
     return xr.Dataset(kept, attrs={"inference_library": "nutpie"})

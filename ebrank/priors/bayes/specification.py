@@ -1,0 +1,290 @@
+"""From a study to its hierarchical model, and from the model's draws to a prior.
+
+The default family's fit settles the shape, and which dependences there are. Their values are then
+sampled.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array
+from ebrank.data.blocks import Blocks
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Identity
+from ebrank.priors.bayes.layout import HALF_T_DF, Layout, Tau, Term
+from ebrank.priors.bayes.options import Options
+from ebrank.priors.design.effects import CURVES
+from ebrank.priors.design.regressors import POLYNOMIAL
+from ebrank.priors.evidence import Evidence
+from ebrank.priors.fitting.alternation import DesignFit, fit_design
+from ebrank.priors.fitting.dictionary import Components, Survey
+from ebrank.priors.fitting.integration import Draws, as_prior
+from ebrank.priors.fitting.regression import LINK_CENTRE_SD, State
+from ebrank.priors.mixture import NormalMixture
+
+# Default hyperpriors under the identity link, in spreads: the sd of mu, the scale of tau, and the
+# scale of the centre's other coefficients. On a log or logit scale, the spread is taken as 1/2.
+MU_SD, TAU_SCALE, CENTRE_SD, LINK_SPREAD = 10.0, 2.0, 2.5, 0.5
+LOG_SCALE_SD = 1.0
+# Centred components whose sds are all within this ratio stand for one normal between the rungs.
+ONE_NORMAL = 1.7
+# A component is centred if its mean is within this many of its sds of the centre.
+CENTRED = 0.3
+# The plug-in fit's components are joined by others, up to this many in all, and by at least a few.
+# The sampler's time grows as about the square of their number.
+COMPONENTS, FEWEST_ADDED = 11, 2
+# The sampler's work grows as the square of the number of coefficients.
+MOST_LEVELS = 1000
+# Predictive checks use at most this many units. With 4,000 draws, each of their groups takes 32 MB.
+MOST_UNITS = 1000
+
+
+class Observed(NamedTuple):
+    """Every unit, or a random sample of very many; their positions; and how many there are."""
+
+    rows: Array
+    units: Units
+    total: int
+
+
+class _Placed(NamedTuple):
+    """A term, and its place in the plug-in fit: its columns, or the number of its intercepts."""
+
+    term: Term
+    place: Array | int
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """A study's model. ``places`` go with the layout's terms."""
+
+    options: Options
+    shape: str
+    layout: Layout
+    fit: DesignFit
+    places: tuple[Array | int, ...]
+    observed: Observed
+    fingerprint: Array
+
+    def is_for(self, evidence: Evidence) -> bool:
+        """Whether this is the study that the model was built for."""
+        return np.array_equal(self.fingerprint, _fingerprint(evidence))
+
+    def prior(self, draws: Mapping[str, Array], **details: Any) -> NormalMixture:
+        """The prior, given draws (draw × ...) of the model's variables."""
+        layout, state = self.layout, self.fit.laplace.state
+        needed = [*(term.name for term in layout.terms), "tau" if layout.tau else "weights"]
+        if missing := [name for name in needed if name not in draws]:
+            raise InputError(f"The model has lost its variable {missing[0]}: keep one so named.")
+        spread, count = state.problem.spread, len(draws[needed[-1]])
+        coefficients, intercepts = np.zeros((count, *state.coefficients.shape)), []
+        coefficients[:, 0, 0] = layout.centre / spread
+        for term, place in zip(layout.terms, self.places, strict=True):
+            values = np.reshape(draws[term.name], (count, -1))
+            if isinstance(place, int):
+                intercepts.append(values)
+            else:
+                unit = spread if term.curve == "centre" else 1.0
+                coefficients[:, CURVES.index(term.curve), place] = values / unit
+        if layout.tau is not None:
+            coefficients[:, 1, 0] = np.log(draws["tau"])
+        shape = Components(np.asarray(draws.get("weights", [1.0])), layout.means, layout.sds)
+        return as_prior(self.fit, shape, Draws(coefficients, intercepts), **details)
+
+
+def specify(evidence: Evidence, options: Options) -> Specification:
+    """The model of a study, with the user's settings."""
+    shape, fit = _plug_in(evidence, options)
+    state, nodes = fit.laplace.state, _nodes(evidence, fit)
+    scale = evidence.likelihood.scale
+    linear = scale.link == Identity()
+    spread = evidence.spread if linear else LINK_SPREAD
+    centre = float(state.coefficients[0, 0] * state.problem.spread)
+    if shape == "gaussian" and not evidence.symmetric:
+        centre += float(state.shape.weights @ state.shape.means)
+
+    placed = []
+    if shape != "nonparametric" and not evidence.symmetric:
+        # Under a cut-off, the median lies in one of the two tails.
+        middle = 0.0 if evidence.cutoff else evidence.centre if linear else scale.origin
+        mean = middle if options.mu_mean is None else options.mu_mean
+        sd = options.mu_sd or (MU_SD * spread if linear else LINK_CENTRE_SD)
+        term = Term("mu", (), "centre", np.ones((1, len(nodes))), np.array([centre]), mean, sd)
+        placed, centre = [_Placed(term, np.zeros(1, int))], 0.0
+    placed += [*_regressions(state, nodes, CENTRE_SD * spread), *_intercepts(fit, spread)]
+
+    components, tau = Components(np.ones(1), np.zeros(1), np.ones(1)), None
+    if shape == "gaussian":
+        fitted = float(np.sqrt(state.shape.weights @ state.shape.sds**2))
+        tau = Tau(fitted, options.tau_scale or TAU_SCALE * spread, options.tau_df or HALF_T_DF)
+    else:
+        components = _components(state, placed=shape == "nonparametric")
+    (portion, means, sds, _), mass = components.written_out()
+    terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
+    layout = Layout(
+        nodes, evidence.selection, centre, terms, means, sds, mass, portion, options.concentration, tau
+    )  # fmt: skip
+    study = _observed(evidence.observed), _fingerprint(evidence)
+    return Specification(options, shape, _shown_shares(layout), fit, places, *study)
+
+
+def _fingerprint(evidence: Evidence) -> Array:
+    nodes = evidence.nodes
+    rows = [nodes.estimate, nodes.se, *(() if nodes.covariates is None else nodes.covariates)]
+    sums = [np.nansum(row * nodes.counts) for row in rows]
+    return np.array([evidence.count, evidence.symmetric, evidence.selection is None, *sums])
+
+
+def _observed(blocks: Blocks) -> Observed:
+    # The sample is the same for every fit to a study, or their ELPDs could not be compared.
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.choice(blocks.count, min(blocks.count, MOST_UNITS), replace=False))
+    parts, start = [], 0
+    for block in blocks.map_units(copy):
+        parts.append(block[rows[(start <= rows) & (rows < start + len(block))] - start])
+        start += len(block)
+    return Observed(rows, Units.joined(parts), blocks.count)
+
+
+def _plug_in(evidence: Evidence, options: Options) -> tuple[str, DesignFit]:
+    """The simplest shape allowed that holds the plug-in fit, and that fit."""
+    shapes = options.shapes
+    widest = "any" if shapes[-1] == "nonparametric" else shapes[-1]
+    fit = fit_design(evidence, widest, options.dependence, share=False)  # type: ignore[arg-type]
+    state = fit.laplace.state
+    if not state.problem.regressors.precision and state.coefficients[:, 1:POLYNOMIAL].any():
+        # A dependence that is held in check, as partly an artefact, must not be sampled freely.
+        return _plug_in(evidence, replace(options, dependence=False))
+    needed = "scale-mixture" if _centred(state.shape, state).all() else "nonparametric"
+    weights, means, sds, mirrored = state.shape
+    away = np.abs(means - (0 if mirrored else weights @ means)).max()
+    # Under a cut-off, a Gaussian would leave no room for the nulls that passed it by chance.
+    if sds.max() <= ONE_NORMAL * sds.min() and away <= CENTRED * sds.min() and not evidence.cutoff:
+        needed = "gaussian"
+    return needed if needed in shapes else shapes[-1], fit
+
+
+def _centred(shape: Components, state: State) -> Array:
+    return np.abs(shape.means + state.problem.lean * shape.sds**2) <= CENTRED * shape.sds
+
+
+def _nodes(evidence: Evidence, fit: DesignFit) -> Units:
+    """The plug-in fit's nodes. If they are a sample, they count for only what a sample knows."""
+    problem = fit.laplace.state.problem
+    worth = problem.counts.sum() / (problem.counts @ problem.repeats)
+    nodes = (
+        evidence.nodes if fit.intercepts else replace(problem.nodes, weight=worth * problem.counts)
+    )
+    if evidence.likelihood.scale.link != Identity():
+        return nodes
+    # One unit with no noise would pin the centre ever more tightly as the sd nears 0. This floor
+    # adds a variance under a hundredth of the least that the study as a whole can detect.
+    floor = 0.1 * evidence.se_quantile(0.25) * evidence.count**-0.25
+    return replace(nodes, se=np.maximum(nodes.se, floor))
+
+
+def _regressions(state: State, nodes: Units, centre_sd: float) -> Iterator[_Placed]:
+    """The terms in log se and in the covariates.
+
+    The centre always has the covariates' lines and levels. Any other term needs the data's support.
+    """
+    problem, design = state.problem, state.problem.regressors.design
+    columns = replace(problem, nodes=nodes).columns
+    labels = [f"degree {j}" for j in range(POLYNOMIAL)] + [""] * design.width
+    kinds: dict[str, list[int]] = {"se": list(range(1, POLYNOMIAL)), "lines": []}
+    always = {"lines"}
+    for group in (group for group in design.groups if group.covariate is not None):
+        points, own = design.points[group.covariate], POLYNOMIAL + group.columns
+        name = _variable_name(points.name, kinds)
+        if group.kind == "levels":
+            which = design.tables[group.covariate].argmax(axis=1)
+            words = [(*points.levels, "(missing)")[level] for level in which]
+            always.add(name)
+        elif group.kind == "bends":
+            name, words = f"{name}_bends", [str(j + 1) for j in range(len(own))]
+        else:
+            name, words = "lines", [points.name + (" missing" if group.kind == "missing" else "")]
+        kinds.setdefault(name, []).extend(own)
+        labels[own[0] : own[-1] + 1] = words
+
+    for curve, row, unit in (("centre", 0, problem.spread), ("log_scale", 1, 1.0)):
+        fitted = unit * state.coefficients[row]
+        for name, group_columns in kinds.items():
+            wanted = curve == "centre" and name in always and not problem.symmetric
+            used = np.array([j for j in group_columns if wanted or fitted[j]], int)
+            if len(used):
+                pooled = name != "se" and (name != "lines" or len(used) > 2)
+                sd = centre_sd if curve == "centre" else LOG_SCALE_SD
+                words = tuple(labels[j] for j in used)
+                term = Term(
+                    f"{curve}_{name}", words, curve, columns[used], fitted[used], 0, sd, pooled
+                )  # type: ignore[arg-type]
+                yield _Placed(term, used)
+
+
+def _intercepts(fit: DesignFit, spread: float) -> Iterator[_Placed]:
+    """The centre's terms for text with many levels."""
+    design = fit.laplace.state.problem.regressors.design
+    for place, (index, factor) in enumerate(zip(design.many_levels, fit.intercepts, strict=False)):
+        points, units = design.points[index], len(factor.entries)
+        if len(points.levels) > MOST_LEVELS:
+            raise InputError(
+                f"{points.name} has {len(points.levels):,} levels, and the hierarchical family "
+                f"takes {MOST_LEVELS:,}. Use prior='auto', which takes any number."
+            )
+        indicators = (np.ones(units), (factor.entries, np.arange(units)))
+        columns = sparse.csc_array(indicators, shape=(len(points), units))
+        name, labels = f"centre_{_variable_name(points.name, {})}", (*points.levels, "(missing)")
+        term = Term(name, labels, "centre", columns, factor.mean, 0, CENTRE_SD * spread, True)
+        yield _Placed(term, place)
+
+
+def _variable_name(column: str, taken: Mapping[str, Any]) -> str:
+    """A column's name in a form that PyMC and netCDF both accept."""
+    name = re.sub(r"\W", "_", column)
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _components(state: State, *, placed: bool) -> Components:
+    """The plug-in fit's components, and a coarse part of its dictionary, so the shape can vary."""
+    problem, used, (centre, scale, _) = state.problem, state.shape, state.curves
+    u, se = (problem.nodes.estimate - centre) / scale, problem.noise / scale
+    survey = Survey(u, se, problem.counts / problem.repeats, problem.variance_information)
+    every, _ = survey.dictionary(placed=placed, mirrored=problem.symmetric, lean=problem.lean)
+    is_centred = _centred(every, state)
+    centred = np.flatnonzero(is_centred)
+    # One rung for each doubling of the sd, to a doubling past the widest that the fit uses.
+    widest = 2.1 * max(used.sizes.max(), float(np.median(se)))
+    doublings = np.floor(np.log2(every.sds[centred] / every.sds[0]) + 1e-6)
+    rungs = centred[np.unique(doublings, return_index=True)[1]]
+    chosen = rungs[every.sds[rungs] <= widest]
+    grids = [np.flatnonzero((every.sds == sd) & ~is_centred) for sd in np.unique(every.sds)]
+    if grids := [grid for grid in grids if len(grid)]:
+        grid = next((grid for grid in grids if len(grid) <= COMPONENTS), grids[-1])
+        chosen = np.append(chosen, grid)
+    extra = every.take(chosen)
+    distance = np.hypot(extra.means[:, None] - used.means, extra.sds[:, None] - used.sds)
+    extra = extra.take((distance > 0.3 * used.sds).all(axis=1))
+    room = min(max(COMPONENTS - len(used.sds), FEWEST_ADDED), len(extra.sds))
+    extra = extra.take(np.rint(np.linspace(0, len(extra.sds) - 1, room)).astype(int))
+    means, sds = np.append(used.means, extra.means), np.append(used.sds, extra.sds)
+    order = np.lexsort([sds, means])
+    return Components(np.ones(len(sds)), means[order], sds[order], problem.symmetric)
+
+
+def _shown_shares(layout: Layout) -> Layout:
+    """Under a selection, make each Dirichlet share that of the units that are shown."""
+    if layout.selection is None or layout.tau is not None:
+        return layout
+    chance = np.exp(layout.selection.log_chance(layout.nodes, *layout.moments())) + 1e-100
+    shown = np.average(chance, axis=1, weights=layout.nodes.counts) * layout.portion
+    return replace(layout, portion=layout.portion / np.bincount(layout.mass, shown)[layout.mass])
