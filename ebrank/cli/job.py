@@ -17,7 +17,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.notes import taking_notes
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
-from ebrank.io.files.paths import expand
+from ebrank.io.files.paths import expand, version_of
 from ebrank.io.reading import Source, open_study
 from ebrank.io.write.writing import PathLike, is_standard_output
 from ebrank.pipeline.opening import open_rows
@@ -29,14 +29,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """A study that has been read from ``paths``. ``notes`` gives the warnings so far."""
+    """A study that has been read from some files. ``notes`` gives the warnings so far."""
 
-    paths: tuple[PathLike, ...]
+    #: Each path, with its ``version_of`` from before it was read.
+    versions: Mapping[PathLike, tuple[int, ...]]
     study: Study
     settings: Settings
     progress: Progress
     notes: Callable[[], list[str]]
     store: Store = MEMORY
+
+    @property
+    def paths(self) -> tuple[PathLike, ...]:
+        return tuple(self.versions)
 
     def run(self) -> Result:
         """Fit and rank."""
@@ -70,6 +75,11 @@ def run_summary(
     }
 
 
+def versions_of(paths: Iterable[PathLike]) -> dict[PathLike, tuple[int, ...]]:
+    """What will show later whether these files have been replaced."""
+    return {path: version_of(Path(path)) for path in paths}
+
+
 def working_folder(output: Path | None) -> Path | None:
     """Where working files go. The system's temporary folder is often small, or held in memory."""
     if output is None or is_standard_output(output) or "TMPDIR" in os.environ:
@@ -93,7 +103,7 @@ def start_job(
     source: Source, settings: Settings, output: Path | None = None, scheduler: str | None = None
 ) -> Iterator[Job]:
     """Read a study, here or on a cluster. It is kept until the ``with`` block ends."""
-    folder = working_folder(output)
+    folder, versions = working_folder(output), versions_of(source.paths)
     with (
         show_progress() as progress,
         taking_notes() as notes,
@@ -101,7 +111,7 @@ def start_job(
             source, settings, folder=folder, scheduler=scheduler, progress=progress.report
         ) as opened,
     ):
-        yield Job(source.paths, opened.study, opened.settings, progress, notes, opened.scratch)
+        yield Job(versions, opened.study, opened.settings, progress, notes, opened.scratch)
 
 
 @contextmanager
@@ -117,6 +127,7 @@ def _start_draws_job(
         raise InputError("Draws are ranked on this machine: leave out --scheduler.")
     with show_progress() as progress, taking_notes() as notes:
         progress.start("Reading the draws")
+        versions = versions_of(paths)
         from ebrank.io.draw_files import open_draws
         from ebrank.posterior.drawn_study import DrawnStudy
         from ebrank.priors.bayes.diagnostics import diagnose
@@ -125,4 +136,4 @@ def _start_draws_job(
             study = DrawnStudy(record, variable)
             if not (checks := diagnose(record, variable)).passed:
                 warnings.warn(str(checks), EbrankWarning, stacklevel=1)
-            yield Job(tuple(paths), study, settings, progress, notes)
+            yield Job(versions, study, settings, progress, notes)

@@ -75,6 +75,8 @@ def say_read(job: Job, inflation: float | None = None) -> None:
 
 def listing_of(result: Result, shown: int) -> Listing:
     """The prior, what the list is, and its first rows. Call it while the result is open."""
+    from ebrank.report.any_signal import any_signal
+
     study, settings, loci = result.study, result.settings, result.loci
     ranking = loci.ranking if loci else result.ranking
     items = {"Loci": loci.describe()} if loci else {}
@@ -86,7 +88,13 @@ def listing_of(result: Result, shown: int) -> Listing:
         items["Prior"] = result.conditions.prior.describe()
         items["Target"] = f"{result.conditions.target.name}, across {settings.across}"
     units = "loci" if loci else study.attrs.get("unit_word", "units")
+    signal = any_signal(result)
+    items["Signal"] = f"{signal.reply} {signal.grounds}"
     items["List"] = _list_in_words(ranking, units, settings)
+    if signal.tone == "bad":
+        items["List"] += (
+            "\nThat holds only if they differ at all: chance could have made this order."
+        )
     if not shown:
         rows = pl.DataFrame()
     elif loci:

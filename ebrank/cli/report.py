@@ -23,13 +23,18 @@ SUFFIXES = (".html", ".htm")
 @options.output("The page to write, ending in .html.", required=True)
 @options.top
 @options.fitting
+@options.grouping
+@options.conditions
+@click.option("--above", metavar="C", type=float, help="Give verdicts against C, not the average.")
 @options.columns
-@options.window
+@options.variable
+@options.loci
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 def command(
     files: tuple[str, ...],
     output: Path,
     title: str | None,
+    variable: str | None,
     **choices: Any,
 ) -> None:
     """Write the ranking as one page, to read and send on.
@@ -40,17 +45,16 @@ def command(
     \b
     ebrank report hospitals.csv --by lowest --top 10 -o report.html
     """
-    from ebrank.cli.job import start_job
+    from ebrank.cli.job import prepare_job
     from ebrank.core.notes import taking_notes
-    from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output
     from ebrank.pipeline.settings import Settings
 
     settings = Settings.taken_from(choices)
     with taking_notes() as doubts:
-        source = open_study(files, **settings.reading(options.reading(choices)))
-    check_output(output, source.paths, SUFFIXES)
-    with start_job(source, settings, output) as job:
+        paths, start = prepare_job(files, variable, settings, options.reading(choices))
+    check_output(output, [*paths, str(settings.prior), *settings.loci.panel_files], SUFFIXES)
+    with start(output) as job:
         write_job_report(job, job.run(), output, doubts(), title)
     say(f"Wrote {output}. Open it in a browser.")
 
@@ -66,8 +70,7 @@ def write_job_report(
     from ebrank.report.analysis import Analysis
     from ebrank.report.page.document import write_page
 
-    analysis = Analysis.of(result, result.settings.window)
-    write_page(analysis, path, title, job.paths, doubts + job.notes(), _command_line())
+    write_page(Analysis(result), path, title, job.versions, doubts + job.notes(), _command_line())
 
 
 def _command_line() -> list[str]:
@@ -76,10 +79,16 @@ def _command_line() -> list[str]:
     given, arguments = [], []
     for parameter in context.command.params:
         name = parameter.name or ""
+        if name not in context.params:  # Such as --quiet, which changes nothing on the page.
+            continue
         if context.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
             continue
         value = context.params[name]
-        value = value // 1000 if name == "window" else value
+        # These two options keep their values in another form than they were typed in.
+        if name == "window":
+            value //= 1000
+        elif name == "where":
+            value = [f"{column}={each}" for column, wanted in value.items() for each in wanted]
         values = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if isinstance(parameter, click.Argument):
             arguments += values

@@ -8,12 +8,15 @@ from .discovery_plots import plot_two_way as plot_two_way
 from .page.document import write_report as write_report
 from .performance_plots import plot_robustness as plot_robustness
 from .performance_plots import plot_tails as plot_tails
+from .plots.condition_plots import plot_sharing as plot_sharing
+from .plots.funnel_plots import plot_funnel as plot_funnel
 from .plots.genome_plots import plot_manhattan as plot_manhattan
+from .plots.interval_plots import plot_groups as plot_groups
 from .plots.interval_plots import plot_intervals as plot_intervals
 from .plots.interval_plots import plot_rank_intervals as plot_rank_intervals
+from .plots.prior_plots import plot_covariate as plot_covariate
 from .plots.prior_plots import plot_fit as plot_fit
 from .plots.prior_plots import plot_prior as plot_prior
-from .plots.ranking_plots import plot_funnel as plot_funnel
 from .plots.ranking_plots import plot_shrinkage as plot_shrinkage
 from .plots.sampler_plots import plot_chain_ranks as plot_chain_ranks
 from .plots.sampler_plots import plot_predictive as plot_predictive

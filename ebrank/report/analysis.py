@@ -3,121 +3,199 @@
 from __future__ import annotations
 
 import re
-import warnings
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy.special import ndtr
 
 from ebrank.core.cells import weighted_quantile
-from ebrank.core.checks import whole
-from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.order import midranks
-from ebrank.core.types import Array, By, Seed
-from ebrank.data.datasets import to_series
-from ebrank.data.memory import StudyInMemory
-from ebrank.genetics.locus_options import WINDOW
-from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places
+from ebrank.core.errors import InputError
+from ebrank.core.types import Array, By
+from ebrank.data.study import Study
+from ebrank.genetics.loci import RankedLoci
 from ebrank.io.coercion import as_study
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import RATIO, Scale
+from ebrank.likelihoods.selection import Selection
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import Settings
 from ebrank.pipeline.steps import run
-from ebrank.priors.evidence import Evidence, gather_evidence
+from ebrank.posterior.drawn_study import DrawnStudy
+from ebrank.posterior.ensembles import oriented
+from ebrank.posterior.independent import Independent
+from ebrank.posterior.protocol import Posterior
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import PriorLike
-from ebrank.ranking.uncertainty.extras import with_extras
-from ebrank.report.natural_scales import NATURAL, NaturalScale
+from ebrank.ranking.groups import GroupedRanking
+from ebrank.ranking.ranks import Ranking
+from ebrank.ranking.uncertainty.intervals import effect_intervals
+from ebrank.ranking.uncertainty.rank_intervals import rank_intervals
+from ebrank.report.any_signal import cutoff_of, evidence_of, tested_against_zero
+from ebrank.report.wording import Words, words_for
 
-COLUMNS = ("chromosome", "position")
-# The probability in every interval.
+# The probability in every interval, unless the ranking already has some.
 LEVEL = 0.9
-# A chance of the top that is too small to show, or to order units by.
-REMOTE = 0.01
-
-
-class Loci(NamedTuple):
-    """Each variant's locus, and whether it leads that."""
-
-    locus: Array
-    lead: Array
+# No page has room for more rows than this.
+MOST_ROWS = 100_000
+STANDARD_ERROR = "Standard error"
+SIZES = {"poisson": "Expected count", "rates": "Exposure", "binomial": "Number of trials"}
+INTERVAL_ENDS = ("posterior_lower", "posterior_upper", "rank_lower", "rank_upper")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """A study with its prior and its ranks. `analyse` makes one, and every plot takes it."""
+    """A result of the pipeline, as it is shown. `analyse` makes one, and every plot takes it.
 
-    summaries: StudyInMemory
+    Its units are those of the list: the loci of a GWAS, and otherwise the study's usable rows.
+    """
+
     result: Result
-    ranks: xr.Dataset
-    seed: int
-    window: int
-
-    @classmethod
-    def of(cls, result: Result, window: int) -> Analysis:
-        """The analysis of a result of the pipeline."""
-        ranks, seed = result.to_dataset(), result.settings.rng or 0
-        if not isinstance(seed, int):
-            seed = int(np.random.default_rng(seed).integers(2**32))
-        in_memory = isinstance(result.study, StudyInMemory)
-        return cls(as_study(result.study if in_memory else ranks), result, ranks, seed, window)
+    #: False to show a GWAS's variants, and not its loci.
+    by_locus: bool = True
 
     @property
-    def posterior(self) -> Any:
-        return self.result.posterior
+    def study(self) -> Study:
+        return self.result.study
 
     @property
-    def prior(self) -> NormalMixture:
-        return self.posterior.prior
+    def loci(self) -> RankedLoci | None:
+        return self.result.loci if self.by_locus else None
+
+    @property
+    def ranking(self) -> Ranking:
+        return (self.loci or self.result).ranking
+
+    @property
+    def groups(self) -> GroupedRanking | None:
+        return self.ranking if isinstance(self.ranking, GroupedRanking) else None
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.ranking.posterior
+
+    @property
+    def prior(self) -> NormalMixture | None:
+        """The units' prior. Draws, posterior summaries and conditions have none of this kind."""
+        return (self.loci or self.result).prior
+
+    @cached_property
+    def ranks(self) -> xr.Dataset:
+        """The table that ``rank`` returns."""
+        return self.result.to_dataset()
 
     @property
     def by(self) -> By:
-        return self.result.ranking.by
+        return self.ranking.by
 
     @property
     def count(self) -> int:
-        """The number of usable units."""
         return self.posterior.count
 
     @property
     def top(self) -> int:
-        return int(self.ranks.attrs["top"])
+        """The length of the list; with groups, of the longest."""
+        return min(self.ranking.top, self.count)
 
     @property
-    def threshold(self) -> float:
-        """The true effect that it takes to be in the top list."""
-        return float(self.ranks.attrs["threshold"])
+    def level(self) -> float:
+        return self.result.settings.interval or LEVEL
 
     @cached_property
-    def evidence(self) -> Evidence:
-        """What a family is fitted to: it knows the data's centre, and any cut-off."""
-        # Under a given prior, a remark on how the fit allows for a cut-off would be untrue.
-        with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-            return self.result.evidence or gather_evidence(
-                self.posterior.compressed, self.by, self.result.settings.cutoff
-            )
+    def seed(self) -> int:
+        seed = self.result.settings.rng or 0
+        return seed if isinstance(seed, int) else int(np.random.default_rng(seed).integers(2**32))
+
+    @cached_property
+    def words(self) -> Words:
+        return words_for(self.study.attrs, self.scale.name, self.study.genetic, bool(self.loci))
+
+    @property
+    def scale(self) -> Scale:
+        """The scale that is shown: the result's own, but for ratios that were ranked as logs."""
+        own = self.posterior.scale
+        return RATIO if own.name == "effect" and self.study.attrs.get("back") else own
+
+    def shown(self, values: ArrayLike) -> Array:
+        """Values of the result's table, on the scale that is shown."""
+        values = np.asarray(values, float)
+        # Plots cannot take the infinite ratio of a wild log.
+        return values if self.scale is self.posterior.scale else np.exp(values.clip(-300, 300))
+
+    def natural(self, theta: ArrayLike) -> Array:
+        """Points of the posterior, on the scale that is shown."""
+        return self.shown(self.posterior.scale.natural(np.asarray(theta, float)))
+
+    def working(self, shown: ArrayLike) -> Array:
+        """The inverse of ``natural``, for values that may lie outside the scale's range."""
+        lowest, highest = self.scale.natural(np.array([-np.inf, np.inf]))
+        return self.scale.working(np.clip(np.asarray(shown, float), lowest, highest))
+
+    @property
+    def edges(self) -> list[float]:
+        """The true values that it takes to be on the list: two by magnitude, none with groups."""
+        if np.isnan(threshold := self.ranking.threshold):
+            return []
+        size = float(self.posterior.scale.working(np.array(threshold)))
+        return self.natural([size, -size] if self.by == "magnitude" else [size]).tolist()
+
+    @property
+    def reference(self) -> float:
+        """What verdicts compare with; NaN if each group has its own average."""
+        return float(self.shown(self.ranking.reference))
+
+    @property
+    def reference_name(self) -> str:
+        if self.result.settings.above is not None:
+            return "the chosen value"
+        if self.by == "magnitude" and not self.scale.origin:
+            return "no effect"
+        return "its group's average" if self.groups else "the average"
+
+    @property
+    def has_raw(self) -> bool:
+        """Whether the rows have raw estimates of the very thing that is ranked."""
+        return self.prior is not None and not self.result.settings.excess
+
+    @property
+    def has_one_prior(self) -> bool:
+        """Whether the study's rows are independent given ``prior``, and ranked as they are."""
+        return self.has_raw and isinstance(self.result.posterior, Independent)
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        return evidence_of(self.result)
+
+    @property
+    def selection(self) -> Selection | None:
+        """The rule by which some units were left out of the table."""
+        return self.evidence.selection if self.evidence else None
 
     @property
     def cutoff(self) -> float:
         """The p-value below which rows were kept; 1 for a whole study."""
-        return float(2 * ndtr(-self.evidence.cutoff))
+        return cutoff_of(self.evidence)
 
     @property
     def tested_against_zero(self) -> bool:
-        """Whether signal means effects other than 0, as it does when signs are arbitrary.
+        return tested_against_zero(self.result, self.evidence)
 
-        Otherwise it means differences: every hospital's rate is above 0, which ranks none of them.
-        """
-        return self.by == "magnitude" or self.cutoff < 1
+    @cached_property
+    def centre(self) -> float:
+        """An ordinary unit's value, as a point of the posterior."""
+        if self.tested_against_zero or self.result.settings.excess:
+            return 0.0
+        nodes = self.result.posterior.nodes
+        middle = self.evidence.centre if self.evidence else np.median(nodes.estimate)
+        return float(middle - nodes.likelihood.scale.origin)
 
     @property
-    def centre(self) -> float:
-        """What an ordinary unit's effect is."""
-        return 0.0 if self.tested_against_zero else self.evidence.centre
+    def typical(self) -> float:
+        """``centre``, on the scale that is shown."""
+        return float(self.natural(self.centre))
 
     @cached_property
     def baseline(self) -> float:
@@ -127,85 +205,81 @@ class Analysis:
         return 0.0 if low < 0 < high else self.centre
 
     @cached_property
-    def rows(self) -> Array:
-        """The row of each usable unit."""
-        return np.flatnonzero(self.summaries.codes == 0)
+    def units(self) -> Units:
+        """The units' data, in memory."""
+        return self.posterior.blocks.held().units
 
     @cached_property
-    def places(self) -> Array | None:
-        """The usable variants' places in the genome, or None if they have no positions."""
-        if not all(name in self.ranks for name in COLUMNS):
-            return None
-        variants = pl.DataFrame([to_series(name, self.usable(name)) for name in COLUMNS])
-        places = genome_places(chromosome_numbers(variants["chromosome"])[0], variants["position"])
-        return None if places.max() == UNPLACED else places
+    def raw(self) -> Array:
+        """The units' raw values, on the scale that is shown."""
+        if self.loci:
+            return self.shown(self.units.estimate)
+        return self.shown(self.study.column("estimate").to_numpy())
 
     @cached_property
-    def loci(self) -> Loci | None:
-        """Their loci, or None without places or a window."""
-        if "lead" not in self.result.added or not self.window:
-            return None
-        return Loci(*(self.result.added[name].read() for name in Loci._fields))
+    def size(self) -> tuple[str, Array]:
+        """How much data each unit has, with its name: a count's denominator, or else the se."""
+        likelihood = self.units.likelihood
+        if name := SIZES.get(likelihood.name):
+            return name, self.study.column(likelihood.columns[1]).cast(pl.Float64).to_numpy()
+        return STANDARD_ERROR, likelihood.design_se(self.units)
 
     @cached_property
-    def intervals(self) -> dict[str, Array]:
-        """The ends of the usable units' intervals for θ and for their ranks."""
-        sure = with_extras(self.result.ranking, interval=LEVEL)
-        return {
-            n: sure[n]
-            for n in sure.columns
-            if n not in self.result.ranking.columns or n.endswith(("_lower", "_upper"))
-        }
+    def listed(self) -> Array:
+        """The units on the list, which ``top_rank`` decides, in order of ``rank``."""
+        return self.ranking.list_rows()
 
     @cached_property
-    def standing(self) -> Array:
-        """The order in which units are shown: ``top_rank``, then ``rank`` for those with no chance.
-
-        Among such units ``top_rank`` favours the noisy, however poor their estimates.
-        """
-        standing = self.usable("top_rank").copy()
-        out = (standing > self.top) & (self.usable("top_probability") < REMOTE)
-        standing[out] = np.count_nonzero(~out) + midranks(-self.usable("rank")[out])
-        return standing
-
-    @property
-    def natural(self) -> NaturalScale | None:
-        """The way back to rates or ratios, if the estimates were made from those."""
-        dataset = self.summaries.dataset
-        return None if dataset is None else NATURAL.get(dataset.attrs.get("back", ""))
-
-    @property
-    def equal_se(self) -> bool:
-        return not np.ptp(self.posterior.nodes.se)
-
-    def usable(self, column: str) -> Array:
-        """A column of the ranks, without the rows that could not be used."""
-        return self.ranks[column].values[self.summaries.usable]
+    def rows(self) -> pl.DataFrame:
+        """The list and then the best of the rest, with their data, results and intervals."""
+        rank = self.ranking["rank"].copy()
+        rank[self.listed] = np.arange(-len(self.listed), 0)
+        units = best_rows(rank, MOST_ROWS)
+        del rank
+        rows = self.result.rows(self.loci.leads[units] if self.loci else units)
+        columns = dict(zip(INTERVAL_ENDS, self._intervals(units), strict=True))
+        if self.loci:
+            rows = rows.with_columns(self.loci.table[units].drop("lead"))
+        return rows.with_columns(
+            pl.Series(name, v) for name, v in {**columns, "_unit": units}.items()
+        )
 
     def leaders(self, number: int) -> Array:
-        """The best of the usable units by ``standing``, in order."""
-        return best_rows(self.standing, number)
+        """The first units of ``rows``."""
+        return self.rows["_unit"].head(number).to_numpy()
 
-    def highlights(self, number: int) -> Array:
-        """``leaders``; but with positions only lead variants, or one peak would fill the list."""
-        if self.loci is None:
-            return self.leaders(number)
-        leads = np.flatnonzero(self.loci.lead)
-        return leads[best_rows(self.standing[leads], number)]
+    def highlights(self, number: int) -> pl.DataFrame:
+        """The head of ``rows``; with groups, the best of those that come first in their own."""
+        if not self.groups:
+            return self.rows.head(number)
+        firsts = self.rows.unique(self.result.settings.within, keep="first", maintain_order=True)
+        value = self.posterior.scale.working(firsts["posterior_mean"].to_numpy())
+        return firsts[best_rows(-oriented(value, self.by), number)]
 
-    def names(self, units: Array) -> list[str]:
-        """The ids of some of the usable units."""
-        return [str(name) for name in self.ranks.indexes["unit"][self.rows[units]]]
-
-    def short_names(self, units: Array) -> list[str]:
-        """``names`` that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
-        names = self.names(units)
-        if self.summaries.dataset is None:
+    def names(self, rows: pl.DataFrame) -> list[str]:
+        """Ids that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
+        names = rows["id"].cast(pl.String).fill_null("").to_list()
+        if getattr(self.study, "dataset", True) is None:
             return [f"unit {name}" for name in names]
-        return names if self.places is None else [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names]
+        return [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names] if self.study.genetic else names
 
     def __repr__(self) -> str:
-        return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior}"
+        return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior or ''}"
+
+    def _intervals(self, units: Array) -> list[Array]:
+        """``INTERVAL_ENDS`` for some units: the ranking's own, if it has them."""
+        if self.result.settings.interval:
+            return [self.ranking.columns[name].take(units) for name in INTERVAL_ENDS]
+        found: list[Array] = []
+        for intervals in (effect_intervals, partial(rank_intervals, by=self.by)):
+            if self.groups:
+                ends, members = np.empty((2, self.count)), self.groups.members
+                for rows, part in zip(members, self.posterior.split(members), strict=True):
+                    ends[:, rows] = intervals(part, level=LEVEL)
+                found += list(ends[:, units])
+            else:
+                found += [end[units] for end in intervals(self.posterior, level=LEVEL)]
+        return found
 
 
 def best_rows(ranks: Array, number: int) -> Array:
@@ -216,46 +290,57 @@ def best_rows(ranks: Array, number: int) -> Array:
 
 
 def analyse(
-    data: Any,
-    se: ArrayLike | None = None,
-    *,
-    prior: PriorLike = "auto",
-    top: int | None = None,
-    by: By | None = None,
-    dependence: bool | None = None,
-    cutoff: float | None = None,
-    df: ArrayLike | None = None,
-    window: int | None = None,
-    rng: Seed = None,
+    data: Any, se: ArrayLike | None = None, *, variable: str | None = None, **options: Any
 ) -> Analysis:
     """Fit and rank once, to draw several plots of one study.
 
     Parameters
     ----------
-    data, se, prior, top, by, dependence, cutoff, df, rng
-        As for ``rank``. If ``data`` is a result of ``rank``, its ``top`` and ``by`` are the
-        defaults, and its prior must be given unless it was ``auto``.
-    window
-        With positions, how far a locus reaches from its lead, in base pairs: by default 500,000,
-        and 0 for no loci.
+    data, se, **options
+        As for ``rank``. If ``data`` is a result of ``rank``, its settings are the defaults, and
+        its prior must be given unless it was ``auto``. It may also be draws, as for ``rank_draws``.
+    variable
+        If ``data`` is ArviZ's record of a model, the name of the variable to rank.
 
     Examples
     --------
     >>> analyse([2.0, 9.0, 0.1, -1.0], [0.5, 8.0, 0.5, 0.5], top=1).leaders(2)
     array([0, 1])
     """
-    default = isinstance(prior, str) and prior == "auto"
+    options = {name: value for name, value in options.items() if value is not None}
+    default_prior = isinstance(prior := options.get("prior", "auto"), str) and prior == "auto"
     if isinstance(data, Analysis):
-        options = se, top, by, dependence, cutoff, df, window
-        if not default or any(given is not None for given in options):
+        if not default_prior or se is not None or variable or set(options) - {"prior", "rng"}:
             raise InputError("An analysis is used as it is: give the options to analyse().")
         return data
     earlier = data.attrs if isinstance(data, xr.Dataset) and "top_rank" in data else {}
-    window = WINDOW if window is None else whole(window, "window", 0)
-    top = earlier.get("top") if top is None else top
-    settings = Settings(prior, top, by, dependence=dependence, cutoff=cutoff, rng=rng)
-    analysis = Analysis.of(run(as_study(data, se, df), settings), window)
-    by, ranks = analysis.by, analysis.ranks
-    if default and earlier.get("by") == by and earlier.get("prior") != ranks.attrs["prior"]:
+    options = _settings_of(earlier) | options
+    settings = Settings.taken_from(options)
+    if variable is not None or _is_draws(data):
+        if unused := [*options, *settings.columns] or (not default_prior and ["prior"]):
+            raise InputError(f"Draws are ranked as they are: leave out {unused[0]}.")
+        return Analysis(run(DrawnStudy(data, variable), replace(settings, window=0)))
+    if earlier and ("estimate" not in data or "across" in earlier):
+        raise InputError("These ranks do not hold all that they were made from: give that instead.")
+    result = run(as_study(data, se, **settings.reading(options)), settings)
+    same_order = earlier.get("by") == result.ranking.by
+    if default_prior and same_order and earlier.get("prior") != result.attrs.get("prior"):
         raise InputError("These ranks were not made with the default prior: pass theirs as prior=.")
-    return analysis
+    return Analysis(result)
+
+
+def _settings_of(attrs: dict[str, Any]) -> dict[str, Any]:
+    """The settings that an earlier result records."""
+    names = ("top", "by", "above", "within", "excess", "interval", "cutoff")
+    settings = {name: attrs[name] for name in names if name in attrs}
+    if "loci" in attrs:  # The list is of loci, whose default length is their own.
+        settings["top"] = attrs.get("top_loci")
+    if "covariates" in attrs:
+        settings["covariates"] = attrs["covariates"].split(", ")
+    return settings
+
+
+def _is_draws(data: Any) -> bool:
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return bool({"draw", "sample"} & set(data.dims)) and len(data.dims) > 1
+    return hasattr(data, "posterior") and not hasattr(data, "columns")

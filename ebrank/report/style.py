@@ -1,5 +1,6 @@
 """The one look of every figure. It is set on each Axes, so the user's rcParams stay as they are."""
 
+from collections.abc import Iterable
 from os import PathLike
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
-from ebrank.report.wording import shortened
+from ebrank.report.wording import shortened_apart
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE = "#0072B2"
@@ -61,8 +62,13 @@ def legend(ax: Axes, **options: Any) -> Legend:
 
 def literal(text: object, longest: int = LONGEST_LABEL) -> str:
     """Users' text as a label: on one line, cut to length, and never read as mathematics."""
-    shown = "".join(c if c.isprintable() else " " for c in str(text))
-    return shortened(shown, longest).replace("$", r"\$")
+    return literals([text], longest)[0]
+
+
+def literals(texts: Iterable[object], longest: int = LONGEST_LABEL) -> list[str]:
+    """Several ``literal`` labels, which stay different if the texts are."""
+    lines = ["".join(c if c.isprintable() else " " for c in str(text)) for text in texts]
+    return [label.replace("$", r"\$") for label in shortened_apart(lines, longest)]
 
 
 def save(

@@ -1,8 +1,11 @@
 """Numbers and tables as the page shows them."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from os.path import commonprefix
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,15 +15,51 @@ Tone = Literal["", "good", "doubt", "bad"]
 
 # Beyond these sizes, fixed decimals would be too long to read.
 MOST_DECIMALS, LARGEST = 7, 1e10
+LONGEST_NAME = 36
 
 
 class TextColumn(NamedTuple):
-    """A table's column. One of ``words`` is aligned, sorted and searched as text."""
+    """A table's column. One of ``words`` is aligned and sorted as text."""
 
     title: str
     cells: Sequence[str]
     words: bool = False
     meaning: str = ""
+
+
+class Answer(NamedTuple):
+    """A short reply, the grounds for it, and whether it is good news."""
+
+    reply: str
+    grounds: str
+    tone: Tone = ""
+
+
+class Words(NamedTuple):
+    """What a study calls one of its units, several of them, and what it measures of each."""
+
+    unit: str = "unit"
+    units: str = "units"
+    measure: str = "effect"
+
+
+def words_for(attrs: Mapping[str, Any], scale: str, genetic: bool, loci: bool = False) -> Words:
+    """The data's own words where the reader found some, and otherwise plain ones."""
+    measure = str(attrs.get("measure_word") or scale)
+    if loci:
+        return Words("locus", "loci", measure)
+    units = str(attrs.get("unit_word") or ("variants" if genetic else "units"))
+    unit = (
+        re.sub("ies$", "y", units)
+        if units.endswith("ies")
+        else re.sub("(?<=ch|ss)es$|s$", "", units)
+    )
+    return Words(unit, units, measure)
+
+
+def capital(text: str) -> str:
+    """Text with a capital first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -36,6 +75,17 @@ def about(count: float) -> str:
 def chance(probability: float) -> str:
     """A percentage that never rounds to certainty."""
     return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
+def p_value(log_p: float) -> str:
+    """A p-value to two digits, from its natural log, however small it is."""
+    if not math.isfinite(log_p):
+        return ""
+    if log_p > math.log(1e-3):
+        return f"{math.exp(log_p):.2g}"
+    power, fraction = divmod(log_p / math.log(10), 1)
+    digits, carried = f"{10**fraction:.1e}".split("e")
+    return f"{digits}e−{-int(power) - int(carried)}"
 
 
 def place(rank: float) -> str:
@@ -66,3 +116,39 @@ def shortened(text: str, longest: int) -> str:
     """Text cut to length. Long ids often differ only at one end, so both ends stay."""
     tail = longest // 3
     return text if len(text) <= longest else f"{text[: longest - tail - 1]}…{text[-tail:]}"
+
+
+def shortened_apart(names: Sequence[str], longest: int) -> list[str]:
+    """``shortened`` names, which stay different if the whole names are."""
+    labels = {name: shortened(name, longest) for name in names}
+    alike = defaultdict(list)
+    for name, label in labels.items():
+        alike[label].append(name)
+    used: Counter[str] = Counter()
+    for group in (sorted(group) for group in alike.values() if len(group) > 1):
+        for number, name in enumerate(group):
+            neighbours = group[max(number - 1, 0) : number] + group[number + 1 : number + 2]
+            first_difference = max(len(commonprefix([name, other])) for other in neighbours)  # noqa: RUF071
+            label = _excerpt(name, first_difference, longest)
+            used[label] += 1
+            labels[name] = label if used[label] == 1 else f"{label} ({used[label]})"
+    return [labels[name] for name in names]
+
+
+def _excerpt(text: str, at: int, longest: int) -> str:
+    """The start of a text, and its part around the character ``at``."""
+    head = longest // 3
+    word = text.rfind(" ", 0, at) + 1
+    start = max(word, at - head)
+    text = text if start <= head else f"{text[:head]}…{text[start:]}"
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def in_a_sentence(ids: Sequence[str], words: Words, *, opening: bool = False) -> str:
+    """A few ids as a list. Bare numbers would not read as names, so they get their noun."""
+    names = shortened_apart(ids, LONGEST_NAME)
+    digits = [name.removeprefix("unit ") for name in names]
+    if not all(map(str.isdigit, digits)):
+        return joined(names)
+    noun = words.units if len(names) > 1 else words.unit
+    return f"{capital(noun) if opening else noun} {joined(digits)}"

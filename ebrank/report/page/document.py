@@ -8,20 +8,29 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jinja2
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.core.notes import taking_notes
-from ebrank.core.types import By, Seed
-from ebrank.io.reading import open_study
+from ebrank.core.types import Seed
+from ebrank.io.files.paths import expand, version_of
 from ebrank.io.write.writing import PathLike, check_output, whole_file
+from ebrank.posterior.independent import Independent
 from ebrank.priors.registry import PriorLike
-from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.analysis import Analysis, analyse, best_rows
+from ebrank.report.any_signal import any_signal
 from ebrank.report.page import answers, figures, provenance
+from ebrank.report.page.lookup import PAGE_BYTES, lookup_json, plain_rows, why_absent
+from ebrank.report.page.overdispersion import if_noisier
 from ebrank.report.page.rival_priors import compare_rivals
 from ebrank.report.page.sampler_checks import sampler_checks
-from ebrank.report.page.unit_table import unit_table
+from ebrank.report.page.unit_table import key_to, unit_tables
 from ebrank.report.page.wrong_prior import wrong_prior
+from ebrank.report.wording import capital, in_a_sentence
+
+# The bytes kept for saying which rows are left out, and how many outliers are named.
+ROOM_FOR_NOTE, MOST_OUTLIERS = 2000, 10
 
 Result = TypeVar("Result")
 
@@ -34,23 +43,19 @@ def write_report(
     *,
     se: ArrayLike | None = None,
     prior: PriorLike = "auto",
-    top: int | None = None,
-    by: By | None = None,
-    dependence: bool | None = None,
-    cutoff: float | None = None,
-    df: ArrayLike | None = None,
-    window: int | None = None,
     rng: Seed = 0,
     title: str | None = None,
     inputs: Iterable[PathLike] | PathLike = (),
     command: str | Sequence[str] | None = None,
+    **options: Any,
 ) -> Path:
     """Write a study's ranking as one HTML page, which needs no network and can be sent on.
 
     Parameters
     ----------
-    data, se, prior, top, by, dependence, cutoff, df, window
-        As for ``analyse``; or its result, alone.
+    data, se, prior, **options
+        As for ``rank``; or a model's draws, or ArviZ's record with ``variable``; or the result of
+        ``analyse``, alone.
     path
         The page, ending in ``.html``. It is written whole or not at all.
     rng
@@ -74,21 +79,19 @@ def write_report(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError("The second argument is the page's path: give standard errors as se=.")
-    settings: dict[str, Any] = {"prior": prior, "top": top, "by": by, "dependence": dependence}
-    settings |= {"cutoff": cutoff, "df": df, "window": window, "rng": rng}
+    options = {name: value for name, value in options.items() if value is not None}
     if command is None:
-        command = provenance.python_call(data, path, {"se": se, **settings, "title": title})
+        given = {"se": se, "prior": prior, **options, "rng": rng, "title": title}
+        command = provenance.python_call(data, path, given)
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    if all(isinstance(each, str | os.PathLike) for each in paths):
+        inputs = [*expand(paths), *inputs]
+    versions = {given: version_of(Path(given)) for given in inputs}
+    check_output(path, inputs, SUFFIXES)
     with taking_notes() as notes:
-        if isinstance(data, str | os.PathLike):
-            source = open_study(data)
-            inputs = list(dict.fromkeys([*source.paths, *inputs]))
-            check_output(path, inputs, SUFFIXES)
-            data = source.to_dataset()
-        else:
-            check_output(path, inputs, SUFFIXES)
-        analysis = analyse(data, se, **settings)
-    write_page(analysis, path, title, inputs, notes(), command)
+        analysis = analyse(data, se, prior=prior, rng=rng, **options)
+    write_page(analysis, path, title, versions, notes(), command)
     return Path(path).expanduser()
 
 
@@ -96,7 +99,7 @@ def write_page(
     analysis: Analysis,
     path: PathLike,
     title: str | None,
-    inputs: Sequence[PathLike],
+    inputs: provenance.Versions,
     notes: list[str],
     command: str | Sequence[str],
 ) -> None:
@@ -104,39 +107,76 @@ def write_page(
     # The page's other fits would only repeat the notes, or make them of priors not used.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
         content = _content(analysis)
-    page = _template().render(
-        content,
-        title=title,
-        notes=notes,
-        files=provenance.file_names(inputs),
-        facts=provenance.facts_read(analysis, inputs),
-        command=command if isinstance(command, str) else shlex.join(command),
-    )
-    with whole_file(path, inputs) as partial:
-        partial.write_text(page, "utf-8", "backslashreplace")
+    content |= {
+        "title": title,
+        "notes": notes,
+        "files": provenance.file_names(inputs),
+        "facts": provenance.facts_read(analysis, inputs),
+        "command": command if isinstance(command, str) else shlex.join(command),
+    }
+    template, tables = _template(), content["tables"]
+    bare = template.render(content, rows="", absent="", whole=False)
+    rows, held = lookup_json(tables, PAGE_BYTES - len(_encoded(bare)) - ROOM_FOR_NOTE)
+    absent, whole = why_absent(analysis, tables, held)
+    with whole_file(path, list(inputs)) as partial:
+        partial.write_bytes(
+            _encoded(template.render(content, rows=rows, absent=absent, whole=whole))
+        )
 
 
 def _content(analysis: Analysis) -> dict[str, Any]:
-    tests = answers.signal_tests(analysis)
-    signal = answers.signal(analysis, tests)
-    rivals = _attempt(compare_rivals, analysis)
-    checks = sampler_checks(analysis)
+    signal, checks = any_signal(analysis.result), sampler_checks(analysis)
+    rivals, tables = _attempt(compare_rivals, analysis), unit_tables(analysis)
+    if rivals is None:
+        dependence = answers.dependence_on_model(analysis, checks)
+    else:
+        dependence = answers.dependence_on_prior(analysis, rivals)
+    fields = [field for table in tables for field in table.fields if field.meaning]
     return {
         "analysis": analysis,
         "signal": signal,
         "leaders": answers.leaders(analysis, signal),
         "members": answers.expected_members(analysis, signal),
-        "dependence": answers.dependence_on_prior(analysis, rivals),
+        "dependence": dependence,
         "advice": answers.next_step(analysis, signal, rivals, checks is None or checks.passed),
-        "units": unit_table(analysis),
+        "first_picture": figures.first_picture(analysis),
+        "tables": tables,
+        "key": key_to(analysis),
+        "glossary": {field.title: field.meaning for field in fields},
         "ranking_pictures": list(figures.ranking_pictures(analysis)),
-        "prior_pictures": list(figures.prior_pictures(analysis, tests)),
+        "noisier": _attempt(if_noisier, analysis),
+        "prior_words": _prior_words(analysis),
+        "prior_was_given": isinstance(analysis.result.posterior, Independent)
+        and not analysis.result.evidence
+        and not analysis.loci,
+        "prior_pictures": list(figures.prior_pictures(analysis)),
         "rivals": rivals,
         "wrong_prior": _attempt(wrong_prior, analysis, rivals),
         "checks": checks,
-        "sampler_pictures": list(figures.sampler_pictures(analysis, checks)) if checks else [],
+        "sampler_pictures": list(figures.sampler_pictures(checks)) if checks else [],
         "versions": provenance.versions(sampled=checks is not None),
     }
+
+
+def _prior_words(analysis: Analysis) -> str:
+    if conditions := analysis.result.conditions:
+        return conditions.prior.describe()
+    if (prior := analysis.prior) is None:
+        return ""
+    words = prior.describe()
+    if prior.outlying and not analysis.loci:
+        distance = np.abs(
+            analysis.units.estimate - analysis.centre - analysis.posterior.scale.origin
+        )
+        far = best_rows(-distance, MOST_OUTLIERS)
+        if len(far := far[prior.is_outlier(analysis.units[far])]):
+            names = in_a_sentence(analysis.names(analysis.result.rows(far)), analysis.words)
+            words += f"\nThe outliers include {names}."
+    return words
+
+
+def _encoded(page: str) -> bytes:
+    return page.encode("utf-8", "backslashreplace")
 
 
 def _attempt(check: Callable[..., Result], *arguments: Any) -> Result | str:
@@ -156,5 +196,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["commas"] = "{:,}".format
-    environment.globals["zip"] = zip
+    environment.filters["capital"] = capital
+    environment.globals |= {"zip": zip, "plain_rows": plain_rows}
     return environment.get_template("report.html")

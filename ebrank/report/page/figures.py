@@ -8,44 +8,60 @@ from functools import partial
 from typing import NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 
-from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.data.blocks import collect_units
+from ebrank.discovery.inputs.conversion import pvalues
 from ebrank.discovery.signal.renyi_plot import renyi
+from ebrank.likelihoods.counted import Counted
+from ebrank.priors.description import profiles
 from ebrank.report import style
 from ebrank.report.analysis import Analysis
+from ebrank.report.any_signal import pooled_mean, z_from
 from ebrank.report.discovery_plots import plot_renyi
 from ebrank.report.page.sampler_checks import SamplerChecks
-from ebrank.report.plots.genome_plots import WIDE, plot_manhattan
-from ebrank.report.plots.interval_plots import SHOWN, plot_intervals, plot_rank_intervals, size_for
-from ebrank.report.plots.prior_plots import plot_fit, plot_prior
-from ebrank.report.plots.ranking_plots import FEW_UNITS, plot_funnel, plot_shrinkage
-from ebrank.report.plots.sampler_plots import chains, draw_predictive, plot_chain_ranks, plot_trace
+from ebrank.report.plots.condition_plots import plot_sharing
+from ebrank.report.plots.funnel_plots import compares_methods, plot_funnel
+from ebrank.report.plots.genome_plots import WIDE, has_positions, plot_manhattan
+from ebrank.report.plots.interval_plots import (
+    SHOWN,
+    plot_groups,
+    plot_intervals,
+    plot_rank_intervals,
+    size_for,
+)
+from ebrank.report.plots.prior_plots import draw_profile, plot_fit, plot_prior
+from ebrank.report.plots.ranking_plots import FEW_UNITS, plot_shrinkage
+from ebrank.report.plots.sampler_plots import draw_predictive, plot_chain_ranks, plot_trace
 
 # Narrow enough that the labels can still be read when a phone shrinks the figure to fit.
 SIZE = WIDTH, HEIGHT = 5.0, 3.8
-TRACED = 2
+# The first screen's figure shows this many units, and fewer on a phone, in fewer inches.
+FIRST, FIRST_ON_PHONE, PHONE_SIZE = 10, 5, (5.0, 1.9)
+MOST_COVARIATES = 6
+
+Plot = Callable[..., object]
 
 
 class Picture(NamedTuple):
-    """A figure, as an address that holds its SVG; and, if it has one, a form for wide screens."""
+    """A figure, as an address that holds its SVG; and, if it has one, a form for phones."""
 
     title: str
     caption: str
     source: str
-    wide_source: str = ""
+    narrow_source: str = ""
+    wide: bool = False
 
 
-def picture(
-    title: str, caption: str, plot: Callable[..., object], size: tuple[float, float] = SIZE
-) -> Picture:
+def picture(title: str, caption: str, plot: Plot, size: tuple[float, float] = SIZE) -> Picture:
     """Draw ``plot(ax=...)``, whatever the user's Matplotlib settings and backend are."""
     if size == WIDE:
-        return Picture(title, caption, _source(plot, SIZE), _source(plot, WIDE))
+        return Picture(title, caption, _source(plot, WIDE), _source(plot, SIZE), wide=True)
     return Picture(title, caption, _source(plot, size))
 
 
-def _source(plot: Callable[..., object], size: tuple[float, float]) -> str:
+def _source(plot: Plot, size: tuple[float, float]) -> str:
     svg = io.BytesIO()
     with matplotlib.style.context("default"), warnings.catch_warnings():
         # The text stays text, so the browser supplies any glyphs that Matplotlib's font lacks.
@@ -56,91 +72,153 @@ def _source(plot: Callable[..., object], size: tuple[float, float]) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
+def first_picture(analysis: Analysis) -> Picture:
+    """The head of the list, for the first screen."""
+    words, plot = analysis.words, partial(plot_intervals, analysis)
+    caption = f"Blue shows where each true {words.measure} probably lies"
+    caption += ", and grey the raw one." if analysis.has_raw else "."
+    if analysis.edges:
+        caption += (
+            f" A bar that crosses a dashed line may be in or out of the top {analysis.top:,}."
+        )
+
+    def on_phone(ax: object) -> None:
+        plot(show=FIRST_ON_PHONE, raw=False, ax=ax).set_ylabel("")
+
+    sources = _source(partial(plot, show=FIRST), (WIDTH, 4.1)), _source(on_phone, PHONE_SIZE)
+    return Picture(f"The first {words.units}", caption, *sources)
+
+
 def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
     """The list, and why it is not that of the raw estimates or the p-values."""
-    top = f"the top {analysis.top:,}"
-    size = WIDTH, size_for(len(analysis.highlights(SHOWN)))[1]
-    if analysis.places is not None:
+    words = analysis.words
+    if has_positions(analysis):
+        blue = "lead the listed loci" if analysis.loci else "are on the list"
         yield picture(
             "Where in the genome",
-            f"Blue variants are {top}. They are chosen for the size of their effects, so a precise "
-            "variant with a small effect can stay grey above the line.",
+            f"Blue variants {blue}. The list goes by the size of an effect, so a precise variant "
+            "with a small effect can stay grey above the line.",
             partial(plot_manhattan, analysis),
             WIDE,
         )
-    yield picture(
-        "How large the best effects are",
-        "Blue shows where each true effect probably lies. A bar that crosses the dashed line may "
-        f"be inside or outside {top}.",
-        partial(plot_intervals, analysis),
-        size,
-    )
-    yield picture(
-        "How sure the order is",
-        "Each bar covers the ranks that the unit could truly have. Where bars overlap, the order "
-        "could easily be different. A dot can lie off its bar, because the list puts the surest "
-        "units first.",
-        partial(plot_rank_intervals, analysis),
-        size,
-    )
-    reading = (
-        "Each line joins a unit's raw estimate to its adjusted one."
-        if analysis.count <= FEW_UNITS
-        else "On the dotted line, an estimate is taken at face value."
-    )
-    if analysis.equal_se:  # Every method then picks the same list.
-        reading += " Each is pulled towards what is typical."
-    else:
-        reading += " The noisier it is (yellow), the further it is pulled towards what is typical."
+    if groups := analysis.groups:
+        which = "" if len(groups.names) <= SHOWN else f" These are the {SHOWN} largest groups."
         yield picture(
-            "Why methods pick different lists",
-            "Each method picks the units beyond its line, and this report uses the solid one. Raw "
-            "estimates favour noisy units that were lucky; p-values favour precise ones.",
+            "How the groups differ",
+            f"Each dot is one {words.unit}, and is ranked only against its own row.{which}",
+            partial(plot_groups, analysis),
+            (WIDTH, size_for(min(len(groups.names), SHOWN))[1]),
+        )
+    varies_in_size = analysis.has_raw and bool(np.ptp(analysis.size[1]))
+    if analysis.has_raw and not compares_methods(analysis):
+        yield picture(
+            "What chance alone would allow",
+            f"If every {words.unit} were the same, about 1 in 20 would fall outside the dashed "
+            "limits by chance, and 1 in 500 outside the solid ones. The less data, the wider they "
+            "are. Verdicts also use what the others show, so they can differ from these limits.",
             partial(plot_funnel, analysis),
         )
-    yield picture("How far the estimates were adjusted", reading, partial(plot_shrinkage, analysis))
-
-
-def prior_pictures(analysis: Analysis, tests: PValues) -> Iterator[Picture]:
-    """The prior, its fit, and the evidence of signal."""
-    whole = ", for the whole study that these rows were kept from" * (analysis.cutoff < 1)
+    elif varies_in_size:  # Otherwise every method picks the same list.
+        yield picture(
+            "Why methods pick different lists",
+            f"Each method picks the {words.units} beyond its line, and this report uses the solid "
+            "one. Raw values favour the noisy that were lucky; p-values favour the precise.",
+            partial(plot_funnel, analysis),
+        )
     yield picture(
-        "How the true effects are spread",
-        f"The line is the prior{whole}. The bars are the best guess at these very units' true "
-        "effects, with the noise taken out.",
+        "How sure the order is",
+        f"Each bar covers the ranks that the {words.unit} could truly have. Where bars overlap, "
+        "the order could easily be different.",
+        partial(plot_rank_intervals, analysis),
+        (WIDTH, size_for(analysis.highlights(SHOWN).height)[1]),
+    )
+    if not analysis.has_raw:
+        yield picture(
+            "How the true values are spread",
+            f"The best guess at these {words.units}' true values, with the noise taken out.",
+            partial(plot_prior, analysis),
+        )
+        return
+    reading = (
+        "Each line joins a raw value to its adjusted one."
+        if analysis.count <= FEW_UNITS
+        else "On the dotted line, a raw value is taken as it stands."
+    )
+    if varies_in_size:
+        reading += " The noisier it is (yellow), the further it is pulled towards what is typical."
+    else:
+        reading += " Each is pulled towards what is typical."
+    yield picture("How far the values were adjusted", reading, partial(plot_shrinkage, analysis))
+
+
+def prior_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """The prior with its conditions or covariates, its fit, and the evidence of signal."""
+    words = analysis.words
+    if conditions := analysis.result.conditions:
+        side = float(np.clip(2.6 + 0.14 * len(conditions.prior.conditions), HEIGHT, 9))
+        yield picture(
+            "How the conditions go together",
+            f"The bluer a pair, the more a {words.unit}'s data in one says of its true value in "
+            "the other, and the more this ranking borrows between them.",
+            partial(plot_sharing, conditions.prior),
+            (side + 1.2, side),
+        )._replace(wide=side > WIDTH)
+    if analysis.prior is None:
+        return
+    for profile in profiles(analysis.prior)[:MOST_COVARIATES]:
+        is_text = profile.values.dtype.kind not in "fiu"
+        yield picture(
+            f"What {profile.name} says of the {words.measure}",
+            f"What is expected of a {words.unit} from this alone, before its own data are seen, "
+            "with any other covariates at their average.",
+            partial(draw_profile, analysis, profile),
+            (WIDTH, size_for(len(profile.values))[1]) if is_text else SIZE,
+        )
+    if not analysis.has_raw:
+        return
+    whole = ", for the whole study that these rows were kept from" if analysis.selection else ""
+    yield picture(
+        "How the true values are spread",
+        f"The line is the prior{whole}. The bars are the best guess at the true values of these "
+        f"very {words.units}, with the noise taken out.",
         partial(plot_prior, analysis),
     )
-    yield picture(
-        "Whether the prior fits",
-        "The solid line should follow the bars, most of all in the tails. What the bars hold "
-        "beyond the dashed line is signal.",
-        partial(plot_fit, analysis),
-    )
-    if tests.count >= 3:
-        null = "0" if analysis.tested_against_zero else "the average"
+    if not analysis.loci:
+        yield picture(
+            "Whether the prior fits",
+            "The solid line should follow the bars, most of all in the tails. What the bars hold "
+            "beyond the dashed line is signal.",
+            partial(plot_fit, analysis),
+        )
+    blocks = analysis.result.posterior.blocks
+    # The p-values of small counts are not uniform, so they would leave the rails without cause.
+    if blocks.count >= 3 and not isinstance(blocks.likelihood, Counted):
+        null = 0.0 if analysis.tested_against_zero else pooled_mean(blocks)
+        z = collect_units(blocks, partial(z_from, null))
         yield picture(
             "Whether anything stands out",
-            f"The evidence that each unit differs from {null}, in order, against what noise alone "
-            "would give. Points above the upper dashed rail are more than luck.",
-            partial(plot_renyi, renyi(tests)),
+            f"Each row's evidence of {'an effect' if null == 0 else 'differing from the average'}, "
+            "in order, against what noise alone would give. Points above the upper dashed rail are "
+            "more than luck.",
+            partial(plot_renyi, renyi(pvalues(z=z, cutoff=analysis.cutoff))),
         )
 
 
-def sampler_pictures(analysis: Analysis, checks: SamplerChecks) -> Iterator[Picture]:
+def sampler_pictures(checks: SamplerChecks) -> Iterator[Picture]:
     """Traces and ranks of the parameters that mixed worst, and the predictive check."""
-    agree, enough, _ = checks.sampler
-    for name in list(chains(analysis.prior))[:TRACED]:
+    agree, enough = checks.sampler[:2]
+    for name in checks.worst:
         yield picture(
             f"Trace of {name}",
             f"It should look like even noise, with no drift and no flat stretch. By ESS, "
             f"{enough.verdict}.",
-            partial(plot_trace, analysis.prior, name),
+            partial(plot_trace, checks.record, name),
             (WIDTH, 0.7 * HEIGHT),
         )
         yield picture(
             f"Ranks of {name}",
             f"Each chain's bars should stay near its dashed line. By R-hat, {agree.verdict}.",
-            partial(plot_chain_ranks, analysis.prior, name),
+            partial(plot_chain_ranks, checks.record, name),
             (WIDTH, 0.7 * HEIGHT),
         )
     if checks.scores is not None:

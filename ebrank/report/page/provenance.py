@@ -10,17 +10,22 @@ from importlib.metadata import version
 from numbers import Real
 from pathlib import Path
 
-import numpy as np
-
+from ebrank.core.errors import InputError
+from ebrank.core.status import STATUS
+from ebrank.data.study import Study
 from ebrank.genetics.inflation import inflation_of
+from ebrank.io.files.paths import version_of
 from ebrank.io.write.writing import PathLike
 from ebrank.report.analysis import Analysis
-from ebrank.report.wording import counted, shortened
+from ebrank.report.wording import counted, shortened_apart
 
 EXAMPLES = 5
 LONGEST_EXAMPLE = 40
 PACKAGES = ("ebrank", "numpy", "scipy", "numba", "polars", "xarray", "matplotlib")
 SAMPLING_PACKAGES = ("pymc", "nutpie", "arviz")
+
+# Each input, with its ``version_of`` from before it was read.
+Versions = Mapping[PathLike, tuple[int, ...]]
 
 
 def file_names(inputs: Iterable[PathLike]) -> list[str]:
@@ -29,18 +34,24 @@ def file_names(inputs: Iterable[PathLike]) -> list[str]:
     return [p.name if p.is_file() else "standard input" for p in paths if _was_read(p)]
 
 
-def facts_read(analysis: Analysis, inputs: Iterable[PathLike]) -> dict[str, str]:
+def facts_read(analysis: Analysis, inputs: Versions) -> dict[str, str]:
     """The files, their columns, and each kind of unusable row with some examples."""
-    dataset, total = analysis.summaries.dataset, len(analysis.summaries.codes)
+    study, conditions = analysis.study, analysis.result.conditions
+    files = [
+        _file(Path(given), then) for given, then in inputs.items() if _was_read(Path(given)) or then
+    ]
+    ranked = f"{study.count:,} ranked" + (f", in {analysis.count:,} loci" if analysis.loci else "")
     facts = {
-        "Files": "\n".join(_file(Path(given)) for given in inputs if _was_read(Path(given))),
-        "Columns": "" if dataset is None else str(dataset.attrs.get("description", "")),
-        "Rows": f"{total:,} read, {analysis.count:,} ranked",
-        "Unusable": "\n".join(_unusable(analysis)) or "none",
+        "Files": "\n".join(files),
+        "Columns": str(study.attrs.get("description", "")),
+        "Units" if conditions else "Rows": f"{study.tally.total():,} read, {ranked}",
+        "Unusable": "\n".join(_unusable(study)) or "none",
     }
     if analysis.cutoff < 1:
         facts["Selection"] = f"Only rows with p below {analysis.cutoff:.3g} are present."
-    if analysis.summaries.genetic and (inflation := inflation_of(analysis.summaries)):
+    elif analysis.selection:
+        facts["Selection"] = "Small counts are hidden, and the prior allows for that."
+    if study.genetic and analysis.has_one_prior and (inflation := inflation_of(study)) > 0:
         facts["Inflation"] = (
             f"λ = {inflation:.3f}. Above 1 it shows confounding or many small real effects."
         )
@@ -53,6 +64,8 @@ def python_call(data: object, path: PathLike, options: Mapping[str, object]) -> 
     def shown(name: str, value: object) -> str:
         if isinstance(value, str | os.PathLike):
             return repr(os.fspath(value))
+        if isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value):
+            return repr(value)
         return str(value) if isinstance(value, Real) else name
 
     given = [f"{name}={shown(name, value)}" for name, value in options.items() if value is not None]
@@ -62,7 +75,9 @@ def python_call(data: object, path: PathLike, options: Mapping[str, object]) -> 
 
 def versions(*, sampled: bool) -> str:
     """Those of Python and of the packages that the results depend on."""
-    packages = [f"{name} {version(name)}" for name in PACKAGES + SAMPLING_PACKAGES * sampled]
+    packages = [
+        f"{name} {version(name)}" for name in PACKAGES + (SAMPLING_PACKAGES if sampled else ())
+    ]
     return ", ".join([*packages, f"Python {platform.python_version()} on {sys.platform}"])
 
 
@@ -70,21 +85,32 @@ def _was_read(path: Path) -> bool:
     return str(path) == "-" or path.is_file() or path.is_fifo()
 
 
-def _file(path: Path) -> str:
-    if not path.is_file():
+def _file(path: Path, when_read: tuple[int, ...]) -> str:
+    """A file's name, size and checksum, which must be those of the bytes that were ranked."""
+    if path.is_fifo() or str(path) == "-":
         return "standard input"
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return f"{path.name} ({counted(path.stat().st_size, 'byte')}, SHA-256 {digest})"
+    digest = None
+    if path.is_file():
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if version_of(path) != when_read:
+        raise InputError(f"{path} changed during the run. Run again once it is complete.")
+    return (
+        f"{path.name} ({counted(path.stat().st_size, 'byte')}, SHA-256 {digest})"
+        if digest
+        else path.name
+    )
 
 
-def _unusable(analysis: Analysis) -> list[str]:
-    rows = np.flatnonzero(analysis.summaries.codes)
-    reasons, ids = analysis.ranks["status"].values[rows], analysis.ranks.indexes["unit"]
+def _unusable(study: Study) -> list[str]:
+    counts = Counter({why: rows for why, rows in study.tally.items() if why != STATUS[0]})
+    examples: dict[str, list[str]] = {reason: [] for reason in counts}
+    for frame in study.frames(["id", "status"]) if counts else ():
+        for reason, ids in examples.items():
+            ids += frame["id"].filter(frame["status"] == reason).head(EXAMPLES - len(ids))
     lines = []
-    for reason, count in Counter(reasons).most_common():
-        first = ids[rows[reasons == reason][:EXAMPLES]]
-        examples = [shortened(str(id), LONGEST_EXAMPLE) for id in first]
-        more = ", …" * (count > EXAMPLES)
-        lines.append(f"{counted(count, 'row')} with {reason}: {', '.join(examples)}{more}")
+    for reason, count in counts.most_common():
+        ids = shortened_apart(list(map(str, examples[reason])), LONGEST_EXAMPLE)
+        more = ", …" if count > EXAMPLES else ""
+        lines.append(f"{counted(count, 'row')} with {reason}: {', '.join(ids)}{more}")
     return lines

@@ -1,4 +1,4 @@
-"""Can a hierarchical fit be trusted? ArviZ's diagnostics, each with a verdict."""
+"""Can a sampler's draws be trusted? ArviZ's diagnostics, each with a verdict."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -6,22 +6,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.posterior.drawn_study import DrawnStudy
 from ebrank.priors.bayes.diagnostics import Check, diagnose
-from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.report.analysis import Analysis
-from ebrank.report.plots.sampler_plots import ordered_scores
+from ebrank.report.plots.sampler_plots import chains, ordered_scores
 
 # A feature of the data is surprising if replicates pass it, or fall short, less often than this.
 SURPRISING = 0.005
+# So many parameters get a trace plot.
+TRACED = 2
 
 
 class SamplerChecks(NamedTuple):
-    """The sampler's checks, the model's, and the ordered z-scores that those rest on."""
+    """A sampler's record and its checks, with the names of the parameters that mixed worst.
 
+    A hierarchical prior also has checks of its ``model``, on the z-``scores`` of so many ``units``.
+    """
+
+    record: Any
     sampler: tuple[Check, ...]
-    model: tuple[Check, ...]
-    scores: tuple[Array, Array] | None
-    units: int
+    worst: list[str]
+    model: tuple[Check, ...] = ()
+    scores: tuple[Array, Array] | None = None
+    units: int = 0
 
     @property
     def passed(self) -> bool:
@@ -29,16 +36,18 @@ class SamplerChecks(NamedTuple):
 
 
 def sampler_checks(analysis: Analysis) -> SamplerChecks | None:
-    """The checks, or None if the prior carries no record of a sampler."""
-    prior = analysis.prior
-    if prior.inference_data is None:
+    """The checks, or None if there is no record of a sampler."""
+    prior, study = analysis.result.prior, analysis.study
+    record = study.record if isinstance(study, DrawnStudy) else prior and prior.inference_data
+    if record is None:
         return None
-    if not isinstance(prior, SampledPrior):
-        return SamplerChecks(diagnose(prior).checks, (), None, 0)
-    record = prior.predictive(analysis.seed)
-    scores = ordered_scores(record, symmetric=prior.symmetric)
-    model = predictive_check(*scores, symmetric=prior.symmetric), _loo(record)
-    return SamplerChecks(diagnose(prior).checks, model, scores, len(scores[0]))
+    checks = SamplerChecks(record, diagnose(record).checks, list(chains(record))[:TRACED])
+    if prior is None or not hasattr(prior, "predictive"):
+        return checks
+    predicted = prior.predictive(analysis.seed)
+    scores = ordered_scores(predicted, symmetric=prior.symmetric)
+    model = predictive_check(*scores, symmetric=prior.symmetric), _loo(predicted)
+    return checks._replace(model=model, scores=scores, units=len(scores[0]))
 
 
 def predictive_check(observed: Array, replicated: Array, *, symmetric: bool = False) -> Check:

@@ -1,129 +1,264 @@
-"""The page's table of units."""
+"""The page's tables of units: their columns, and the sentences that explain a row."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from ebrank.core.types import Array
-from ebrank.genetics.places import POSITION_BITS, UNPLACED
-from ebrank.report.analysis import LEVEL, REMOTE, Analysis
-from ebrank.report.wording import TextColumn, chance, numbers, place, shortened
+from ebrank.core.status import STATUS
+from ebrank.data.study import is_usable
+from ebrank.ranking.scores import FALSE_SIGN_RATE
+from ebrank.report.analysis import MOST_ROWS, Analysis
+from ebrank.report.page.fields import (
+    Cells,
+    Field,
+    UnitTable,
+    count_cells,
+    number_cells,
+    range_cells,
+    rank_cells,
+    text_cells,
+)
+from ebrank.report.page.variant_tables import credible_set_field, variant_fields, variant_table
+from ebrank.report.wording import capital, chance, numbers
 
-# A study of up to this many units is listed whole, so that anyone can look their own up. Of a
-# larger one the top list is, within these bounds. A row takes about 150 bytes.
-MOST_ROWS, FEWEST_ROWS = 10_000, 1000
-LONGEST_ID = 120
+# Columns that the reader keeps unasked, and that help to find a unit.
+OTHER_NAMES = {"symbol", "gene", "genesymbol", "genename", "hgncsymbol", "externalgenename", "mask"}
+MOST_COVARIATES = 3
+SHRINKAGE = " The less data it has, the further the raw value is pulled towards what is typical."
 
 
-class UnitTable(NamedTuple):
-    """Columns of text, and for each row its chance in percent and whether it is on the list."""
+class Data(NamedTuple):
+    """How a likelihood's data are shown: a title for each column, and what they make."""
 
-    columns: list[TextColumn]
-    percent: list[int]
-    listed: list[bool]
+    titles: dict[str, str]
+    sentence: str
+    meaning: str
 
 
-def unit_table(analysis: Analysis) -> UnitTable:
-    """The best units, in the order of their standing."""
-    count, top = analysis.count, analysis.top
-    size = count if count <= MOST_ROWS else min(max(top, FEWEST_ROWS), MOST_ROWS)
-    units = analysis.leaders(size)
+DATA = {
+    "poisson": Data(
+        {"observed": "Observed", "expected": "Expected"},
+        "It had {observed} where {expected} were expected: a raw {measure} of {raw}.",
+        "The observed count divided by the expected, so 1 is as expected.",
+    ),
+    "rates": Data(
+        {"events": "Events", "exposure": "Exposure"},
+        "It had {events} in an exposure of {exposure}: a raw {measure} of {raw}.",
+        "The events divided by the exposure.",
+    ),
+    "binomial": Data(
+        {"successes": "Count", "trials": "Out of"},
+        "It had {successes} out of {trials}: a raw {measure} of {raw}.",
+        "The count divided by what it is out of.",
+    ),
+    "two-arm": Data(
+        {
+            "treatment_successes": "Treatment count",
+            "treatment_trials": "Out of",
+            "control_successes": "Control count",
+            "control_trials": "Out of",
+        },
+        "The treatment had {treatment_successes} out of {treatment_trials}, and the control "
+        "{control_successes} out of {control_trials}: a raw {measure} of {raw}.",
+        "The treatment's proportion divided by the control's, so 1 is no difference.",
+    ),
+    "means": Data(
+        {"n": "Number of values"},
+        "Its raw {measure} is {raw}, from a sample of {n}.",
+        "The plain average of the values.",
+    ),
+}
+ESTIMATES = Data(
+    {}, "Its raw {measure} is {raw}, with a standard error of {se}.", "As it was given."
+)
+LEADS = Data({}, "Its raw {measure} is {raw}.", "That of the lead variant, before any adjustment.")
+LOG_RATIOS = Data({}, "Its raw {measure} is {raw}.", "As it was given; 1 is no effect.")
 
-    def column(name: str) -> Array:
-        intervals = analysis.intervals
-        return (intervals[name] if name in intervals else analysis.usable(name))[units]
 
-    def effects(name: str) -> list[str]:
-        return numbers(back(column(name)), shown_error)
+def unit_tables(analysis: Analysis) -> list[UnitTable]:
+    """The ranking, and then any rows that can only be looked up."""
+    variants = [variant_table(analysis)] if analysis.loci else []
+    tables = [ranking_table(analysis), *variants, _unusable_table(analysis)]
+    return [table for table in tables if table.total]
 
-    def interval(lower: list[str], upper: list[str]) -> list[str]:
-        return [a if a == b else f"{a} to {b}" for a, b in zip(lower, upper, strict=True)]
 
-    error = float(
-        np.quantile(np.clip(column("posterior_sd"), column("se") / 10, column("se")), 0.25)
-    )
-    natural = analysis.natural
-    noun, back = (natural.noun, natural.back) if natural else ("estimate", np.asarray)
-    mean = column("posterior_mean")
-    shown_error = float(np.median(back(mean + error) - back(mean))) if natural else error
-    raw = natural.raw(column("estimate"), column("se")) if natural else column("estimate")
-    edge = numbers(back(np.array([analysis.threshold])), shown_error)[0]
-    probability = column("top_probability")
-    ids = [shortened(id, LONGEST_ID) for id in analysis.names(units)]
-    columns = [
-        TextColumn(
+def data_shown(analysis: Analysis) -> Data:
+    """How this study's raw data are shown."""
+    if analysis.scale is not analysis.posterior.scale:
+        return LOG_RATIOS
+    if analysis.loci:
+        return LEADS
+    data = DATA.get(analysis.study.stated.name, ESTIMATES)
+    return data if set(data.titles) <= set(analysis.study.names) else ESTIMATES
+
+
+def value_format(analysis: Analysis) -> Callable[[object], list[str]]:
+    """Formats values on the scale that is shown, to the precision of the best units."""
+    rows = analysis.rows.head(1000)
+    mean, sd = rows["posterior_mean"].to_numpy(), rows["posterior_sd"].to_numpy()
+    if analysis.has_raw:
+        se = np.nan_to_num(rows["se"].to_numpy(), nan=np.inf)
+        sd = np.where(np.isfinite(se) & (se > 0), np.clip(sd, se / 10, se), sd)
+    error = float(np.quantile(analysis.shown(mean + sd) - analysis.shown(mean), 0.25))
+    return partial(numbers, error=error)
+
+
+def ranking_table(analysis: Analysis) -> UnitTable:
+    """The list, and then the other units, each in order of rank."""
+    words, level, within = analysis.words, f"{analysis.level:.0%}", analysis.result.settings.within
+    measure, show = _literal(words.measure), value_format(analysis)
+    against, among = _against(analysis), f"in its {within}" if within else f"of {analysis.count:,}"
+    where = "its group's list" if within else f"the top {analysis.top:,}"
+    raw_fields, raw_sentences = _raw(analysis) if _has_data(analysis) else ([], [])
+
+    def values(name: str) -> Cells:
+        return lambda rows: show(analysis.shown(rows[name]))
+
+    fields = [
+        Field(
+            "rank",
             "Rank",
-            _ranks(analysis.standing[units]),
-            meaning=f"The best order for choosing {top:,}: by the chance of the top (top_rank). "
-            f"Those whose chance is under {REMOTE:.0%} follow by overall rank. Ties share a place.",
+            partial(rank_cells, "rank"),
+            f"The best guess at its true place {among}; 1 is the top. Ties share a place.",
         ),
-        TextColumn("Id", ids, words=True),
-        TextColumn(
-            f"Chance of top {top:,}",
-            [chance(p) for p in probability.tolist()],
-            meaning=f"How likely its true effect is to be past the edge of the top {top:,}, "
-            f"which is about {edge} (top_probability).",
+        name_field(analysis),
+        *variant_fields(analysis),
+        *_labels(analysis),
+        Field(
+            "verdict",
+            "Verdict",
+            lambda rows: rows["verdict"].cast(pl.String).to_list(),
+            f"Whether its true {words.measure} is higher or lower than {against}. Either verdict "
+            f"has at most a {FALSE_SIGN_RATE:.0%} chance of being wrong. “Unclear” means that the "
+            "data cannot tell.",
+            "words",
         ),
-        TextColumn(
-            f"Adjusted {noun}",
-            effects("posterior_mean"),
-            meaning="The best guess at the true effect. The noisier a raw estimate, the further "
-            "it is pulled towards what is typical (posterior_mean).",
+        Field(
+            "adjusted",
+            f"Adjusted {words.measure}" if _has_data(analysis) else capital(words.measure),
+            values("posterior_mean"),
+            f"The best guess at its true {words.measure}.{SHRINKAGE if analysis.has_raw else ''}",
         ),
-        TextColumn(
-            f"Likely {noun if natural else 'effect'}",
-            interval(effects("posterior_lower"), effects("posterior_upper")),
-            meaning=f"The true effect has a {LEVEL:.0%} chance of being in this range.",
+        Field(
+            "range",
+            "Likely range",
+            partial(range_cells, values("posterior_lower"), values("posterior_upper")),
+            f"Its true {words.measure} has a {level} chance of being in this range.",
         ),
-        TextColumn(f"Raw {noun}", numbers(raw, shown_error)),
-        TextColumn(
-            "Standard error",
-            numbers(column("se"), error),
-            meaning=f"How noisy the raw {natural.working if natural else noun} is.",
+        Field(
+            "chance",
+            "Chance of the list" if within else f"Chance of top {analysis.top:,}",
+            lambda rows: [chance(p) for p in rows["chance_in_top"].to_list()],
+            f"How likely it is to be truly in {where}.",
+            "chance",
         ),
-        TextColumn(
+        Field(
+            "ranks",
             "Likely rank",
-            interval(_ranks(column("rank_lower")), _ranks(column("rank_upper"))),
-            meaning=f"The true rank has a {LEVEL:.0%} chance of being in this range.",
+            partial(
+                range_cells, partial(rank_cells, "rank_lower"), partial(rank_cells, "rank_upper")
+            ),
+            f"Its true rank has a {level} chance of being in this range.",
         ),
-        TextColumn(
-            "Overall rank",
-            _ranks(column("rank")),
-            meaning="The best order if the whole table matters, not only its top (rank).",
-        ),
-        *_positions(analysis, units),
-        *_loci(analysis, units),
+        *raw_fields,
+        *([credible_set_field()] if analysis.loci else []),
     ]
-    percent = np.rint(100 * probability).astype(int).tolist()
-    return UnitTable(columns, percent, (column("top_rank") <= top).tolist())
-
-
-def _ranks(ranks: Array) -> list[str]:
-    return [place(rank) for rank in ranks.tolist()]
-
-
-def _positions(analysis: Analysis, units: Array) -> list[TextColumn]:
-    if analysis.places is None:
-        return []
-    places = analysis.places[units].tolist()
-    chromosomes = analysis.ranks["chromosome"].values[analysis.rows[units]]
-    positions = [
-        "" if at == UNPLACED else f"{str(name)[:LONGEST_ID]}:{at % (1 << POSITION_BITS)}"
-        for name, at in zip(chromosomes, places, strict=True)
+    sentences = [
+        "The locus led by {name}" if analysis.loci else "{name}",
+        *raw_sentences,
+        f"Allowing for chance, its true {measure} is about {{adjusted}}, and likely {{range}}.",
+        f"Against {_literal(against)}, the verdict is “{{verdict}}”; a verdict of higher or lower "
+        f"has at most a {FALSE_SIGN_RATE:.0%} chance of being wrong.",
+        f"It ranks {{rank}} {_literal(among)}, and its true rank is likely {{ranks}}.",
+        f"Its chance of being truly in {where} is {{chance}}.",
     ]
-    return [TextColumn("Position", positions, words=True)]
+    listed = analysis.ranking.listed
+    return UnitTable("units", "", fields, analysis.rows, analysis.count, sentences, listed)
 
 
-def _loci(analysis: Analysis, units: Array) -> list[TextColumn]:
-    if analysis.loci is None:
-        return []
-    locus, lead = (part[units].tolist() for part in analysis.loci)
-    return [
-        TextColumn(
-            "Locus",
-            [f"{number}{' lead' * leads}" for number, leads in zip(locus, lead, strict=True)],
-            words=True,
-            meaning=f"A locus is a lead variant and the others within {analysis.window / 1000:,g} "
-            "kb of it. Search for “lead” to see each locus once.",
-        ),
+def name_field(analysis: Analysis, title: str = "") -> Field:
+    """The column of ids."""
+    title = title or ("Lead variant" if analysis.loci else capital(analysis.words.unit))
+    return Field("name", title, partial(text_cells, "id"), kind="words searched name")
+
+
+def key_to(analysis: Analysis) -> str:
+    """What the table's numbers are, and what they are compared with."""
+    meaning = data_shown(analysis).meaning if data_shown(analysis).titles else ""
+    number = f"The raw number is {meaning[:1].lower()}{meaning[1:]} " if meaning else ""
+    return f"{number}Verdicts are against {_against(analysis)}."
+
+
+def _has_data(analysis: Analysis) -> bool:
+    return "estimate" in analysis.study.names and not analysis.study.attrs.get("shrunk")
+
+
+def _against(analysis: Analysis) -> str:
+    if np.isnan(analysis.reference):
+        return analysis.reference_name
+    if analysis.reference_name == "no effect":
+        return f"{analysis.reference:g}, which is no effect"
+    return f"{analysis.reference_name}, {value_format(analysis)([analysis.reference])[0]}"
+
+
+def _raw(analysis: Analysis) -> tuple[list[Field], list[str]]:
+    """The unit's own data."""
+    data, show = data_shown(analysis), value_format(analysis)
+    # An excess can be on another scale than the data: a ratio, say, of two rates.
+    excess = analysis.result.settings.excess and analysis.scale is analysis.posterior.scale
+    measure = analysis.study.stated.scale.name if excess else analysis.words.measure
+    if excess:
+        show = partial(numbers, error=float(np.nanmedian(analysis.rows["se"].to_numpy())))
+    fields = [
+        Field("raw", f"Raw {measure}", lambda r: show(analysis.shown(r["estimate"])), data.meaning),
+        *(Field(name, title, partial(count_cells, name)) for name, title in data.titles.items()),
     ]
+    if data is ESTIMATES:
+        meaning = f"How noisy the raw {measure} is."
+        fields.append(Field("se", "Standard error", lambda rows: show(rows["se"]), meaning))
+    return fields, [data.sentence.replace("{measure}", _literal(measure))]
+
+
+def _labels(analysis: Analysis) -> list[Field]:
+    """Other names of a unit, its group, and some covariates."""
+    settings = analysis.result.settings
+    names = [n for n in analysis.study.names if n.lower().replace("_", "") in OTHER_NAMES]
+    names += [*filter(None, [settings.within]), *settings.covariates[:MOST_COVARIATES]]
+    fields = []
+    for number, name in enumerate(dict.fromkeys(names)):
+        # A column that has a result's name has been given another.
+        column = f"{name}_input" if f"{name}_input" in analysis.rows else name
+        is_number = (
+            analysis.rows[column].cast(pl.Float64, strict=False).count()
+            == analysis.rows[column].count()
+        )
+        if is_number and name in settings.covariates:
+            fields.append(Field(f"label{number}", name, partial(number_cells, column)))
+        else:
+            fields.append(
+                Field(f"label{number}", name, partial(text_cells, column), kind="words searched")
+            )
+    return fields
+
+
+def _unusable_table(analysis: Analysis) -> UnitTable:
+    total, frames = analysis.study.tally.total() - analysis.study.count, []
+    for frame in analysis.study.frames(["id", "status"]) if total else ():
+        frames.append(frame.filter(~is_usable(frame)))
+        if sum(map(len, frames)) >= min(total, MOST_ROWS):
+            break
+    fields = [
+        name_field(analysis, "Row"),
+        Field("reason", "Reason", partial(text_cells, "status"), kind="words"),
+    ]
+    sentences = ["{name}", "This row was read, but could not be ranked: {reason}."]
+    rows = pl.concat(frames) if frames else pl.DataFrame({"id": [], "status": STATUS[:0]})
+    return UnitTable("unusable", "Rows that could not be ranked", fields, rows, total, sentences)
+
+
+def _literal(text: str) -> str:
+    """Users' words for a sentence, where braces would be taken for a cell."""
+    return text.replace("{", "(").replace("}", ")")

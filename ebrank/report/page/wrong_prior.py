@@ -6,6 +6,7 @@ from ebrank.core.errors import InputError
 from ebrank.performance.robustness import list_loss
 from ebrank.report.analysis import Analysis
 from ebrank.report.page.rival_priors import Rivals
+from ebrank.report.plots.funnel_plots import compares_methods
 from ebrank.report.wording import TextColumn, about
 
 # A loss of less than this share of the list is not worth a number.
@@ -19,8 +20,13 @@ class WrongPrior(NamedTuple):
     columns: list[TextColumn]
 
 
-def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
-    """Take each fitted family as the truth in turn, and rank with the report's prior."""
+def wrong_prior(analysis: Analysis, rivals: Rivals | str | None) -> WrongPrior | None:
+    """Take each fitted family as the truth in turn, and rank with the report's prior.
+
+    None unless the data are plain estimates, which the theory is for.
+    """
+    if analysis.prior is None or not compares_methods(analysis) or rivals is None:
+        return None
     if analysis.cutoff < 1:
         raise InputError("It needs a whole study, and these rows were selected by p-value.")
     if isinstance(rivals, str):
@@ -28,14 +34,16 @@ def wrong_prior(analysis: Analysis, rivals: Rivals | str) -> WrongPrior:
     truths = [rival for rival in rivals.families if not (rival.used or rival.prior.is_point)]
     if analysis.prior.is_point or not truths:
         raise InputError("It needs two priors under which the units differ.")
-    top, data, by = analysis.top, analysis.summaries, analysis.by
+    top, units, by = analysis.top, analysis.units, analysis.by
     priors = {"this report's prior": analysis.prior} | {t.name: t.prior for t in truths}
     losses = {
-        name: list_loss(data, truth=prior, working=analysis.prior, top=top, by=by)
+        name: list_loss(
+            units.estimate, units.se, truth=prior, working=analysis.prior, top=top, by=by
+        )
         for name, prior in priors.items()
     }
     close = [truth.name for truth in truths if truth.plausible]
-    credible = max(truths, key=lambda truth: truth.score.log_likelihood).name
+    credible = max(truths, key=lambda truth: truth.fit).name
     worst = max(close or [credible], key=lambda name: losses[name].loss)
     if len(close) > 1:
         truth, bound = "any of the priors that fit well", "at most"

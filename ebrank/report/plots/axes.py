@@ -48,6 +48,7 @@ class AxisScale:
     @classmethod
     def spanning(cls, values: Array, centre: float, include: ArrayLike = ()) -> Self:
         """A scale for these values, whose far ends are compressed if they hold outliers."""
+        values = values[np.isfinite(values)] if not np.isfinite(values).all() else values
         ends = np.append([values.min(), values.max()], include)
         low, high = float(ends.min()), float(ends.max())
         if low == high:

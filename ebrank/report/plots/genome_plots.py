@@ -4,13 +4,16 @@ import re
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.genetics.places import POSITION_BITS, UNPLACED
+from ebrank.data.blocks import collect_units
+from ebrank.genetics.places import POSITION_BITS, UNPLACED, chromosome_numbers, genome_places
+from ebrank.likelihoods.base import Units
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.plots.axes import AxisScale, tally
@@ -32,7 +35,7 @@ SHADES = np.array(["#7C858F", "#B9C0C8"])
 def plot_manhattan(
     data: Any, se: ArrayLike | None = None, *, ax: Axes | None = None, **options: Any
 ) -> Axes:
-    """P-values along the genome, with the top list in colour and its best lead variants named.
+    """P-values along the genome, with the listed loci's leads in colour and the first named.
 
     Parameters
     ----------
@@ -42,19 +45,17 @@ def plot_manhattan(
         Where to draw; by default, a new figure.
     """
     analysis = analyse(data, se, **options)
-    if analysis.places is None:
+    if not has_positions(analysis):
         raise InputError("A Manhattan plot needs the columns chromosome and position.")
     ax = style.axes(ax, WIDE)
-    placed = np.flatnonzero(analysis.places != UNPLACED)
-    x, starts, ends, names = _layout(analysis, placed)
-    estimate, se = (column[placed] for column in analysis.summaries.estimates)
-    y = -(log_ndtr(-np.abs(estimate / se)) + np.log(2)) / np.log(10)
+    x, starts, ends, names = _layout(analysis)
+    y = collect_units(analysis.result.posterior.blocks, _minus_log10_p)
     line = -np.log10(GENOME_WIDE)
     across = AxisScale(starts[0], max(ends[-1], starts[0] + 1e-6))
     tall = y.max() > 4 * line
     up = AxisScale(0, HEADROOM * max(y.max(), line), "compressed" if tall else "linear", 0, line)
 
-    def draw(units: Array | slice, **look: Any) -> Array:
+    def draw(units: Array, **look: Any) -> Array:
         row, column = np.nonzero(tally(x[units], y[units], across, up, CELLS))
         left, height = across.middles(CELLS[0])[column], up.middles(CELLS[1])[row]
         # Lines of one colour draw many times faster than a scatter of several.
@@ -65,9 +66,11 @@ def plot_manhattan(
             look.pop("label", None)
         return np.c_[left, height]
 
-    drawn = draw(slice(None))
-    ranks = analysis.usable("top_rank")[placed]
-    draw(ranks <= analysis.top, color=style.BLUE, ms=4.5, label=f"The top {analysis.top:,}")
+    drawn = draw(~np.isnan(x))
+    listed = analysis.listed[analysis.ranking["top_rank"][analysis.listed] <= analysis.top]
+    variants = analysis.loci.leads[listed] if analysis.loci else listed
+    label = "Listed" if analysis.groups else f"The top {analysis.top:,}"
+    draw(variants[~np.isnan(x[variants])], color=style.BLUE, ms=4.5, label=label)
     ax.axhline(line, color=style.VERMILION, ls="--", lw=1, label="p = 5 × 10⁻⁸")
     up.apply(ax, "y", "−log₁₀ p")
     ax.set_ylim(bottom=0)
@@ -77,32 +80,52 @@ def plot_manhattan(
         ax.set(xlim=across.edges(1, 0.01), xlabel="Chromosome")
         per_inch = (ends[-1] - starts[0]) * ax.figure.dpi / ax.get_window_extent().width
         _name_chromosomes(ax, names, (starts + ends) / 2, NAME_WIDTH * per_inch)
-    named = analysis.highlights(NAMED)
-    named = np.searchsorted(placed, named[analysis.places[named] != UNPLACED])
-    named = named[ranks[named] <= analysis.top]
-    name_points(ax, analysis.short_names(placed[named]), np.c_[x[named], y[named]], drawn)
+    rows = analysis.highlights(min(NAMED, max(len(listed), 1)))
+    units = rows["_unit"].to_numpy()
+    named = analysis.loci.leads[units] if analysis.loci else units
+    placed = ~np.isnan(x[named])
+    name_points(ax, analysis.names(rows.filter(placed)), np.c_[x[named], y[named]][placed], drawn)
     style.legend(ax)
     return ax
 
 
-def _layout(analysis: Analysis, placed: Array) -> tuple[Array, Array, Array, list[str]]:
-    """Each variant's megabase along the axis, and the chromosomes' starts, ends and names."""
-    assert analysis.places is not None
-    number, base = np.divmod(analysis.places[placed], 1 << POSITION_BITS)
-    megabase = base / 1e6
+def has_positions(analysis: Analysis) -> bool:
+    """Whether any of the study's rows has a place in the genome."""
+    if analysis.loci or not {"chromosome", "position"} <= set(analysis.study.names):
+        return bool(analysis.loci)
+    return bool((_places(analysis)[0] != UNPLACED).any())
+
+
+def _places(analysis: Analysis) -> tuple[Array, Array, pl.Series]:
+    """Each usable row's place and its chromosome's number, and that chromosome as it was typed."""
+    typed = analysis.study.column("chromosome")
+    number, _ = chromosome_numbers(typed)
+    return genome_places(number, analysis.study.column("position")), number, typed
+
+
+def _minus_log10_p(units: Units) -> Array:
+    z = units.likelihood.z_scores(units)
+    return -(log_ndtr(-np.abs(z)) + np.log(2)) / np.log(10)
+
+
+def _layout(analysis: Analysis) -> tuple[Array, Array, Array, list[str]]:
+    """Each variant's megabase on the axis, or NaN; and the chromosomes' starts, ends and names."""
+    places, number, typed = _places(analysis)
+    megabase = np.where(places == UNPLACED, np.nan, places % (1 << POSITION_BITS) / 1e6)
+    del places
     low, high = np.full(number.max() + 1, np.inf), np.zeros(number.max() + 1)
-    np.minimum.at(low, number, megabase)
-    np.maximum.at(high, number, megabase)
-    member = np.zeros(len(low), int)
-    member[number] = placed
-    typed = analysis.ranks["chromosome"].values[analysis.rows[member]]
-    names = [re.sub(r"(?i)^\s*(chr)?0*|\.0$", "", str(name)) for name in typed]
+    np.fmin.at(low, number, megabase)
+    np.fmax.at(high, number, megabase)
+    member = np.zeros(len(low) + 1, int)  # The last is for rows with no chromosome.
+    member[number] = np.arange(len(number))
+    names = [re.sub(r"(?i)^\s*(chr)?0*|\.0$", "", str(name)) for name in typed.gather(member[:-1])]
     order = sorted(np.flatnonzero(high), key=lambda k: _genome_order(names[k]))
     lengths = (high - low)[order]
     steps = lengths + GAP * (lengths.sum() or 1)
     starts = low[order[0]] + np.cumsum(steps) - steps
     low[order] -= starts
-    return megabase - low[number], starts, starts + lengths, [names[k] for k in order]
+    megabase -= low[number]
+    return megabase, starts, starts + lengths, [names[k] for k in order]
 
 
 def _genome_order(name: str) -> tuple[bool, int, str]:

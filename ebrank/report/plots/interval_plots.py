@@ -1,25 +1,29 @@
-"""How sure the best units' effects and ranks are."""
+"""How sure the best units' values and ranks are, and how groups differ."""
 
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ebrank.core.checks import whole
-from ebrank.core.types import Array
+from ebrank.core.errors import InputError
 from ebrank.report import style
-from ebrank.report.analysis import LEVEL, Analysis, analyse
-from ebrank.report.plots.axes import AxisScale
+from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.plots.axes import AxisScale, sample
+from ebrank.report.wording import capital
 
 SHOWN, MOST_SHOWN = 20, 200
 # Inches for each unit, and for the legend and the axis together.
 ROW, FRAME = 0.19, 1.5
 # Ranks that reach beyond this go on a log scale.
 LINEAR_RANKS = 60
+LONGEST_LABEL = 24
 EDGE: dict[str, Any] = {"color": style.VERMILION, "ls": "--", "lw": 1.2}
+REFERENCE: dict[str, Any] = {"color": style.INK, "ls": ":", "lw": 1.2}
 
 
 def plot_intervals(
@@ -27,6 +31,7 @@ def plot_intervals(
     se: ArrayLike | None = None,
     *,
     show: int = SHOWN,
+    raw: bool = True,
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
@@ -35,29 +40,35 @@ def plot_intervals(
     Parameters
     ----------
     data, se, **options
-        As for ``rank``; or the result of ``analyse``, alone.
+        As for ``analyse``; or its result, alone.
     show
-        How many units to draw, up to 200. With positions, they are lead variants.
+        How many units to draw, up to 200. For a GWAS they are loci, and with groups the first of
+        each.
+    raw
+        Whether to draw the raw estimates, where there are any.
     ax
         Where to draw; by default, a new figure.
     """
     analysis = analyse(data, se, **options)
-    ax, units, rows = _rows(analysis, show, ax)
-    estimate, se = (column[units] for column in analysis.summaries.estimates)
-    raw = estimate + np.outer([-1, 1], se) * ndtri((1 + LEVEL) / 2)
-    ends = np.array([analysis.intervals[f"posterior_{end}"][units] for end in ("lower", "upper")])
-    mean = analysis.usable("posterior_mean")[units]
-    ax.hlines(rows + 0.3, *raw, color=style.PALE, lw=1.5)
-    ax.plot(estimate, rows + 0.3, "o", color=style.GREY, ms=3, label="Raw")
-    ax.hlines(rows, *ends, color=style.BLUE, lw=1.8)
-    ax.plot(mean, rows, "o", color=style.BLUE, ms=4.5, label="Adjusted")
-    edges = [analysis.threshold]
-    ax.axvline(edges[0], label=f"Edge of the top {analysis.top:,}", **EDGE)
-    if analysis.by == "magnitude":
-        edges.append(-edges[0])
-        ax.axvline(edges[1], **EDGE)
-    scale = AxisScale.spanning(np.append(raw, ends), analysis.centre, edges)
-    scale.apply(ax, "x", f"Effect, with {LEVEL:.0%} interval")
+    ax, rows = _unit_rows(analysis, show, ax)
+    heights = np.arange(rows.height)
+    ends = analysis.shown(rows.select("posterior_lower", "posterior_upper").to_numpy().T)
+    values = ends.ravel()
+    if raw := raw and analysis.has_raw:
+        units = analysis.units[rows["_unit"].to_numpy()]
+        reach = np.outer([-1, 1], units.se) * ndtri((1 + analysis.level) / 2)
+        limits = analysis.natural(units.estimate - units.likelihood.scale.origin + reach)
+        estimate = analysis.shown(rows["estimate"])
+        limits = np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)
+        ax.hlines(heights + 0.3, *limits, color=style.PALE, lw=1.5)
+        ax.plot(estimate, heights + 0.3, "o", color=style.GREY, ms=3, label="Raw")
+        values = np.append(values, limits)
+    ax.hlines(heights, *ends, color=style.BLUE, lw=1.8)
+    mean = analysis.shown(rows["posterior_mean"])
+    ax.plot(mean, heights, "o", color=style.BLUE, ms=4.5, label="Adjusted" if raw else None)
+    lines = [*draw_edges(analysis, ax), *draw_reference(analysis, ax)]
+    scale = AxisScale.spanning(values, analysis.typical, lines)
+    scale.apply(ax, "x", f"{capital(measure(analysis))}, with {analysis.level:.0%} interval")
     _legend(ax)
     return ax
 
@@ -70,20 +81,21 @@ def plot_rank_intervals(
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """The best units' places in the list, with 90% credible intervals for their true ranks.
+    """The best units' ranks, with 90% credible intervals for their true ranks.
 
     The arguments are those of `plot_intervals`.
     """
     analysis = analyse(data, se, **options)
-    ax, units, rows = _rows(analysis, show, ax)
-    ends = np.array([analysis.intervals[f"rank_{end}"][units] for end in ("lower", "upper")])
-    listed = analysis.standing[units]
-    ax.hlines(rows, *ends, color=style.SKY, lw=3, capstyle="round", label="True rank")
-    ax.plot(listed, rows, "o", color=style.BLUE, ms=4.5, label="Listed")
-    ax.axvline(analysis.top + 0.5, label=f"Edge of the top {analysis.top:,}", **EDGE)
-    worst = max(ends.max(), listed.max(), analysis.top + 1)
+    ax, rows = _unit_rows(analysis, show, ax)
+    heights, rank = np.arange(rows.height), rows["rank"].to_numpy()
+    ends = rows.select("rank_lower", "rank_upper").to_numpy().T
+    ax.hlines(heights, *ends, color=style.SKY, lw=3, capstyle="round", label="True rank")
+    ax.plot(rank, heights, "o", color=style.BLUE, ms=4.5, label="Rank")
+    if analysis.edges:
+        ax.axvline(analysis.top + 0.5, label=f"Edge of the top {analysis.top:,}", **EDGE)
+    worst = max(ends.max(), rank.max(), analysis.top + 1)
     scale = AxisScale(1, worst, "linear" if worst <= LINEAR_RANKS else "log")
-    scale.apply(ax, "x", f"Rank (1 is best), with {LEVEL:.0%} interval")
+    scale.apply(ax, "x", f"Rank (1 is top), with {analysis.level:.0%} interval")
     if scale.kind == "linear":
         ticks = MaxNLocator(8, integer=True).tick_values(1, worst)
         ax.set_xticks([1, *(tick for tick in ticks if 1 < tick <= worst)])
@@ -91,22 +103,95 @@ def plot_rank_intervals(
     return ax
 
 
+def plot_groups(
+    data: Any,
+    se: ArrayLike | None = None,
+    *,
+    show: int = SHOWN,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """The largest groups' posterior means, with each group's list in colour.
+
+    The arguments are those of `plot_intervals`, and must include ``within``.
+    """
+    analysis = analyse(data, se, **options)
+    if (groups := analysis.groups) is None:
+        raise InputError("There are no groups to plot: name their column as within=.")
+    mean = analysis.shown(groups["posterior_mean"])
+    sizes = np.array([len(members) for members in groups.members])
+    largest = np.argsort(-sizes, kind="stable")[: whole(show, "show", 1, MOST_SHOWN)]
+    middles = np.array([np.median(mean[groups.members[group]]) for group in largest])
+    order = np.argsort(middles if analysis.by == "lowest" else -middles, kind="stable")
+    ax = named_rows(ax, [groups.names[group] for group in largest[order]])
+    listed = np.zeros(analysis.count, bool)
+    listed[analysis.listed] = True
+    looks: dict[bool, dict[str, Any]] = {
+        False: {"color": style.GREY, "alpha": 0.45, "ms": 3, "label": "Others"},
+        True: {"color": style.BLUE, "ms": 4, "label": "Listed"},
+    }
+    drawn = []
+    for on_list, look in looks.items():
+        members = [groups.members[group] for group in largest[order]]
+        values = [sample(mean[units[listed[units] == on_list]]) for units in members]
+        heights = np.repeat(np.arange(len(values)), [len(part) for part in values])
+        drawn.append(np.concatenate(values))
+        ax.plot(drawn[-1], heights, "o", mew=0, rasterized=len(heights) > 200, **look)
+    ax.plot(middles[order], np.arange(len(order)), "|", color=style.INK, ms=10, label="Median")
+    scale = AxisScale.spanning(np.concatenate(drawn), analysis.typical)
+    scale.apply(ax, "x", f"Adjusted {measure(analysis)}")
+    ax.set_ylabel(style.literal(analysis.result.settings.within))
+    _legend(ax)
+    return ax
+
+
+def measure(analysis: Analysis) -> str:
+    """What is measured, for a label."""
+    return style.literal(analysis.words.measure)
+
+
+def draw_edges(analysis: Analysis, ax: Axes) -> list[float]:
+    """Mark the true values that it takes to be on the list."""
+    for number, edge in enumerate(analysis.edges):
+        ax.axvline(edge, label=None if number else f"Edge of the top {analysis.top:,}", **EDGE)
+    return analysis.edges
+
+
+def draw_reference(analysis: Analysis, ax: Axes) -> list[float]:
+    """Mark what verdicts compare with."""
+    if np.isnan(analysis.reference):
+        return []
+    label = capital(analysis.reference_name.removeprefix("the "))
+    ax.axvline(analysis.reference, label=label, **REFERENCE)
+    return [analysis.reference]
+
+
 def size_for(units: int) -> tuple[float, float]:
     """The inches that a plot of so many units needs."""
     return style.SIZE[0], max(FRAME + ROW * units, style.SIZE[1] * 0.85)
 
 
-def _rows(analysis: Analysis, show: int, ax: Axes | None) -> tuple[Axes, Array, Array]:
-    units = analysis.highlights(whole(show, "show", 1, MOST_SHOWN))
-    ax, rows = style.axes(ax, size_for(len(units))), np.arange(len(units))
-    ax.set_yticks(rows, [style.literal(name, 18) for name in analysis.short_names(units)])
+def _unit_rows(analysis: Analysis, show: int, ax: Axes | None) -> tuple[Axes, pl.DataFrame]:
+    rows = analysis.highlights(whole(show, "show", 1, MOST_SHOWN))
+    ax = named_rows(ax, analysis.names(rows))
+    unit = "lead variant" if analysis.loci else style.literal(analysis.words.unit)
+    ax.set_ylabel("First in its group" if analysis.groups else capital(unit))
+    return ax, rows
+
+
+def named_rows(ax: Axes | None, names: list[str]) -> Axes:
+    """Axes with a row for each name, from the top down."""
+    ax = style.axes(ax, size_for(len(names)))
+    ax.set_yticks(np.arange(len(names)), style.literals(names, LONGEST_LABEL))
     ax.tick_params("y", length=0)
-    ax.set_ylim(len(units) - 0.3, -0.7)
-    ax.set_ylabel("Unit, best first" if analysis.loci is None else "Lead variant, best first")
-    return ax, units, rows
+    ax.set_ylim(len(names) - 0.3, -0.7)
+    return ax
 
 
 def _legend(ax: Axes) -> None:
-    # Aligned on the right, where long names leave it room.
-    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
-    style.legend(ax, ncols=3, columnspacing=1, handlelength=1.5, handletextpad=0.4, **place)
+    entries = len(ax.get_legend_handles_labels()[0])
+    if entries:
+        # Aligned on the right, where long names leave it room.
+        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+        spacing = {"columnspacing": 1, "handlelength": 1.5, "handletextpad": 0.4}
+        style.legend(ax, ncols=3 if entries == 3 else 2, **spacing, **place)

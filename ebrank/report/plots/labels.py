@@ -25,8 +25,7 @@ def name_points(ax: Axes, names: list[str], points: Array, drawn: Array) -> None
     to_axes = ax.transScale + ax.transLimits
     obstacles, places = (to_axes.transform(each) * size for each in (drawn, points))
     taken: list[Bbox] = []
-    for name, point, place in zip(names, points, places, strict=True):
-        label = style.literal(name, 16)
+    for label, point, place in zip(style.literals(names, 16), points, places, strict=True):
         for box, moved in _spaces(place, LETTER * SIZE * len(label), size):
             clear = box.padded(0.9 * CLEARANCE)
             middle = (box.p0 + box.p1) / 2

@@ -1,4 +1,4 @@
-"""The fitted prior, and how well it accounts for the data."""
+"""The fitted prior, what its covariates do, and how well it accounts for the data."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,20 +9,29 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ebrank.core.compiled import one_blas_thread
-from ebrank.core.errors import FitError
-from ebrank.core.mixtures import log_joint
+from ebrank.core.errors import FitError, InputError
+from ebrank.core.mixtures import Mixture
 from ebrank.core.solver import solve_weights
+from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Array
+from ebrank.data.blocks import collect_units
+from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.selection import Cutoff
 from ebrank.posterior.ensembles import Ensemble
+from ebrank.priors.description import Profile, profiles
+from ebrank.priors.law import PriorLaw
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
 from ebrank.report.analysis import Analysis, analyse
+from ebrank.report.any_signal import z_from
 from ebrank.report.plots.axes import AxisScale, tick
+from ebrank.report.plots.interval_plots import draw_edges, measure, named_rows
 
-# Units whose log se is within one of this many steps share a prior and a sampling law.
-PRECISIONS = 40
-DRAWS = 200
+# The study is stood for by up to this many strata of precision, and this many units from each.
+STRATA, EACH_STRATUM = 40, 5
+# Draws × components of the prior that are used, for each of those units and for all of them.
+TERMS, ALL_TERMS = 60, 40_000
+MOST_DRAWS = 200
 PRIOR_BINS = 61
 # From this many units, the tails hold too small a share of them to show on a linear axis.
 LOG_FROM = 500
@@ -30,59 +39,104 @@ BAND = (0.05, 0.95)
 RESAMPLES = 60
 # Weights this far from the best in log-likelihood were not fitted to these units.
 FITTED = 3.0
+# Where a prediction has no closed form, each of those units is simulated this many times.
+REPLICATES = 2000
 
 
 def plot_prior(
     data: Any, se: ArrayLike | None = None, *, ax: Axes | None = None, **options: Any
 ) -> Axes:
-    """The fitted prior and its uncertainty, over the ensemble of these units' true effects.
+    """The fitted prior and its uncertainty, over the ensemble of these units' true values.
 
-    A prior that depends on the standard error is averaged over the study's. The band comes from
-    the prior's draws; or, for a mixture without draws, from refitting its weights to resampled
-    units. A prior that was not fitted to these units, or a single normal, then has none.
+    A prior that depends on precision or covariates is averaged over the study's units. The band
+    comes from the prior's draws; or, for a mixture without draws, from refitting its weights to
+    resampled units. For a model's draws, or a ranking by excess, only the ensemble is drawn.
 
     Parameters
     ----------
     data, se, **options
-        As for ``rank``; or the result of ``analyse``, alone.
+        As for ``analyse``; or its result, alone.
     ax
         Where to draw; by default, a new figure.
     """
     analysis = analyse(data, se, **options)
-    ax = style.axes(ax)
-    folded, count = analysis.by == "magnitude", analysis.count
-    ensemble = Ensemble.average(
-        analysis.posterior.oriented_ensembles(
-            "magnitude" if analysis.by == "magnitude" else "effect"
-        )
-    )
+    ax, count = style.axes(ax), analysis.count
+    folded = analysis.by == "magnitude" and analysis.tested_against_zero
+    ensemble = replace(Ensemble.average(analysis.posterior.ensembles), folded=folded)
     tail = min(0.005, 0.5 / count)
-    ends = ensemble.ppf([0 if folded else tail, 1 - tail])
-    typical = np.clip(ensemble.sample(4000, rng=0), *ends)
-    scale = AxisScale.spanning(typical, analysis.centre, [*ends, analysis.threshold])
+    ends = analysis.natural(ensemble.ppf([0 if folded else tail, 1 - tail]))
+    typical = np.clip(analysis.natural(ensemble.sample(4000, rng=0)), *ends)
+    marks = analysis.edges[:1] if folded else analysis.edges
+    scale = AxisScale.spanning(typical, analysis.typical, [*ends, *marks])
     bins = scale.bins_for(PRIOR_BINS)
     edges = scale.edges(bins)
     # Bins are open on the left, and an atom on the first edge must count.
-    cuts = np.append(np.nextafter(edges[0], -np.inf), edges[1:])
+    cuts, widths = analysis.working(edges), np.diff(edges)
+    cuts[0] = np.nextafter(cuts[0], -np.inf)
 
-    widths = np.diff(edges)
     held = -np.diff(ensemble.sf(cuts)) / widths
-    ax.stairs(held, edges, fill=True, color=style.PALE, label="These units (ensemble)")
-    by_draw = _shares(analysis, analysis.prior.thinned(DRAWS), cuts) / widths
-    middles = scale.middles(bins)
-    ax.plot(middles, by_draw.mean(axis=0), color=style.BLUE, label="Prior")
-    if len(by_draw) == 1:
-        by_draw = _shares(analysis, _resampled(analysis), cuts) / widths
-    if len(by_draw) > 1:
-        band = np.quantile(by_draw, BAND, axis=0)
-        ax.fill_between(
-            middles, *band, color=style.BLUE, alpha=0.18, lw=0, label="Prior's 90% band"
-        )
-    label = f"Edge of the top {analysis.top:,}"
-    ax.axvline(analysis.threshold, color=style.VERMILION, ls="--", lw=1.2, label=label)
+    label = f"These {style.literal(analysis.words.units)}"
+    ax.stairs(held, edges, fill=True, color=style.PALE, label=label)
+    if analysis.has_raw and (prior := analysis.prior) is not None:
+        by_draw = _shares(analysis, prior, cuts, folded) / widths
+        middles = scale.middles(bins)
+        ax.plot(middles, by_draw.mean(axis=0), color=style.BLUE, label="Prior")
+        if len(by_draw) == 1:
+            by_draw = _shares(analysis, _resampled(analysis, prior), cuts, folded) / widths
+        if len(by_draw) > 1:
+            band, label = np.quantile(by_draw, BAND, axis=0), "Prior's 90% band"
+            ax.fill_between(middles, *band, color=style.BLUE, alpha=0.18, lw=0, label=label)
+    draw_edges(analysis, ax)
 
-    scale.apply(ax, "x", "Size of the true effect" if folded else "True effect")
+    scale.apply(ax, "x", f"{'Size of the true' if folded else 'True'} {measure(analysis)}")
     _heights(ax, "Density", count >= LOG_FROM, 0.15 / count / widths.max())
+    style.legend(ax)
+    return ax
+
+
+def plot_covariate(
+    data: Any,
+    se: ArrayLike | None = None,
+    *,
+    name: str | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """What one covariate does to the prior, with the others at their average.
+
+    ``name`` is by default the covariate that makes the most difference. The other arguments are
+    those of `plot_prior`.
+    """
+    analysis = analyse(data, se, **options)
+    found = {each.name: each for each in (profiles(analysis.prior) if analysis.prior else [])}
+    if not found:
+        raise InputError("No covariate makes any difference to this prior, so there is no plot.")
+    if name is not None and name not in found:
+        raise InputError(f"{name!r} makes no difference here: choose from {', '.join(found)}.")
+    return draw_profile(analysis, found[name or next(iter(found))], ax=ax)
+
+
+def draw_profile(analysis: Analysis, profile: Profile, *, ax: Axes | None = None) -> Axes:
+    """`plot_covariate`, from the covariate's profile."""
+    link = analysis.study.likelihood.scale.link
+    low, centre, high = analysis.shown(
+        link.inverse(np.array([profile.low, profile.centre, profile.high]))
+    )
+    name, band = f"True {measure(analysis)}", f"90% of {style.literal(analysis.words.units)}"
+    values = AxisScale(*AxisScale.spanning(np.append(low, high), 0.0).edges(1))
+    if profile.values.dtype.kind in "fiu":
+        ax = style.axes(ax)
+        ax.fill_between(profile.values, low, high, color=style.BLUE, alpha=0.18, lw=0, label=band)
+        ax.plot(profile.values, centre, color=style.BLUE, label="Typical")
+        along = AxisScale.spanning(profile.values, float(np.median(profile.values)))
+        along.apply(ax, "x", style.literal(profile.name))
+        values.apply(ax, "y", name)
+    else:
+        ax, heights = named_rows(ax, list(profile.values[::-1])), np.arange(len(centre))[::-1]
+        ax.hlines(heights, low, high, color=style.SKY, lw=3, label=band)
+        ax.plot(centre, heights, "o", color=style.BLUE, ms=4.5, label="Typical")
+        values.apply(ax, "x", name)
+        ax.set_ylabel(style.literal(profile.name))
     style.legend(ax)
     return ax
 
@@ -96,15 +150,17 @@ def plot_fit(
     units the counts are on a log scale, so that the tails show. The arguments are those of
     `plot_prior`.
     """
-    analysis = analyse(data, se, **options)
-    ax = style.axes(ax)
-    estimate, se = analysis.summaries.estimates
-    folded, count, centre = analysis.posterior.folded, analysis.count, analysis.centre
-    z = np.abs(estimate / se) if folded else (estimate - centre) / se
+    analysis = replace(analyse(data, se, **options), by_locus=False)
+    if analysis.prior is None or not analysis.has_one_prior:
+        raise InputError("These results have no single prior, so there is no fit to plot.")
+    ax, folded, count = style.axes(ax), analysis.posterior.folded, analysis.count
+    centre = analysis.centre + analysis.posterior.scale.origin
+    z = collect_units(analysis.posterior.blocks, lambda units: z_from(centre, units))
+    z = np.abs(z, out=z) if folded else z
     scale = AxisScale.spanning(z, 0.0, [0 if folded else -3, 3])
     bins = scale.bins_for(int(np.clip(2.5 * count ** (1 / 3), 7, 70)))
     edges = scale.edges(bins)
-    observed = np.bincount(scale.bin(z, bins), minlength=bins)
+    observed = np.histogram(z.clip(*edges[[0, -1]]), edges)[0]
     ax.stairs(observed, edges, fill=True, color=style.PALE, label="Observed")
 
     # The curves count the units in a bin that slides, so they are smooth and meet the bars' tops.
@@ -122,80 +178,119 @@ def plot_fit(
 
     name = "Z-score" if centre == 0 else "Standard errors from the centre"
     scale.apply(ax, "x", "Size of the Z-score" if folded else name)
-    _heights(ax, "Number of units", count >= LOG_FROM, 0.3)
+    _heights(ax, f"Number of {style.literal(analysis.words.units)}", count >= LOG_FROM, 0.3)
     if count < LOG_FROM:
         ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     style.legend(ax)
     return ax
 
 
-def expected_below(analysis: Analysis, prior: NormalMixture, z: Array) -> Array:
-    """How many of the study's units a prior expects below each z, given any cut-off."""
-    se, units = _precisions(analysis)
-    mixture = prior.thinned(DRAWS // 4).components(se).pooled()
-    spread = np.hypot(mixture.sd, se[:, None])
+def expected_below(analysis: Analysis, prior: PriorLaw, z: Array) -> Array:
+    """How many of the study's units a prior expects below each z, given any selection."""
+    units = _representatives(analysis.posterior.nodes)
+    laws = _laws(prior.thinned(max(TERMS // prior.weights.shape[-1], 1)), units).pooled()
+    centre = analysis.centre + analysis.posterior.scale.origin
+    cutoff = analysis.evidence.cutoff if analysis.evidence else 0.0
+    if units.likelihood.name != "normal":
+        return _simulated_below(analysis, laws, units, centre, z)
+    spread = np.hypot(laws.sd, units.se[:, None])
 
     def cdf(estimate: Array) -> Array:
-        return (mixture.weight * ndtr((estimate[..., None] - mixture.mean) / spread)).sum(axis=-1)
+        return (laws.weight * ndtr((estimate[..., None] - laws.mean) / spread)).sum(axis=-1)
 
-    estimate = analysis.centre + np.multiply.outer(z, se)
-    limit = analysis.evidence.cutoff * se
-    if not limit.any():
-        return cdf(estimate) @ units
+    estimate, limit = centre + np.multiply.outer(z, units.se), cutoff * units.se
+    if not cutoff:
+        return cdf(estimate) @ units.counts
     left_out = cdf(np.clip(estimate, -limit, limit)) - cdf(-limit)
     kept = np.maximum(1 - cdf(limit) + cdf(-limit), np.finfo(float).tiny)
-    return ((cdf(estimate) - left_out) / kept) @ units
+    return ((cdf(estimate) - left_out) / kept) @ units.counts
 
 
-def _precisions(analysis: Analysis) -> tuple[Array, Array]:
-    """A few standard errors, and the number of units that each stands for."""
-    se, weight = analysis.posterior.nodes.se, analysis.posterior.nodes.counts
-    order = np.argsort(se)
-    se, weight = se[order], weight[order]
-    # A group ends at each step in log se and at each step in the share of units.
-    share = (np.cumsum(weight) - weight / 2) / weight.sum()
-    steps = AxisScale.logarithmic(se).bin(se, PRECISIONS // 2) + (share * (PRECISIONS // 2)).astype(
-        int
-    )
-    group = np.unique(steps, return_inverse=True)[1]
-    units = np.bincount(group, weight)
-    return np.exp(np.bincount(group, weight * np.log(se)) / units), units
+def _simulated_below(
+    analysis: Analysis, laws: Mixture, units: Units, centre: float, z: Array
+) -> Array:
+    rng, selection = np.random.default_rng(analysis.seed), analysis.selection
+    below = np.zeros(len(z))
+    for unit, (weight, mean, sd) in enumerate(zip(laws.weight, laws.mean, laws.sd, strict=True)):
+        component = rng.choice(len(weight), REPLICATES, p=weight / weight.sum())
+        theta = rng.normal(mean[component], sd[component])
+        new = units.likelihood.simulate(units[np.full(REPLICATES, unit)], theta, rng)
+        scores = np.sort(z_from(centre, new[_shown(selection, new)]))
+        below += units.counts[unit] * np.searchsorted(scores, z) / max(len(scores), 1)
+    return below
 
 
-def _resampled(analysis: Analysis) -> NormalMixture:
+def _shown(selection: Any, units: Units) -> Array | slice:
+    """Which of some simulated units the study's table would have held."""
+    if isinstance(selection, Cutoff):
+        return np.abs(units.likelihood.tested_z(units)) > selection.z
+    return selection.shows(units) if selection else slice(None)
+
+
+def _representatives(nodes: Units) -> Units:
+    """A few of the nodes, weighted to stand for all in their precision."""
+    if len(nodes) <= STRATA * EACH_STRATUM:
+        return nodes
+    se = nodes.likelihood.design_se(nodes)
+    order = np.argsort(se, kind="stable")
+    se, reached = se[order], np.cumsum(nodes.counts[order])
+    # A stratum ends at each step in log se and at each step in the share of units.
+    steps = AxisScale.logarithmic(se).bin(se, STRATA // 2) + (
+        reached / reached[-1] * (STRATA // 2)
+    ).astype(int)
+    ends = reached[np.append(np.diff(steps) > 0, True)]
+    sizes = np.diff(ends, prepend=0)
+    places = ends[:, None] - sizes[:, None] * (np.arange(EACH_STRATUM) + 0.5) / EACH_STRATUM
+    chosen = nodes[order[np.searchsorted(reached, places.ravel())]]
+    return replace(chosen, weight=np.repeat(sizes / EACH_STRATUM, EACH_STRATUM))
+
+
+def _laws(prior: PriorLaw, units: Units) -> Mixture:
+    """Each unit's prior: draws × units × components."""
+    shape = prior.draws, len(units), prior.weights.shape[-1]
+    return Mixture(*(np.broadcast_to(part, shape) for part in prior.given(units)))
+
+
+def _resampled(analysis: Analysis, prior: NormalMixture) -> NormalMixture:
     """The prior, with a draw of its weights from each Bayesian bootstrap of the units."""
-    prior, evidence = analysis.prior, analysis.evidence
-    if prior.family == "fixed" or prior.weights.size == 1 or evidence.cutoff:
+    evidence = analysis.evidence
+    has_no_band = prior.family == "fixed" or prior.weights.size == 1 or prior.covariates
+    if has_no_band or analysis.loci or evidence is None or evidence.selection:
         return prior
-    estimate, se, units = evidence.estimate, evidence.se, evidence.weight
-    components = prior.components(se)._replace(log_weight=np.zeros(1))
-    densities = log_joint(components, estimate, se)[0]
+    nodes, units = evidence.nodes, evidence.weight
+    _, mean, sd = (part[0].T for part in _laws(prior, nodes))
+    densities = nodes.likelihood.log_marginal(nodes, mean, sd**2).T
     if evidence.symmetric:
-        densities = np.logaddexp(densities, log_joint(components, -estimate, se)[0])
-    likelihood = np.exp(densities - densities.max(axis=1, keepdims=True))
+        densities = np.logaddexp(densities, nodes.likelihood.log_marginal(nodes, -mean, sd**2).T)
+    likelihood = np.ascontiguousarray(np.exp(densities - densities.max(axis=1, keepdims=True)))
     start = prior.weights.ravel()
     with one_blas_thread():
         try:
             best = solve_weights(likelihood, units, start)
             if units @ np.log(likelihood @ best / (likelihood @ start)) > FITTED:
                 return prior
-            counts = np.random.default_rng(analysis.seed).gamma(units, size=(RESAMPLES, len(se)))
+            rng = np.random.default_rng(analysis.seed)
+            counts = rng.gamma(units, size=(RESAMPLES, len(units)))
             weights = [solve_weights(likelihood, count, best, gap=0.1) for count in counts]
         except FitError:
             return prior
     return replace(prior, weights=np.array(weights))
 
 
-def _shares(analysis: Analysis, prior: NormalMixture, cuts: Array) -> Array:
+def _shares(analysis: Analysis, prior: PriorLaw, cuts: Array, folded: bool) -> Array:
     """The prior's mass between the cuts: draws × bins."""
-    se, units = _precisions(analysis) if prior.dependence else (np.ones(1), np.ones(1))
-    mixture = prior.components(se)
-    weights = mixture.weight * (units / units.sum())[:, None]
-    laws = (
-        Ensemble(weight.flatten(), mean.flatten(), sd.flatten(), analysis.by == "magnitude")
-        for weight, mean, sd in zip(weights, mixture.mean, mixture.sd, strict=True)
+    units = _representatives(analysis.posterior.nodes)
+    if prior.dependence is None and prior.covariates is None:
+        units = units[:1]
+    draws = np.clip(ALL_TERMS // (len(units) * prior.weights.shape[-1]), 20, MOST_DRAWS)
+    laws = _laws(prior.thinned(int(draws)), units)
+    weights = laws.weight * (units.counts / units.counts.sum())[:, None]
+    origin = analysis.posterior.scale.origin
+    ensembles = (
+        Ensemble(weight.flatten(), mean.flatten() - origin, sd.flatten(), folded)
+        for weight, mean, sd in zip(weights, laws.mean, laws.sd, strict=True)
     )
-    return np.array([-np.diff(law.sf(cuts)) for law in laws])
+    return np.array([-np.diff(ensemble.sf(cuts)) for ensemble in ensembles])
 
 
 def _heights(ax: Axes, label: str, logarithmic: bool, floor: float) -> None:

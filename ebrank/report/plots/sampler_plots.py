@@ -1,5 +1,6 @@
 """Pictures of a hierarchical fit's draws. ArviZ's own differ from one version to the next."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,27 @@ from matplotlib.axes import Axes
 from ebrank.core.errors import InputError
 from ebrank.core.order import midranks
 from ebrank.core.types import Array, Seed
-from ebrank.priors.bayes.hierarchical import SampledPrior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
 from ebrank.report.plots.axes import AxisScale
 
 RANK_BINS = 20
+MOST_ENTRIES = 100
 
 
 def chains(fitted: Any) -> dict[str, Array]:
-    """Each parameter's chains × draws, those with the fewest effective draws first."""
+    """Each parameter's chains × draws, those with the fewest effective draws first.
+
+    Of a variable with very many entries, an evenly spaced sample is taken.
+    """
     from arviz_stats.base import array_stats
 
     found = {}
-    for name, variable in _record(fitted).posterior.data_vars.items():
-        for index in np.ndindex(variable.shape[2:]):
-            draws = variable.values[:, :, *index]
-            if np.ptp(draws):
+    for name, variable in _variables(fitted).items():
+        entries = list(np.ndindex(variable.shape[2:]))
+        for index in entries[:: len(entries) // (MOST_ENTRIES + 1) + 1]:
+            draws = np.asarray(variable[:, :, *index].values, float)
+            if np.isfinite(draws).all() and np.ptp(draws):
                 found[f"{name}{list(index) if index else ''}"] = draws
     return dict(sorted(found.items(), key=lambda item: array_stats.ess(item[1])))
 
@@ -35,7 +40,7 @@ def plot_trace(fitted: Any, parameter: str | None = None, *, ax: Axes | None = N
     Parameters
     ----------
     fitted
-        A hierarchical prior, or the inference data of any PyMC model.
+        A hierarchical prior, or ArviZ's record of any model.
     parameter
         A name such as ``tau`` or ``weights[2]``. By default, that with the fewest effective draws.
     ax
@@ -45,7 +50,8 @@ def plot_trace(fitted: Any, parameter: str | None = None, *, ax: Axes | None = N
     ax = style.axes(ax)
     for number, chain in enumerate(draws):
         ax.plot(chain, color=_colour(number), lw=0.5, alpha=0.7, rasterized=True)
-    divergent = np.nonzero(_record(fitted).sample_stats["diverging"].values)[1]
+    statistics = getattr(_record(fitted), "sample_stats", {})
+    divergent = np.nonzero(statistics["diverging"].values)[1] if "diverging" in statistics else []
     if len(divergent):
         floor = np.full(len(divergent), draws.min())
         ax.plot(divergent, floor, "|", color=style.INK, ms=12, label="Divergence")
@@ -86,7 +92,7 @@ def plot_predictive(prior: NormalMixture, *, rng: Seed = None, ax: Axes | None =
     ax
         Where to draw; by default, a new figure.
     """
-    if not isinstance(prior, SampledPrior):
+    if not hasattr(prior, "predictive"):
         raise InputError("There are no predictive draws to plot: fit with prior='hierarchical'.")
     return draw_predictive(*ordered_scores(prior.predictive(rng), symmetric=prior.symmetric), ax=ax)
 
@@ -118,18 +124,38 @@ def ordered_scores(record: Any, *, symmetric: bool) -> tuple[Array, Array]:
 
 
 def _record(fitted: Any) -> Any:
-    record = fitted.inference_data if isinstance(fitted, NormalMixture) else fitted
-    if not (hasattr(record, "posterior") and hasattr(record, "sample_stats")):
+    return getattr(fitted, "inference_data", fitted)
+
+
+def _variables(fitted: Any) -> dict[str, Any]:
+    """The numeric variables of a record, a Dataset or a DataArray, with chain and draw first."""
+    posterior = getattr(_record(fitted), "posterior", _record(fitted))
+    name = getattr(posterior, "name", None) or "θ"
+    arrays = posterior.data_vars if hasattr(posterior, "data_vars") else {name: posterior}
+    sampled = {
+        str(name): array.variable.transpose("chain", "draw", ...)
+        for name, array in arrays.items()
+        if {"chain", "draw"} <= set(getattr(array, "dims", ())) and array.dtype.kind in "fiub"
+    }
+    if not sampled:
         raise InputError("There are no sampler's draws to plot: fit with prior='hierarchical'.")
-    return record
+    return sampled
 
 
 def _parameter(fitted: Any, name: str | None) -> tuple[str, Array]:
-    found = chains(fitted)
-    name = next(iter(found), "") if name is None else name
-    if name not in found:
-        raise InputError(f"No parameter {name!r} varies: choose from {', '.join(found)}.")
-    return name, found[name]
+    """A parameter's name and draws. A name is a variable's, with an index if it has entries."""
+    variables = _variables(fitted)
+    if name is None:
+        if not (found := chains(fitted)):
+            raise InputError("No parameter varies from draw to draw, so there is nothing to plot.")
+        return next(iter(found.items()))
+    whole, index = re.fullmatch(r"(?s)(.*?)(?:\[([\d, ]+)\])?", name).groups("")  # type: ignore[union-attr]
+    entry = tuple(map(int, re.findall(r"\d+", index)))
+    shape = variables[whole].shape[2:] if whole in variables else None
+    if shape is None or len(entry) != len(shape) or not np.all(np.less(entry, shape)):
+        names = [f"{n}{[0] * (v.ndim - 2) or ''}" for n, v in variables.items()]
+        raise InputError(f"There is no parameter {name!r}: choose from {', '.join(names)}.")
+    return name, np.asarray(variables[whole][:, :, *entry].values, float)
 
 
 def _colour(chain: int) -> str:

@@ -1,0 +1,85 @@
+"""What the page's tables add for a GWAS: places, alleles, p-values, and every variant's locus."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy.special import log_ndtr
+
+from ebrank.genetics.fine_mapping import COVERAGE
+from ebrank.report.analysis import MOST_ROWS, Analysis, best_rows
+from ebrank.report.page.fields import Field, UnitTable, count_cells, rank_cells, text_cells
+from ebrank.report.wording import chance, numbers, p_value
+
+RAW = "Each copy of allele {allele} has a raw %s of {raw}, with p = {p}."
+
+
+def variant_fields(analysis: Analysis) -> list[Field]:
+    """A variant's position, effect allele and p-value, as far as the study has them."""
+    names, fields = analysis.study.names, []
+    if {"chromosome", "position"} <= set(names):
+        fields.append(Field("position", "Position", _positions, kind="words searched"))
+    if "effect_allele" in names:
+        meaning = "The allele whose effect is given. The other allele has the opposite effect."
+        cells = partial(text_cells, "effect_allele", longest=12)
+        fields.append(Field("allele", "Effect allele", cells, meaning, "words"))
+    if analysis.study.genetic and "se" in names:
+        meaning = "The usual test of no effect. It measures evidence, where ranks go by size."
+        fields.append(Field("p", "p", _p_values, meaning))
+    return fields
+
+
+def credible_set_field() -> Field:
+    """How well a locus's causal variant is known."""
+    meaning = f"How many variants it takes to hold the causal one with a chance of {COVERAGE:.0%}."
+    return Field("set", "Credible set", partial(count_cells, "credible_set_size"), meaning)
+
+
+def variant_table(analysis: Analysis) -> UnitTable:
+    """The variants of a study whose units are loci, from the smallest p-value."""
+    assert analysis.loci is not None
+    study, result, measure = analysis.study, analysis.result, analysis.words.measure
+    strength = np.concatenate(list(study.map(lambda estimate, se: -np.abs(estimate / se))))
+    units = best_rows(strength, MOST_ROWS)
+    wanted = ("id", "estimate", "se", "chromosome", "position", "effect_allele", "log_p")
+    rows = study.rows(units, [name for name in wanted if name in study.names])
+    loci = analysis.loci.table[
+        analysis.loci.order[result.added["locus"].take(units).astype(int) - 1]
+    ]
+    rows = rows.with_columns(loci["lead"], loci["rank"], pip=result.added["pip"].take(units))
+    show = partial(numbers, error=float(np.median(rows["se"].to_numpy())))
+    fields = [
+        Field("name", "Variant", partial(text_cells, "id"), kind="words searched name"),
+        *variant_fields(analysis),
+        Field("raw", f"Raw {measure}", lambda rows: show(analysis.shown(rows["estimate"]))),
+        Field("lead", "Its locus's lead", partial(text_cells, "lead"), kind="words"),
+        Field("rank", "Its locus's rank", partial(rank_cells, "rank")),
+        Field(
+            "pip",
+            "Chance it is causal",
+            lambda rows: [chance(p) for p in rows["pip"].to_list()],
+            "How likely a variant is to be the one behind its locus's effect.",
+        ),
+    ]
+    sentences = [
+        "{name}",
+        *([RAW % measure] if "effect_allele" in rows else []),
+        f"It lies in the locus led by {{lead}}, which ranks {{rank}} of {analysis.count:,}.",
+        "Its chance of being the causal variant there is {pip}.",
+    ]
+    return UnitTable("variants", "Variants", fields, rows, study.count, sentences)
+
+
+def _positions(rows: pl.DataFrame) -> list[str]:
+    position = pl.col("position").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    places = rows.select(at=pl.concat_str(pl.col("chromosome"), position, separator=":"))
+    return text_cells("at", places)
+
+
+def _p_values(rows: pl.DataFrame) -> list[str]:
+    """The file's own p-values where it has them, and otherwise those of the z-scores."""
+    log_p = log_ndtr(-np.abs((rows["estimate"] / rows["se"]).to_numpy())) + np.log(2)
+    if "log_p" in rows:
+        given = rows["log_p"].cast(pl.Float64).to_numpy()
+        log_p = np.where(np.isfinite(given), given, log_p)
+    return [p_value(value) for value in log_p.tolist()]
