@@ -27,6 +27,8 @@ LEARNT_SIZES = 2 ** np.arange(-2, 2.6, 0.5)
 # A few imaginary units are spread over all the components, so that a small study's prior does not
 # rule out what it has merely not seen. Components that they alone support need a least weight.
 IMAGINARY_UNITS, SMOOTHING_STEPS, LEAST_WEIGHT = 3.0, 20, 5e-4
+# Effects with more than this share of the error variance cannot be correlated noise in disguise.
+CLEAR = 0.5
 
 
 class Weighted(NamedTuple):
@@ -149,7 +151,7 @@ def _null_correlation(sample: Sample, fitted: Weighted) -> Noise | None:
     squares = (z * z).sum(axis=0) / shown.sum(axis=0)
     terms = fitted.logs + np.log(fitted.weights)[:, None]
     whole = log_sum(terms.T)
-    clear = fitted.components.sizes(sample.scale) >= FAINT
+    clear = fitted.components.sizes(sample.scale) >= CLEAR * conditions
     if not clear.any():
         clear[-1] = True
     effects = log_sum(terms[clear].T) - np.log(fitted.weights[clear].sum())
