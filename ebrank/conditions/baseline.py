@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.cells import Cells, Noise, Sample
-from ebrank.conditions.panel import Panel
+from ebrank.conditions.matrices import CellMatrix, Noise, Sample
+from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import relative
 from ebrank.core.mixtures import log_normal
 from ebrank.core.solver import solve_weights
@@ -43,7 +43,7 @@ class Baseline(NamedTuple):
     def zero(cls, conditions: int) -> Baseline:
         return cls(*np.zeros((4, conditions)))
 
-    def noisiness(self, panel: Panel) -> Array:
+    def noisiness(self, panel: Measurements) -> Array:
         if self.limits[0] == self.limits[1]:
             return np.zeros(panel.count)
         return _noisiness(panel, self.reference).clip(*self.limits)
@@ -51,16 +51,16 @@ class Baseline(NamedTuple):
     def size(self, noisiness: Array) -> Array:
         return np.exp(self.power * noisiness)
 
-    def cells(self, estimate: Array, se: Array, noisiness: Array, noise: Noise) -> Cells:
+    def cells(self, estimate: Array, se: Array, noisiness: Array, noise: Noise) -> CellMatrix:
         """The data as estimates of u."""
         deviation = estimate - self.centre[:, None]
         finest = np.maximum(FINEST * self.scale[:, None], FINEST_OF_ESTIMATE * np.abs(deviation))
         factor = (se > 0) / self.size(noisiness)
-        return Cells(deviation * factor, np.maximum(se, finest) * factor, noise)
+        return CellMatrix(deviation * factor, np.maximum(se, finest) * factor, noise)
 
 
 def fit_centres(
-    panel: Panel, estimate: Array, se: Array, *, symmetric: bool, dependence: bool
+    panel: Measurements, estimate: Array, se: Array, *, symmetric: bool, dependence: bool
 ) -> Baseline:
     """The baseline, but for its power."""
     reference = np.array([np.median(values) for values in panel.log_se])
@@ -94,7 +94,7 @@ def best_power(sample: Sample, noisiness: Array) -> float:
     return POWERS[np.argmax(heights)]
 
 
-def _noisiness(panel: Panel, reference: Array) -> Array:
+def _noisiness(panel: Measurements, reference: Array) -> Array:
     total, cells = np.zeros((2, panel.count))
     for (positions, _), log_se, typical in zip(
         panel.measured, panel.log_se, reference, strict=True

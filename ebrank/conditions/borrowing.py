@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.cells import Cells
+from ebrank.conditions.matrices import CellMatrix
 from ebrank.conditions.fitting import sampled
 from ebrank.conditions.joint import Alone, JointPrior
-from ebrank.conditions.merging import COMPONENTS, merged
-from ebrank.conditions.panel import Measured, Panel
+from ebrank.conditions.reduction import COMPONENTS, merged
+from ebrank.conditions.measurements import Measured, Measurements
 from ebrank.conditions.patterns import Conditional, Pattern
 from ebrank.conditions.targets import Target
 from ebrank.core.compiled import kernel
@@ -52,10 +52,10 @@ class Contest(NamedTuple):
     lead: float
 
 
-class Block:
+class BlockPosterior:
     """Some units' posteriors under each of the prior's components."""
 
-    def __init__(self, prior: JointPrior, cells: Cells, noisiness: Array) -> None:
+    def __init__(self, prior: JointPrior, cells: CellMatrix, noisiness: Array) -> None:
         self.prior, self.cells = prior, cells
         self.centre, self.size = prior.baseline.centre[:, None], prior.baseline.size(noisiness)
         specific, variances, patterns = prior.components
@@ -155,7 +155,7 @@ def _add(
 class Borrowing:
     """A panel under a joint prior, for one target."""
 
-    def __init__(self, panel: Panel, prior: JointPrior, target: Target) -> None:
+    def __init__(self, panel: Measurements, prior: JointPrior, target: Target) -> None:
         self.panel, self.prior, self.target = panel, prior, target
         placing = panel.placing() if prior.placing is None else prior.placing
         self.estimate, self.se = panel.approximated(placing)
@@ -166,7 +166,7 @@ class Borrowing:
         """The target's own data, for the units that have them."""
         if self.target.condition is not None:
             return self.panel.measured[self.target.condition]
-        estimate, se = Cells(self.estimate, self.se, self.prior.noise).contrast(self.target.weights)
+        estimate, se = CellMatrix(self.estimate, self.se, self.prior.noise).contrast(self.target.weights)
         rows = np.flatnonzero(np.isfinite(se))
         return Measured(rows, Units(NORMAL, estimate[rows], se[rows]))
 
@@ -233,12 +233,12 @@ class Borrowing:
         list(in_threads(fill, self._parts(np.arange(count))))
         return Borrowed(laws, *summaries)
 
-    def _cells(self, rows: Array | slice) -> Cells:
+    def _cells(self, rows: Array | slice) -> CellMatrix:
         estimate, se = (np.ascontiguousarray(part[:, rows]) for part in (self.estimate, self.se))
         return self.prior.baseline.cells(estimate, se, self.noisiness[rows], self.prior.noise)
 
-    def _block(self, rows: Array) -> Block:
-        return Block(self.prior, self._cells(rows), self.noisiness[rows])
+    def _block(self, rows: Array) -> BlockPosterior:
+        return BlockPosterior(self.prior, self._cells(rows), self.noisiness[rows])
 
     def _parts(self, rows: Array) -> list[Array]:
         factors = self.prior.noise.loadings.shape[1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.cells import Cells, Sample
+from ebrank.conditions.matrices import CellMatrix, Sample
 from ebrank.conditions.patterns import Conditional, Pattern
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
@@ -22,7 +22,7 @@ MOST_SIZES, MOST_OUTLIER_SIZES = 24, 12
 FAINT = 0.5
 
 
-class Components(NamedTuple):
+class JointComponents(NamedTuple):
     """In order: no effect; an effect in just one of the ``specific`` conditions, with the matching
     one of ``variances``; and the ``patterns``. The first two kinds cost next to nothing."""
 
@@ -35,7 +35,7 @@ class Components(NamedTuple):
         """How many come before the patterns."""
         return 1 + len(self.specific)
 
-    def log_densities(self, cells: Cells) -> Array:
+    def log_densities(self, cells: CellMatrix) -> Array:
         """Components × units, up to a constant for each unit."""
         null = Conditional(Pattern.point(len(cells.se)), cells)
         specific = null.one_more(self.specific, self.variances)[0]
@@ -48,13 +48,13 @@ class Components(NamedTuple):
         specific = self.variances / scale[self.specific] ** 2
         return np.concatenate([[0], specific, np.reshape(squares, (-1, len(scale))) @ scale**-2.0])
 
-    def chosen(self, kept: Array) -> Components:
+    def chosen(self, kept: Array) -> JointComponents:
         """Those that a mask keeps, which must include the first."""
         specific, patterns = kept[1 : self.simple], compress(self.patterns, kept[self.simple :])
-        return Components(self.specific[specific], self.variances[specific], tuple(patterns))
+        return JointComponents(self.specific[specific], self.variances[specific], tuple(patterns))
 
 
-def standard_components(sample: Sample) -> Components:
+def standard_components(sample: Sample) -> JointComponents:
     """Effects that are specific to one condition, independent or shared, in every likely size."""
     cells, scale = sample.cells, sample.scale
     squares = (cells.estimate / scale[:, None]) ** 2
@@ -72,7 +72,7 @@ def standard_components(sample: Sample) -> Components:
         for size in together
     )
     conditions = np.repeat(np.arange(len(scale)), len(alone))
-    return Components(conditions, np.outer(scale, alone).ravel() ** 2, patterns)
+    return JointComponents(conditions, np.outer(scale, alone).ravel() ** 2, patterns)
 
 
 def _exchangeable(name: str, sds: Array, correlation: float) -> Pattern:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.conditions.baseline import best_power, fit_centres
-from ebrank.conditions.cells import Cells, Noise, Sample
-from ebrank.conditions.components import FAINT, Components, standard_components
+from ebrank.conditions.matrices import CellMatrix, Noise, Sample
+from ebrank.conditions.components import FAINT, JointComponents, standard_components
 from ebrank.conditions.joint import JointPrior
 from ebrank.conditions.learning import learn
-from ebrank.conditions.panel import Panel
+from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
 from ebrank.core.mixtures import log_sum
 from ebrank.core.solver import solve_weights
@@ -34,14 +34,14 @@ CLEAR = 0.5
 class Weighted(NamedTuple):
     """Components with their weights and optimism, and log densities for the sampled units."""
 
-    components: Components
+    components: JointComponents
     weights: Array
     optimism: Array
     logs: Array
 
 
 def fit_joint(
-    panel: Panel, noise: Noise | None, *, symmetric: bool, dependence: bool
+    panel: Measurements, noise: Noise | None, *, symmetric: bool, dependence: bool
 ) -> JointPrior:
     """The prior for all the conditions. Without ``noise``, its correlation is estimated."""
     placing, conditions = panel.placing(), len(panel.conditions)
@@ -77,7 +77,7 @@ def fit_joint(
     )
 
 
-def sampled(cells: Cells) -> tuple[Array, Array]:
+def sampled(cells: CellMatrix) -> tuple[Array, Array]:
     """The positions of a sample of the units, and how many of the study's each stands for.
 
     It is systematic in order of strength, so it does not depend on the order of the rows, and it

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.conditions.baseline import Baseline
-from ebrank.conditions.cells import Noise
-from ebrank.conditions.components import FAINT, Components
+from ebrank.conditions.matrices import Noise
+from ebrank.conditions.components import FAINT, JointComponents
 from ebrank.conditions.patterns import Pattern
 from ebrank.conditions.targets import checked_noise
 from ebrank.core.errors import InputError
@@ -54,7 +54,7 @@ class JointPrior:
     """
 
     conditions: tuple[str, ...]
-    components: Components
+    components: JointComponents
     weights: Array
     noise: Noise
     baseline: Baseline
@@ -99,7 +99,7 @@ class JointPrior:
         )
         return cls(
             names,
-            Components(np.zeros(0, int), np.zeros(0), patterns),
+            JointComponents(np.zeros(0, int), np.zeros(0), patterns),
             np.append(0, weights / weights.sum()),
             checked_noise(matrix, names),
             Baseline.zero(len(names)),
@@ -229,7 +229,7 @@ def _joint_from(record: dict[str, Any]) -> JointPrior:
     parts, line, alone = record["components"], record["baseline"], record["alone"]
     specific = np.arange(count)[numbers(parts["specific"], -1, least=0).astype(int)]
     variances = numbers(parts["variances"], len(specific), least=0)
-    components = Components(specific, variances, tuple(pattern(**p) for p in parts["patterns"]))
+    components = JointComponents(specific, variances, tuple(pattern(**p) for p in parts["patterns"]))
     size = components.simple + len(components.patterns)
     weights = numbers(record["weights"], size, least=0)
     if abs(weights.sum() - 1) > 1e-6 or record["noise_source"] not in NOISE_WORDS:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.cells import Sample
+from ebrank.conditions.matrices import Sample
 from ebrank.conditions.patterns import Conditional, Pattern, relative
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array

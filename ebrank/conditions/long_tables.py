@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ebrank.conditions.panel import Measured, Panel
+from ebrank.conditions.measurements import Measured, Measurements
 from ebrank.conditions.targets import some_of
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
@@ -168,7 +168,7 @@ class LongTable:
         units = self.rows[UNIT].filter(is_usable(self.rows)).to_numpy()
         return np.bincount(units, minlength=len(self.first_rows)) > 0
 
-    def panel(self, conditions: Sequence[str]) -> Panel:
+    def panel(self, conditions: Sequence[str]) -> Measurements:
         """The usable rows of these conditions. Each one's likelihood learns from its own rows."""
         position, measured = np.cumsum(self.usable) - 1, []
         for name in conditions:
@@ -176,7 +176,7 @@ class LongTable:
             columns = usable_columns(study.stated.columns, study.frame)
             units = (study.likelihood if study.count else study.stated).units(*columns)
             measured.append(Measured(position[study.column(UNIT).to_numpy()], units))
-        return Panel(tuple(conditions), tuple(measured), int(self.usable.sum()))
+        return Measurements(tuple(conditions), tuple(measured), int(self.usable.sum()))
 
     def by_unit(self, condition: str | None) -> pl.DataFrame:
         """A row for each unit: the condition's own, and whatever is the same in all its rows."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.cells import Cells
+from ebrank.conditions.matrices import CellMatrix
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
 
@@ -62,7 +62,7 @@ class Conditional:
         Σ⁻¹(estimate − mean), where Σ is the estimates' marginal covariance.
     """
 
-    def __init__(self, pattern: Pattern, cells: Cells) -> None:
+    def __init__(self, pattern: Pattern, cells: CellMatrix) -> None:
         self.pattern, self.cells = pattern, cells
         self.loadings = np.hstack([pattern.loadings, cells.noise.loadings])
         self.weight, deviation, self.score, misfit = _independent_part(

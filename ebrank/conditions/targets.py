@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from ebrank.conditions.cells import Noise
-from ebrank.conditions.panel import Panel
+from ebrank.conditions.matrices import Noise
+from ebrank.conditions.measurements import Measurements
 from ebrank.core.checks import number, scalar
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
@@ -57,7 +57,7 @@ def target_weights(target: Any, conditions: Sequence[str]) -> tuple[str, Array]:
     return ",".join(f"{c}={w:g}" for c, w in zip(conditions, weights, strict=True) if w), weights
 
 
-def resolve_target(target: Any, panel: Panel) -> Target:
+def resolve_target(target: Any, panel: Measurements) -> Target:
     """The target, with the scale that its results are quoted on."""
     name, weights = target_weights(target, panel.conditions)
     scales = [units.likelihood.scale for _, units in panel.measured]

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from ebrank.conditions.across import Across
+from ebrank.conditions.multivariate import Across
 from ebrank.conditions.joint import JointPrior, load_prior
 from ebrank.conditions.long_tables import LongTable, StudyInFrame
 from ebrank.conditions.targets import some_of, target_weights

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ebrank.conditions.across import Conditions
+from ebrank.conditions.multivariate import Conditions
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.datasets import to_dataset

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ebrank.conditions.across import Across
+from ebrank.conditions.multivariate import Across
 from ebrank.conditions.joint import JointPrior
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from ebrank.conditions.cells import Cells, Noise
-from ebrank.conditions.merging import COMPONENTS, merged
+from ebrank.conditions.matrices import CellMatrix, Noise
+from ebrank.conditions.reduction import COMPONENTS, merged
 from ebrank.conditions.patterns import Conditional, Pattern
 from ebrank.core.mixtures import Mixture, update
 
@@ -21,7 +21,7 @@ def test_a_pattern_agrees_with_dense_matrices(rank, own, correlated):
     rng = np.random.default_rng(rank)
     matrix = correlation(5, rng) if correlated else np.eye(5)
     se = rng.lognormal(0, 1, (5, 12)) * (rng.random((5, 12)) < 0.8)
-    cells = Cells(3 * rng.normal(size=se.shape) * (se > 0), se, Noise.exactly(matrix))
+    cells = CellMatrix(3 * rng.normal(size=se.shape) * (se > 0), se, Noise.exactly(matrix))
     pattern = Pattern("", rng.normal(size=5), rng.normal(size=(5, rank)), own * rng.random(5))
     weights, counts, prior = rng.normal(size=5), rng.random(12), pattern.covariance
     fit, explained = Conditional(pattern, cells), np.zeros((5, rank))

@@ -52,7 +52,7 @@ class Noise(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class CellMatrix:
     """Normal estimates and their standard errors. Both are 0 in a missing cell."""
 
     estimate: Array
@@ -62,9 +62,9 @@ class Cells:
     def __len__(self) -> int:
         return self.se.shape[1]
 
-    def __getitem__(self, units: Array | slice) -> Cells:
+    def __getitem__(self, units: Array | slice) -> CellMatrix:
         estimate, se = (np.ascontiguousarray(part[:, units]) for part in (self.estimate, self.se))
-        return Cells(estimate, se, self.noise)
+        return CellMatrix(estimate, se, self.noise)
 
     @cached_property
     def shown(self) -> Array:
@@ -96,7 +96,7 @@ class Sample(NamedTuple):
     ``scale`` is each condition's typical se. With ``symmetric``, every pattern's mean is 0.
     """
 
-    cells: Cells
+    cells: CellMatrix
     counts: Array
     scale: Array
     symmetric: bool

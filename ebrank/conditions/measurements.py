@@ -27,7 +27,7 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class Measurements:
     """``count`` units, each measured in at least one of the conditions."""
 
     conditions: tuple[str, ...]

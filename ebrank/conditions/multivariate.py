@@ -14,7 +14,7 @@ from ebrank.conditions.borrowing import Borrowing
 from ebrank.conditions.fitting import fit_joint
 from ebrank.conditions.joint import Alone, JointPrior
 from ebrank.conditions.long_tables import LongTable, StudyInFrame
-from ebrank.conditions.merging import COMPONENTS
+from ebrank.conditions.reduction import COMPONENTS
 from ebrank.conditions.targets import Target, resolve_noise, resolve_target, some_of, target_weights
 from ebrank.core.checks import require_units
 from ebrank.core.errors import EbrankWarning, InputError
