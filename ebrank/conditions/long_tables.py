@@ -153,7 +153,14 @@ class LongTable:
 
     def of_condition(self, name: str) -> StudyInFrame:
         """One condition's rows, in the order of their units."""
-        return StudyInFrame(self.rows.filter(self._is(name)).sort(UNIT), self.study.attrs)
+        rows = self._split.get(name, self.rows.clear())
+        return StudyInFrame(rows, self.study.attrs)
+
+    @cached_property
+    def _split(self) -> dict[str, pl.DataFrame]:
+        columns = dict.fromkeys(["estimate", "se", "status", *self.study.stated.columns])
+        parts = self.rows.select(*columns, UNIT, CONDITION).partition_by(CONDITION, as_dict=True)
+        return {self.conditions[place]: rows.sort(UNIT) for (place,), rows in parts.items()}
 
     def _is(self, condition: str | None) -> pl.Series:
         """Which rows are of this condition."""
@@ -173,9 +180,9 @@ class LongTable:
         position, measured = np.cumsum(self.usable) - 1, []
         for name in conditions:
             study = self.of_condition(name)
-            columns = usable_columns(study.stated.columns, study.frame)
+            *columns, unit = usable_columns((*study.stated.columns, UNIT), study.frame)
             units = (study.likelihood if study.count else study.stated).units(*columns)
-            measured.append(Measured(position[study.column(UNIT).to_numpy()], units))
+            measured.append(Measured(position[unit.astype(np.intp)], units))
         return Measurements(tuple(conditions), tuple(measured), int(self.usable.sum()))
 
     def by_unit(self, condition: str | None) -> pl.DataFrame:

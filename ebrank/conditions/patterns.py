@@ -64,33 +64,23 @@ class Conditional:
 
     def __init__(self, pattern: Pattern, cells: CellMatrix) -> None:
         self.pattern, self.cells = pattern, cells
-        self.loadings = np.hstack([pattern.loadings, cells.noise.loadings])
-        self.weight, deviation, self.score, misfit = _independent_part(
+        self.loadings = np.hstack([pattern.loadings, cells.noise.loadings]).copy()
+        self.weight, self.score, misfit = _independent_part(
             cells.estimate, cells.precision, pattern.mean, pattern.own, cells.noise.own
         )
         self.factors, self.spread = np.zeros((0, len(cells))), np.zeros((0, 0, len(cells)))
         if self.loadings.size:
-            pull = self._onto_factors(self.score)
             self.spread = self._information()
-            self.factors = _solve(self.spread, pull, misfit)
-            deviation -= self._from_factors(self.factors)
-            self.score = self.weight * deviation
-        # The residuals' form of y′Σ⁻¹y, which unlike Woodbury's has no cancellation.
-        self.log_density = -0.5 * (misfit + np.einsum("ji,ji->i", self.score, deviation))
+            self.factors = _solve(self.spread, self._onto_factors(self.score), misfit)
+        parts = cells.estimate, cells.se, self.weight, pattern.mean, self.loadings, pattern.rank
+        _residuals(*parts, self.factors, self.score, misfit)
+        self.log_density = -0.5 * misfit
 
     def _onto_factors(self, values: Array) -> Array:
         """L′·values."""
         result = self.pattern.loadings.T @ values
         if self.cells.noise.loadings.size:
             result = np.vstack([result, self.cells.noise.loadings.T @ (self.cells.se * values)])
-        return result
-
-    def _from_factors(self, factors: Array) -> Array:
-        """L·factors."""
-        rank = self.pattern.rank
-        result = np.dot(self.pattern.loadings, factors[:rank])
-        if self.cells.noise.loadings.size:
-            result += self.cells.se * np.dot(self.cells.noise.loadings, factors[rank:])
         return result
 
     @cached_property
@@ -116,21 +106,23 @@ class Conditional:
             result[a, b] = flat.reshape(*products.shape[1:], len(self.cells))
         return result
 
-    def _variance_of(self, ours: Array | float, noise: Array | float) -> Array:
-        """In each condition, the posterior variance of ours·(pattern's L·f) + noise·(noise's)."""
-        total: Array = np.zeros(self.weight.shape)
+    def _variance_of(self, ours: Array | None = None, noise: Array | None = None) -> Array:
+        """In each condition, the posterior variance of L·f, with the pattern's part and the noise's
+        multiplied by these, if they are given."""
+        terms = []
         for a, b, products, power in self._blocks:
-            if products.size:
-                flat = self.spread[a, b].reshape(-1, len(self.cells))
-                term = np.dot(products.reshape(len(products), -1), flat)
-                term *= (noise if a.stop is None else ours) * (noise if b.stop is None else ours)
-                total += term if power is None else term * power
-        return total
+            flat = self.spread[a, b].reshape(products[0].size, len(self.cells))
+            term = np.dot(products.reshape(len(products), len(flat)), flat)
+            for factor in (*(noise if side.stop is None else ours for side in (a, b)), power):
+                if factor is not None:
+                    term *= factor
+            terms.append(term)
+        return sum(terms[1:], terms[0])
 
     @cached_property
     def curvature(self) -> Array:
         """The diagonal of Σ⁻¹."""
-        return self.weight * (1 - self.weight * self._variance_of(1.0, 1.0))
+        return self.weight * (1 - self.weight * self._variance_of())
 
     def explained(self, counts: Array) -> Array:
         """Σ⁻¹ times the pattern's loadings, summed over the units with these weights."""
@@ -148,10 +140,11 @@ class Conditional:
         _, mean, loadings, own = self.pattern
         mean = mean[:, None] + np.dot(loadings, self.factors[: self.pattern.rank])
         if not own.any():
-            return mean, self._variance_of(1.0, 0.0)
+            return mean, self._variance_of(noise=np.zeros(1))
         learnt = own[:, None] * self.weight
-        variance = self._variance_of(1 - learnt, -learnt) + own[:, None] * (1 - learnt)
-        return mean + own[:, None] * self.score, variance
+        unlearnt = 1 - learnt
+        mean += own[:, None] * self.score
+        return mean, own[:, None] * unlearnt + self._variance_of(unlearnt, -learnt)
 
     def contrast(self, weights: Array) -> tuple[Array, Array]:
         """The posterior mean and variance of a weighted sum of the true effects."""
@@ -193,10 +186,9 @@ def relative(logs: Array) -> Array:
 @kernel
 def _independent_part(
     estimate: Array, precision: Array, mean: Array, own: Array, own_noise: Array
-) -> tuple[Array, Array, Array, Array]:
-    """The precision of e, the deviations, their product, and log det of the variance of e/se."""
-    weight, deviation = np.empty_like(estimate), np.empty_like(estimate)
-    score = np.empty_like(estimate)
+) -> tuple[Array, Array, Array]:
+    """The precision of e, that times the deviations, and the log det of the variance of e/se."""
+    weight, score = np.empty_like(estimate), np.empty_like(estimate)
     units = estimate.shape[1]
     product, log_det = np.ones(units), np.zeros(units)
     for j in range(len(mean)):
@@ -204,16 +196,46 @@ def _independent_part(
         for i in range(units):
             inflation = 1 + variance * precision[j, i]
             weight[j, i] = precision[j, i] / inflation
+            score[j, i] = weight[j, i] * (estimate[j, i] - centre)
             product[i] *= inflation * share if precision[j, i] > 0 else 1.0
+        # One log serves several conditions, since logs would be most of the cost.
+        if j % 4 == 3 or j == len(mean) - 1:
+            for i in range(units):
+                if not 1e-50 < product[i] < 1e50 or j == len(mean) - 1:
+                    log_det[i] += math.log(product[i])
+                    product[i] = 1.0
+    return weight, score, log_det
+
+
+@kernel
+def _residuals(
+    estimate: Array,
+    se: Array,
+    weight: Array,
+    mean: Array,
+    loadings: Array,
+    rank: int,
+    factors: Array,
+    score: Array,
+    misfit: Array,
+) -> None:
+    """Put the weighted residuals in ``score``, and add their sum of squares to ``misfit``.
+
+    With f′f this makes y′Σ⁻¹y, without the cancellation of Woodbury's form.
+    """
+    units = estimate.shape[1]
+    residual = np.empty(units)
+    for j in range(len(mean)):
+        centre = mean[j]
         for i in range(units):
-            deviation[j, i] = estimate[j, i] - centre
-            score[j, i] = weight[j, i] * deviation[j, i]
-        # One log for several conditions, since logs would be most of the cost.
+            residual[i] = estimate[j, i] - centre
+        for a in range(len(factors)):
+            loading = loadings[j, a]
+            for i in range(units):
+                residual[i] -= loading * factors[a, i] * (1.0 if a < rank else se[j, i])
         for i in range(units):
-            if not 1e-100 < product[i] < 1e100 or j == len(mean) - 1:
-                log_det[i] += math.log(product[i])
-                product[i] = 1.0
-    return weight, deviation, score, log_det
+            score[j, i] = weight[j, i] * residual[i]
+            misfit[i] += score[j, i] * residual[i]
 
 
 @kernel
