@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebrank.conditions.joint import JointPrior
 from ebrank.core.checks import whole
 from ebrank.core.types import Seed
 from ebrank.data.datasets import is_dataset
@@ -23,7 +22,6 @@ from ebrank.posterior.drawn_study import DrawnStudy
 from ebrank.posterior.ensembles import Ensemble
 from ebrank.posterior.independent import Independent
 from ebrank.posterior.sampling import Sampler
-from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import PriorLike
 
 if TYPE_CHECKING:
@@ -159,7 +157,7 @@ def fit(
     df: ArrayLike | None = None,
     rng: Seed = None,
     **reading: Any,
-) -> NormalMixture | JointPrior:
+) -> Any:
     """Fit a prior: the distribution of the true values across units.
 
     Parameters

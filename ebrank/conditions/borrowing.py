@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.matrices import CellMatrix
 from ebrank.conditions.fitting import sampled
 from ebrank.conditions.joint import Alone, JointPrior
-from ebrank.conditions.reduction import COMPONENTS, merged
+from ebrank.conditions.matrices import CellMatrix
 from ebrank.conditions.measurements import Measured, Measurements
 from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.conditions.reduction import COMPONENTS, merged
 from ebrank.conditions.targets import Target
 from ebrank.core.compiled import kernel
 from ebrank.core.mixtures import Mixture, log_normal, log_sum, normal_above, quick_normal_above
@@ -166,7 +166,9 @@ class Borrowing:
         """The target's own data, for the units that have them."""
         if self.target.condition is not None:
             return self.panel.measured[self.target.condition]
-        estimate, se = CellMatrix(self.estimate, self.se, self.prior.noise).contrast(self.target.weights)
+        estimate, se = CellMatrix(self.estimate, self.se, self.prior.noise).contrast(
+            self.target.weights
+        )
         rows = np.flatnonzero(np.isfinite(se))
         return Measured(rows, Units(NORMAL, estimate[rows], se[rows]))
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.conditions.baseline import best_power, fit_centres
-from ebrank.conditions.matrices import CellMatrix, Noise, Sample
 from ebrank.conditions.components import FAINT, JointComponents, standard_components
 from ebrank.conditions.joint import JointPrior
 from ebrank.conditions.learning import learn
+from ebrank.conditions.matrices import CellMatrix, Noise, Sample
 from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
 from ebrank.core.mixtures import log_sum

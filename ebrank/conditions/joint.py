@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebrank.conditions.baseline import Baseline
-from ebrank.conditions.matrices import Noise
 from ebrank.conditions.components import FAINT, JointComponents
+from ebrank.conditions.matrices import Noise
 from ebrank.conditions.patterns import Pattern
 from ebrank.conditions.targets import checked_noise
 from ebrank.core.errors import InputError
@@ -229,7 +229,9 @@ def _joint_from(record: dict[str, Any]) -> JointPrior:
     parts, line, alone = record["components"], record["baseline"], record["alone"]
     specific = np.arange(count)[numbers(parts["specific"], -1, least=0).astype(int)]
     variances = numbers(parts["variances"], len(specific), least=0)
-    components = JointComponents(specific, variances, tuple(pattern(**p) for p in parts["patterns"]))
+    components = JointComponents(
+        specific, variances, tuple(pattern(**p) for p in parts["patterns"])
+    )
     size = components.simple + len(components.patterns)
     weights = numbers(record["weights"], size, least=0)
     if abs(weights.sum() - 1) > 1e-6 or record["noise_source"] not in NOISE_WORDS:

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from ebrank.conditions.multivariate import Across
 from ebrank.conditions.joint import JointPrior, load_prior
 from ebrank.conditions.long_tables import LongTable, StudyInFrame
+from ebrank.conditions.multivariate import Across
 from ebrank.conditions.targets import some_of, target_weights
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.data.study import Study

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ebrank.conditions.multivariate import Across
 from ebrank.conditions.joint import JointPrior
+from ebrank.conditions.multivariate import Across
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
 from ebrank.data.blocks import Blocks

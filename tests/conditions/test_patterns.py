@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from ebrank.conditions.matrices import CellMatrix, Noise
-from ebrank.conditions.reduction import COMPONENTS, merged
 from ebrank.conditions.patterns import Conditional, Pattern
+from ebrank.conditions.reduction import COMPONENTS, merged
 from ebrank.core.mixtures import Mixture, update
 
 
