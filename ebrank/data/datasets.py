@@ -36,7 +36,9 @@ def to_series(name: str, values: Any) -> pl.Series:
         gappy = values.dtype.kind in "iufb" and values.hasnans
         values = values.to_numpy(float, na_value=np.nan) if gappy else values.to_numpy()
     if isinstance(values, np.ndarray) and values.dtype == object:
-        values = [None if _is_gap(cell) else cell for cell in values.tolist()]
+        values = values.tolist()
+        if set(map(type, values)) != {str}:
+            values = [None if _is_gap(cell) else cell for cell in values]
     try:
         series = pl.Series(name, values)
         if not isinstance(series.dtype, pl.Object | pl.BaseExtension):

@@ -27,15 +27,14 @@ from ebrank.io.convert.rows import chosen_rows, main_rows
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.frames import memory_table
 from ebrank.io.files.numbers import as_strings
-from ebrank.io.files.paths import expand, rereadable, short_names, version_of
-from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, Table
+from ebrank.io.files.paths import PathLike, expand, rereadable, short_names, version_of
+from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, RawTable
 from ebrank.io.files.tally import CORRECTED, OTHER_TESTS, REPEATS, Tally, in_words
 from ebrank.io.recognise.choices import Options
 from ebrank.io.recognise.columns import exact_ways
 from ebrank.io.recognise.names import listing, matching, several
 from ebrank.io.recognise.planner import make_plan, where_of
 from ebrank.io.recognise.refusals import different_measures
-from ebrank.io.write.writing import PathLike
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -64,7 +63,7 @@ def _within(name: str, paths: Sequence[PathLike], options: Options) -> Iterator[
 class _Part:
     """One table of a study. ``prefix`` keeps its row numbers apart from the other tables'."""
 
-    table: Table
+    table: RawTable
     plan: Plan
     prefix: str = ""
     tally: Tally = field(default_factory=Tally)
@@ -240,7 +239,7 @@ def open_study(data: Any, **choices: Any) -> Source:
     paths, versions = expand(data), {}
     labels = short_names(paths)
 
-    def opened(path: PathLike) -> Table:
+    def opened(path: PathLike) -> RawTable:
         file = rereadable(path)
         versions[file] = version_of(file)
         name = "standard input" if path == "-" else str(path)
@@ -254,7 +253,7 @@ def open_study(data: Any, **choices: Any) -> Source:
 
 
 def _study_of(
-    tables: Iterable[Table],
+    tables: Iterable[RawTable],
     options: Options,
     paths: Sequence[PathLike] = (),
 ) -> Source:
@@ -285,7 +284,7 @@ def _study_of(
     return _by_unit(source) if parts[0].plan.recipe == "people" else source
 
 
-def _chosen_sample(table: Table, options: Options) -> pl.DataFrame:
+def _chosen_sample(table: RawTable, options: Options) -> pl.DataFrame:
     """The first of the rows that ``where`` chooses."""
     where = where_of(options, table.sample.columns)
     sample = chosen_rows(where, table.sample)
@@ -298,7 +297,7 @@ def _chosen_sample(table: Table, options: Options) -> pl.DataFrame:
     return sample
 
 
-def _no_match(table: Table, options: Options) -> InputError:
+def _no_match(table: RawTable, options: Options) -> InputError:
     where = where_of(options, table.sample.columns)
     name = next((n for n in where if not chosen_rows({n: where[n]}, table.sample).height), None)
     if name is None:

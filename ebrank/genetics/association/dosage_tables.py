@@ -16,7 +16,7 @@ from ebrank.genetics.association.sex_chromosome import left_out_by_genotype, lef
 from ebrank.genetics.association.trend_statistic import ROUNDING, dosage_columns
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
-from ebrank.io.files.tables import Table
+from ebrank.io.files.tables import RawTable
 from ebrank.io.recognise.names import listing, named, plain
 
 STATUS = re.compile(
@@ -126,7 +126,7 @@ def _snp_columns(
 
 
 def _by_snp(
-    table: Table, fam: Path, scores: Array, x_name: str | None
+    table: RawTable, fam: Path, scores: Array, x_name: str | None
 ) -> tuple[Array, Iterator[dict]]:
     people, status = read_people(fam)
     columns = (people["family"] + "_" + people["person"]).to_list()

@@ -12,7 +12,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.data.datasets import dataset_to_frame
 from ebrank.io.files.layout import HEADER_LINES, Score, distinct_names
 from ebrank.io.files.numbers import as_strings
-from ebrank.io.files.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, Table
+from ebrank.io.files.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, RawTable
 from ebrank.io.files.text import TextTable
 
 
@@ -27,7 +27,7 @@ def _readable(name: str, kind: str, advice: str = "Export or download it again."
         raise InputError(f"{name} cannot be read as {kind} ({reason}). {advice}") from error
 
 
-class ParquetTable(Table):
+class ParquetTable(RawTable):
     """A Parquet file, streamed."""
 
     def __init__(self, path: Path, name: str, score: Score) -> None:
@@ -50,7 +50,7 @@ def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:
     return text.zip_with(~rounded.fill_null(False), as_strings(numbers))
 
 
-def _workbook(path: Path, name: str, score: Score) -> Table:
+def _workbook(path: Path, name: str, score: Score) -> RawTable:
     """The visible sheet whose header has the most known names, or the first of such sheets."""
     import fastexcel
 
@@ -83,7 +83,7 @@ def _workbook(path: Path, name: str, score: Score) -> Table:
     return MemoryTable(cells, name, remark=f"sheet {title!r} of {others + 1}" if others else "")
 
 
-def _netcdf(path: Path, name: str, score: Score) -> Table:
+def _netcdf(path: Path, name: str, score: Score) -> RawTable:
     import xarray as xr
 
     with _readable(name, "netCDF"), xr.open_dataset(path, decode_timedelta=False) as dataset:
@@ -91,7 +91,7 @@ def _netcdf(path: Path, name: str, score: Score) -> Table:
 
 
 # By the first four bytes of the file.
-CONTAINERS: dict[bytes, Callable[[Path, str, Score], Table]] = {
+CONTAINERS: dict[bytes, Callable[[Path, str, Score], RawTable]] = {
     b"PAR1": ParquetTable,
     b"PK\x03\x04": _workbook,
     b"\xd0\xcf\x11\xe0": _workbook,
@@ -101,7 +101,7 @@ CONTAINERS: dict[bytes, Callable[[Path, str, Score], Table]] = {
 }
 
 
-def open_table(path: Path, name: str, score: Score, encoding: str | None = None) -> Table:
+def open_table(path: Path, name: str, score: Score, encoding: str | None = None) -> RawTable:
     """Open a file, whatever it is called. ``score`` counts the known names among some cells."""
     try:
         with path.open("rb") as file:

@@ -12,7 +12,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from ebrank.core.errors import InputError
-from ebrank.io.write.writing import PathLike
+
+PathLike = str | os.PathLike[str]
 
 
 def _naturally(name: str) -> str:

@@ -14,7 +14,7 @@ BATCH_ROWS = 250_000
 Floats = Mapping[str, str] | None
 
 
-class Table(ABC):
+class RawTable(ABC):
     """Rows from anywhere, before their columns have roles."""
 
     #: What messages call it.
@@ -35,7 +35,7 @@ class Table(ABC):
         """These columns of every row, in order. Lines that are not rows go in the tally."""
 
 
-class MemoryTable(Table):
+class MemoryTable(RawTable):
     """A frame that is already in memory."""
 
     def __init__(
@@ -50,10 +50,10 @@ class MemoryTable(Table):
         return self.frame[list(columns)].iter_slices(BATCH_ROWS)
 
 
-class LabelledTable(Table):
+class LabelledTable(RawTable):
     """A table with one more column, which has the same text in every row."""
 
-    def __init__(self, table: Table, column: str, text: str) -> None:
+    def __init__(self, table: RawTable, column: str, text: str) -> None:
         self.table, self.column, self.label = table, column, pl.lit(text).alias(column)
         self.name, self.separator, self.remark = table.name, table.separator, table.remark
         self.attrs, self.sample = table.attrs, table.sample.with_columns(self.label)

@@ -12,7 +12,7 @@ from ebrank.core.errors import InputError
 from ebrank.io.files.decoding import HEAD_BYTES, MAX_LINE_BYTES, TextFile
 from ebrank.io.files.layout import COMMENT, VOTERS, Score, count_values, find_layout
 from ebrank.io.files.lines import is_regular, line_ends, records, squeeze
-from ebrank.io.files.tables import Floats, Table
+from ebrank.io.files.tables import Floats, RawTable
 from ebrank.io.files.tally import COMMENTS, CUT_SHORT, HEADERS
 
 # Memory in use is a small multiple of this, whatever the size of the file.
@@ -22,7 +22,7 @@ MAX_PREAMBLE_BYTES = 64 << 20
 CELLS_COMPARED = 50
 
 
-class TextTable(Table):
+class TextTable(RawTable):
     """A text file's table. Cells are given as text, unless floats are asked for and parse."""
 
     def __init__(self, path: Path, name: str, score: Score, encoding: str | None = None) -> None:

@@ -14,7 +14,7 @@ from ebrank.io.convert.plans import RATIO_BACK, Plan
 from ebrank.io.convert.recipes import FROM_TESTS, NUMERIC, WHOLE
 from ebrank.io.convert.rows import main_rows
 from ebrank.io.files.numbers import as_strings, decimal_mark, is_filled, to_numbers
-from ebrank.io.files.tables import Table
+from ebrank.io.files.tables import RawTable
 from ebrank.io.files.tally import Tally
 from ebrank.io.recognise.agreement import reconcile
 from ebrank.io.recognise.choices import Options, listed
@@ -51,7 +51,7 @@ def where_of(options: Options, names: list[str]) -> dict[str, tuple[Any, ...]]:
     return {named(str(name), names): listed(v) for name, v in (options.where or {}).items()}
 
 
-def make_plan(table: Table, sample: pl.DataFrame, options: Options) -> Plan:
+def make_plan(table: RawTable, sample: pl.DataFrame, options: Options) -> Plan:
     """The preferred way of reading a table that works on these rows of it."""
     if not sample.width:
         raise InputError("There are no columns. Give an estimate and an se for each unit.")
@@ -81,7 +81,7 @@ def make_plan(table: Table, sample: pl.DataFrame, options: Options) -> Plan:
 
 
 def _base_plan(
-    table: Table, sample: pl.DataFrame, row: Format, columns: Fields, options: Options
+    table: RawTable, sample: pl.DataFrame, row: Format, columns: Fields, options: Options
 ) -> Plan:
     """All that does not depend on the way of reading."""
     names = sample.columns

@@ -18,12 +18,12 @@ from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any
 
 from ebrank.core.errors import InputError
+from ebrank.io.files.paths import PathLike as PathLike
 
 if TYPE_CHECKING:
     import polars as pl
     import xarray as xr
 
-PathLike = str | os.PathLike[str]
 TextWriter = Callable[[IO[bytes]], object]
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz", ".parquet", ".nc")
