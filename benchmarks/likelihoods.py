@@ -1,5 +1,7 @@
 """Counts, means and small samples: accuracy against known truths, and speed."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 from scipy import special, stats
@@ -8,6 +10,7 @@ import ebrank
 from benchmarks.peers import run_r
 from benchmarks.ranking import seconds
 from benchmarks.studies import SHAPES
+from ebrank.core.errors import EbrankWarning
 
 GLMER = """
 unit <- factor(seq_along(y))
@@ -76,6 +79,12 @@ def few_bad(units, rng):
     return data, truth, (chance * (50 + count) / rate).sum(axis=1)
 
 
+def small_counts_removed(units, rng):
+    data, truth, oracle = gamma_ratios(20, 2, 100)(units, rng)
+    shown = data["observed"] > 10
+    return {name: column[shown] for name, column in data.items()}, truth[shown], oracle[shown]
+
+
 def school_scores(units, rng):
     truth = rng.normal(500, 30, units)
     return means(truth, 90 * np.sqrt(20 / rng.chisquare(20, units)), rng), truth, None
@@ -101,6 +110,7 @@ TRUTHS = {
     "expected counts 0.05–1": gamma_ratios(2, 0.05, 1),
     "expected counts 0.05–50": gamma_ratios(8, 0.05, 50),
     "a few bad units": few_bad,
+    "counts under 11 removed": small_counts_removed,
     "1–30 trials": beta_proportions(4, 12, 30),
     "1–5 trials": beta_proportions(2, 2, 5),
     "1–1,000 trials, rare": beta_proportions(2, 200, 1000),
@@ -112,9 +122,10 @@ TRUTHS = {
 
 
 def scored(simulate, units, rng):
-    """One study's squared error, the oracle's, its coverage, and true members promised and found."""
+    """A study's squared error, the oracle's, its coverage, and true members promised and found."""
     data, truth, oracle = simulate(units, rng)
-    ranks = ebrank.uncertainty(pl.DataFrame(data), top=TOP)
+    with warnings.catch_warnings(action="ignore", category=EbrankWarning):
+        ranks = ebrank.uncertainty(pl.DataFrame(data), top=TOP)
     listed = ranks["top_rank"].values <= TOP
     return (
         np.mean((ranks["posterior_mean"].values - truth) ** 2),
