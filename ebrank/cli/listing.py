@@ -92,9 +92,7 @@ def listing_of(result: Result, shown: int) -> Listing:
     items["Signal"] = f"{signal.reply} {signal.grounds}"
     items["List"] = _list_in_words(ranking, units, settings)
     if signal.tone == "bad":
-        items["List"] += (
-            "\nThat holds only if they differ at all: chance could have made this order."
-        )
+        items["List"] += "\nThat assumes they differ at all: chance could have made this order."
     if not shown:
         rows = pl.DataFrame()
     elif loci:

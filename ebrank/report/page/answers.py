@@ -140,6 +140,16 @@ def dependence_on_model(analysis: Analysis, checks: SamplerChecks | None) -> Ans
     return Answer("Not known.", grounds, "doubt" if checks is None or checks.passed else "bad")
 
 
+def with_overdispersion(answer: Answer, kept: int, listed: int) -> Answer:
+    """That answer, where twice the counts' variance would keep only so many of the list."""
+    if kept >= STEADY * listed:
+        return answer
+    grounds = f"{answer.grounds} If the counts have twice the variance, {kept:,} stay listed."
+    if answer.tone == "bad" or kept < HALF * listed:
+        return Answer("A great deal.", grounds, "bad")
+    return Answer("Somewhat.", grounds, "doubt")
+
+
 def next_step(
     analysis: Analysis, found: Answer, rivals: Rivals | str | None, sampled: bool
 ) -> Answer:

@@ -22,7 +22,7 @@ from ebrank.report.analysis import Analysis, analyse, best_rows
 from ebrank.report.any_signal import any_signal
 from ebrank.report.page import answers, figures, provenance
 from ebrank.report.page.lookup import PAGE_BYTES, lookup_json, plain_rows, why_absent
-from ebrank.report.page.overdispersion import if_noisier
+from ebrank.report.page.overdispersion import Noisier, if_noisier
 from ebrank.report.page.rival_priors import compare_rivals
 from ebrank.report.page.sampler_checks import sampler_checks
 from ebrank.report.page.unit_table import key_to, unit_tables
@@ -131,6 +131,8 @@ def _content(analysis: Analysis) -> dict[str, Any]:
         dependence = answers.dependence_on_model(analysis, checks)
     else:
         dependence = answers.dependence_on_prior(analysis, rivals)
+    if isinstance(noisier := _attempt(if_noisier, analysis), Noisier):
+        dependence = answers.with_overdispersion(dependence, noisier.kept, analysis.ranking.listed)
     fields = [field for table in tables for field in table.fields if field.meaning]
     return {
         "analysis": analysis,
@@ -144,7 +146,7 @@ def _content(analysis: Analysis) -> dict[str, Any]:
         "key": key_to(analysis),
         "glossary": {field.title: field.meaning for field in fields},
         "ranking_pictures": list(figures.ranking_pictures(analysis)),
-        "noisier": _attempt(if_noisier, analysis),
+        "noisier": noisier,
         "prior_words": _prior_words(analysis),
         "prior_was_given": isinstance(analysis.result.posterior, Independent)
         and not analysis.result.evidence

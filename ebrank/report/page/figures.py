@@ -110,7 +110,8 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
             (WIDTH, size_for(min(len(groups.names), SHOWN))[1]),
         )
     varies_in_size = analysis.has_raw and bool(np.ptp(analysis.size[1]))
-    if analysis.has_raw and not compares_methods(analysis):
+    # A lead is the most extreme of many variants, so limits for one would mislead.
+    if analysis.has_raw and not compares_methods(analysis) and not analysis.loci:
         yield picture(
             "What chance alone would allow",
             f"If every {words.unit} were the same, about 1 in 20 would fall outside the dashed "
@@ -118,7 +119,7 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
             "are. Verdicts also use what the others show, so they can differ from these limits.",
             partial(plot_funnel, analysis),
         )
-    elif varies_in_size:  # Otherwise every method picks the same list.
+    elif varies_in_size and not analysis.loci:  # Otherwise every method picks the same list.
         yield picture(
             "Why methods pick different lists",
             f"Each method picks the {words.units} beyond its line, and this report uses the solid "
@@ -128,7 +129,8 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
     yield picture(
         "How sure the order is",
         f"Each bar covers the ranks that the {words.unit} could truly have. Where bars overlap, "
-        "the order could easily be different.",
+        "the order could easily be different. A dot can lie off its bar, since noisier rivals may "
+        "truly be ahead.",
         partial(plot_rank_intervals, analysis),
         (WIDTH, size_for(analysis.highlights(SHOWN).height)[1]),
     )

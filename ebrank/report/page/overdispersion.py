@@ -17,8 +17,9 @@ FACTORS = (2, 4)
 
 
 class Noisier(NamedTuple):
-    """The check's conclusion, and a row for each variance."""
+    """The check's conclusion, and a row for each variance. Twice the variance ``kept`` so many."""
 
+    kept: int
     conclusion: str
     columns: list[TextColumn]
 
@@ -56,6 +57,7 @@ def if_noisier(analysis: Analysis) -> Noisier | None:
     runs += [rerun(analysis, Overdispersed(study, factor), **changes) for factor in FACTORS]
     twice, has = runs[1], "stays" if runs[1].kept == 1 else "stay"
     return Noisier(
+        twice.kept,
         f"With {FACTORS[0]} times the variance, {twice.kept:,} of the {listed:,} {has} on the "
         f"list, and about {about(twice.belonging)} would truly belong there.",
         [

@@ -111,8 +111,8 @@ class Rivals:
         overruled = used is not None and used.name not in ("auto", GIVEN) and not used.plausible
         return self.best if overruled and not self.best.prior.is_point else None
 
-    def columns(self) -> list[TextColumn]:
-        """The comparison as a table."""
+    def columns(self, *, with_means: bool) -> list[TextColumn]:
+        """The comparison as a table; ``with_means`` of each list, which are on the link's scale."""
         families = self.families
         names = [f"{r.name} (used here)" if r.used else r.name for r in families]
         kept = ["all tie" if r.prior.is_point else f"{r.kept:.0%}" for r in families]
@@ -130,7 +130,7 @@ class Rivals:
         behind = ["0" if r is self.best else text for r, text in zip(families, behind, strict=True)]
         columns.append(TextColumn("Fit", [self._fit(rival) for rival in families], words=True))
         columns.append(TextColumn("Held-out log-likelihood", behind))
-        if self.comparison.repeats:
+        if with_means and self.comparison.repeats:
             effects = _with_errors(scores.top_effect, scores.top_effect_se)
             columns.append(TextColumn("Mean of its list", effects))
         return columns
