@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import stats
 from scipy.special import ndtr
 
+import ebrank
 from ebrank import InputError, Scenario, preposterior
 from ebrank.performance import StandardErrors, normal
 
@@ -70,3 +71,24 @@ def test_a_scenario_is_frozen_pickles_and_prints():
 def test_an_impossible_value_is_named(change):
     with pytest.raises(InputError, match=rf"\b{next(iter(change))}\b"):
         Scenario(**{"null": 0, "actual": 1} | change)
+
+
+def test_a_genetic_study_or_prior_is_ranked_by_magnitude(tmp_path):
+    rng = np.random.default_rng(0)
+    study = {"A1": ["A"] * 500, "A2": ["G"] * 500, "BETA": rng.normal(0, 2, 500), "SE": [1] * 500}
+    ebrank.fit(study, prior="gaussian").save(tmp_path / "prior.json")
+    prior = ebrank.load_prior(tmp_path / "prior.json")
+    protective, harmful = (
+        preposterior(Scenario(prior, size), units=500).top(10) for size in (-6, 6)
+    )
+    assert protective == pytest.approx(harmful) and harmful > 0.5
+    assert Scenario(normal(0, 1), 1, se=ebrank.read(study)).by == "magnitude"
+    assert Scenario(prior, 1, by="effect").by == Scenario(normal(0, 1), 1).by == "effect"
+
+
+def test_the_laws_say_that_they_are_gaussian_when_given_counts():
+    counts = ebrank.read({"observed": [3, 9, 4, 20, 0], "expected": [4.0, 5, 6, 7, 8]})
+    with pytest.warns(ebrank.EbrankWarning, match="Gaussian, so these poisson data") as caught:
+        scenario = Scenario(ebrank.fit(counts, prior="gaussian"), 1.0, se=counts)
+    assert len(caught) == 1
+    np.testing.assert_allclose(scenario.se.values, np.arange(8, 3, -1) ** -0.5)

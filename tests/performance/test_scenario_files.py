@@ -118,3 +118,11 @@ def test_windows_line_ends_and_byte_order_mark(read):
 def test_a_mistake_is_named(read, text, words):
     with pytest.raises(InputError, match=rf"s\.toml: .*{words}"):
         read(text)
+
+
+def test_a_saved_prior_sets_the_ranking_except_in_version_1(read, tmp_path):
+    NormalMixture([1], [0], [1], by="magnitude").save(tmp_path / "prior.json")
+    text = "null = { file = 'prior.json' }\nactual = -2\n"
+    assert read(text).cases[0].scenario.by == "magnitude"
+    with pytest.warns(ebrank.EbrankWarning, match="version = 2"):
+        assert read(text + "version = 1").cases[0].scenario.by == "effect"
