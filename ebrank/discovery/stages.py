@@ -18,7 +18,7 @@ from ebrank.core.status import status_codes
 from ebrank.core.types import Array, By, Seed
 from ebrank.data.memory import StudyInMemory
 from ebrank.data.study import Study
-from ebrank.genetics.loci import RankedLoci, loci_if_possible, selection_of
+from ebrank.genetics.loci import RankedLoci, rank_study_loci, selection_of
 from ebrank.io.coercion import aligned, as_study
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
@@ -120,7 +120,7 @@ def follow_up(
     by, loci = settings.order(study), None
     if wants_loci(study, settings):
         cutoff = selection_of(study, settings.cutoff)
-        loci = loci_if_possible(
+        loci = rank_study_loci(
             study, settings.loci, None, by, covariates=settings.covariates, cutoff=cutoff
         )
     if loci is None:

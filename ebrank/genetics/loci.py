@@ -21,7 +21,7 @@ from ebrank.data.datasets import is_dataset, to_dataset
 from ebrank.data.study import Study
 from ebrank.genetics.fine_mapping import COVERAGE
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
-from ebrank.genetics.mapping import Loci, NoLociError, cut_genome, map_loci
+from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, map_loci
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.selection import Selection
 from ebrank.posterior.indexed import indexed
@@ -38,6 +38,8 @@ OF_LEAD = ("chromosome", "position", "gene", "effect_allele", "other_allele")
 VARIANT_COLUMNS = ("locus", "lead", "pip", "in_credible_set")
 # Sequenced and imputed studies have variants closer together than this, in base pairs.
 THINNED = 1000
+# With fewer loci, their prior is too uncertain for them to be ranked by default.
+FEWEST_LOCI = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,11 +156,27 @@ def rank_study_loci(
     covariates: Sequence[str] = (),
     within: str | None = None,
     cutoff: Selection | None = None,
+    insist: bool = False,
     **extras: Any,
-) -> RankedLoci:
-    """Cut, fit and rank; or raise ``NoLociError``. The ``extras`` are those of ``rank_list``."""
-    loci = map_loci(study, options, covariates, cutoff)
-    count, effects = loci.cut.count, loci.effects()
+) -> RankedLoci | None:
+    """Cut, fit and rank. The ``extras`` are those of ``rank_list``.
+
+    With too few loci the result is None, unless the options or ``insist`` demand them.
+    """
+    cut = cut_by_evidence(study, options)
+    if (count := cut.count) < FEWEST_LOCI:
+        insist = insist or options.needs_loci
+        outcome = "it is only rough" if insist else "variants are ranked instead"
+        warnings.warn(
+            f"The variants fall in {count} {'locus' if count == 1 else 'loci'}, too few to fit a "
+            f"prior for loci, so {outcome}.",
+            EbrankWarning,
+            stacklevel=3,
+        )
+        if not insist:
+            return None
+    loci = map_loci(study, cut, options.scale, covariates, cutoff)
+    effects = loci.effects()
     if top is not None and top >= count and not within:
         message = f"There are only {count:,} loci for a list of {top:,}, so all are listed."
         warnings.warn(message, EbrankWarning, stacklevel=3)
@@ -235,14 +253,17 @@ def rank_loci(
     if keep := [*covariates, *([within] if within else [])]:
         reading["keep"] = keep
     study = as_study(data, **reading)
-    return rank_study_loci(
+    loci = rank_study_loci(
         *(study, options, top, resolve_by(by, genetic=True)),
         covariates=covariates,
         within=within,
         cutoff=selection_of(study, cutoff),
         interval=interval,
         above=above,
-    ).to_dataset()
+        insist=True,
+    )
+    assert loci is not None
+    return loci.to_dataset()
 
 
 def mark_loci(
@@ -288,7 +309,7 @@ def mark_loci(
         study = as_study(ranks)
         by = resolve_by(ranks.attrs.get("by"), genetic=True)
         cutoff = selection_of(study, ranks.attrs.get("cutoff"))
-        if loci := loci_if_possible(study, options, top, by, cutoff=cutoff):
+        if loci := rank_study_loci(study, options, top, by, cutoff=cutoff):
             columns = loci.variant_columns()
     if columns is None:
         _require_columns(ranks, order := order or "top_rank")
@@ -302,19 +323,6 @@ def mark_loci(
     return (
         ranks.drop_vars(VARIANT_COLUMNS, errors="ignore").assign(marks).assign_attrs(window=window)
     )
-
-
-def loci_if_possible(
-    study: Study, options: LocusOptions, *wanted: Any, **named: Any
-) -> RankedLoci | None:
-    """``rank_study_loci``; or None, with a warning, if there are too few."""
-    try:
-        return rank_study_loci(study, options, *wanted, **named)
-    except NoLociError as error:
-        if options.needs_loci:
-            raise InputError(f"{error.reason}. Leave out the panel and the scale.") from None
-        warnings.warn(f"{error.reason}, so variants are ranked instead.", EbrankWarning, 3)
-        return None
 
 
 def marks_by_rank(study: Study, ranks: Array, window: int) -> dict[str, Array]:

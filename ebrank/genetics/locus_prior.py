@@ -169,9 +169,11 @@ def _fit_weights(
     # A cut-off and annotations both change the total prior mass that a locus's terms are out of.
     mass = prior.chances_shown(cells, cutoff)
     mass[:, 1:] *= cells.totals(cells.odds)[:, None]
-    # One imaginary locus is known to have an effect, so that even a null study has leads and ranks.
-    mass = np.vstack([mass, mass.mean(axis=0)])
-    likelihood = np.vstack([likelihood, np.append(0.0, mass[-1, 1:])])
+    # Two imaginary loci, one with no effect and one with some, keep both chances above 0. So even a
+    # null study has leads and ranks.
+    kinds = np.array([np.arange(mass.shape[1]) == 0, np.arange(mass.shape[1]) > 0])
+    typical = mass.mean(axis=0)
+    likelihood, mass = np.vstack([likelihood, kinds * typical]), np.vstack([mass, typical, typical])
     best = likelihood.max(axis=1)
     columns = Columns(likelihood.T / best, None if np.allclose(mass, 1) else mass.T, np.log(best))
     weights = columns.best_weights(np.ones(len(best)))

@@ -31,19 +31,10 @@ from ebrank.likelihoods.selection import Selection
 from ebrank.priors.design.basis import Design
 from ebrank.priors.mixture import NormalMixture
 
-FEWEST_LOCI = 5
 # Without allele frequencies, variants at this quantile of the se are taken to have one of ½.
 COMMONEST = 0.05
 # A panel that matches less than this share of the variants is worth a warning.
 WELL_MATCHED = 0.5
-
-
-class NoLociError(InputError):
-    """The study's loci cannot be ranked, though its variants can."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason}. Rank the variants themselves.")
-        self.reason = reason
 
 
 class Cut(NamedTuple):
@@ -174,17 +165,20 @@ def _matched_panel(study: Study, options: LocusOptions) -> Panel:
     return panel
 
 
-def map_loci(
-    study: Study, options: LocusOptions, covariates: Sequence[str], cutoff: Selection | None
-) -> Loci:
-    """Cut the genome, fit the prior over its loci, and find their likely causal variants."""
+def cut_by_evidence(study: Study, options: LocusOptions) -> Cut:
+    """The loci of a study, cut around its largest |z|."""
     if not has_places(study):
-        raise NoLociError("Loci need a table of variants with chromosomes and positions")
+        raise InputError(
+            "Loci need a table of variants with chromosomes and positions. Rank this one with rank."
+        )
+    return cut_genome(study, collect_units(study, _strength), options)
+
+
+def map_loci(
+    study: Study, cut: Cut, scale: str, covariates: Sequence[str], cutoff: Selection | None
+) -> Loci:
+    """Fit the prior over the loci, and find their likely causal variants."""
     z, se = collect_units(study, normal_scores)
-    cut = cut_genome(study, np.abs(z), options)
-    if cut.count < FEWEST_LOCI:
-        loci = "1 locus" if cut.count == 1 else f"{cut.count} loci"
-        raise NoLociError(f"The variants fall in {loci}, and a prior for loci takes {FEWEST_LOCI}")
     variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
     notes: tuple[str, ...] = ()
     if covariates:
@@ -192,13 +186,17 @@ def map_loci(
         values = np.take(held.units.covariates, cut.rows, axis=1)  # type: ignore[arg-type]
         design = Design.of(dict(held.covariates), values)
         variants, notes = annotate(variants, design, values, cutoff)
-    if options.scale == "standardised":
+    if scale == "standardised":
         se *= genotype_sd(study, se)
     cells, (cell_se,) = variants.pooled(se[cut.rows])
     model = fit_locus_prior(cells, cutoff)
     causal = find_causal(variants, model)
     leads = cut.rows[causal.lead]
     return Loci(cut, cells, model, causal, z[leads], se[leads], cell_se, notes)
+
+
+def _strength(units: Units) -> Array:
+    return np.abs(units.likelihood.z_scores(units))
 
 
 def normal_scores(units: Units) -> Array:

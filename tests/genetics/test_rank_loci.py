@@ -112,8 +112,10 @@ def test_with_too_few_loci_the_variants_are_ranked(table):
     with pytest.warns(EbrankWarning, match="variants are ranked instead"):
         ranks = ebrank.rank(table[:60], top=3)
     assert "pip" not in ranks and ranks.lead[ranks.top_rank.argmin("unit")]
-    with pytest.raises(InputError, match="a prior for loci"):
-        rank_loci(table[:60])
+    with pytest.warns(EbrankWarning, match="only rough"):
+        assert rank_loci(table[:10]).sizes["locus"] == 1
+    with pytest.raises(InputError, match="positions"):
+        rank_loci(table.drop("position"))
 
 
 def test_a_file_cut_by_p_value_keeps_its_effects_shrunk(population):
@@ -144,7 +146,7 @@ def test_a_panel_separates_close_signals_and_a_shadow_is_no_locus(population, pa
     # Variants 95 and 105 are 200 kb apart, in different blocks. The shadow of 350 spreads for 1 Mb.
     table = with_signals(population, {95: 12, 105: 10, 350: 60})
     by_distance = significant(rank_loci(table, window=300_000))
-    assert (by_distance < 200).sum() == 1 and (by_distance >= 300).sum() > 1
+    assert 105 not in by_distance and (by_distance >= 300).sum() > 1
     assert sorted(significant(rank_loci(table, window=300_000, ld=panel))) == [95, 105, 350]
 
 
@@ -156,7 +158,7 @@ def test_variants_that_the_panel_lacks_go_by_distance(population, panel):
 
 
 def test_a_panel_of_another_build_is_refused(table, panel):
-    with pytest.raises(InputError, match="Only 0 of the 4,800 .* genome build"):
+    with pytest.raises(InputError, match=r"Only 0 of the 4,800 .* genome build"):
         rank_loci(table.with_columns(pl.col("position") + 123), ld=panel)
 
 
