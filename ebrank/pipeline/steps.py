@@ -12,7 +12,7 @@ from ebrank.data.compression import Compressed
 from ebrank.data.covariates import with_covariates
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
-from ebrank.genetics.loci import loci_if_possible, marks_by_rank, selection_of
+from ebrank.genetics.loci import marks_by_rank, rank_study_loci, selection_of
 from ebrank.genetics.mapping import has_places
 from ebrank.pipeline.across import fit_across, open_across
 from ebrank.pipeline.results import Result
@@ -58,7 +58,7 @@ def run(
     loci, marks = None, {}
     if of_loci:
         progress("Ranking loci")
-        loci = loci_if_possible(
+        loci = rank_study_loci(
             *(study, settings.loci, settings.top, by),
             covariates=settings.covariates,
             within=settings.within,
