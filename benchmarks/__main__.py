@@ -13,6 +13,7 @@ NAMES = (
     "shell",
     "functions",
     "accuracy",
+    "likelihoods",
     "league",
     "loci",
     "hierarchical",
