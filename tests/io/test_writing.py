@@ -35,7 +35,8 @@ def test_output_reads_back_exactly(suffix, tmp_path):
     path = tmp_path / f"out{suffix}"
     write_table(TABLE.iter_slices(5), path)
     data = read(path)
-    assert list(data.unit) == IDS
+    # A row with no id is given its number.
+    assert list(data.unit) == [name or str(row) for row, name in enumerate(IDS, 1)]
     assert_array_equal([data.estimate, data.se], TABLE["estimate", "se"].to_numpy().T)
     write_table(data, path)
     assert read(path).equals(data)

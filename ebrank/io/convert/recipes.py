@@ -68,10 +68,6 @@ class Recipe:
     #: Files are one study only if they agree in this.
     gives: str = "effects"
 
-    @property
-    def back(self) -> str:
-        return self.gives
-
 
 def _estimates(roles: str, words: str, se: Formula) -> Recipe:
     return Recipe(("estimate", *roles.split()), "estimate = {estimate}, se " + words, {"se": se})
