@@ -20,10 +20,11 @@ from ebrank.priors.fitting.marginal import Columns, likelihood_columns
 SE_BIN = 0.5
 # Finite differences take steps of this many posterior sds.
 STEP = 0.01
-# Where the posterior is flatter than this at its mode, its curvature is no guide to its width.
-LEAST_CURVATURE = 0.25
+# The curvature at the mode is held above this. That of the variances and masses, whose posteriors
+# are skewed, is also raised by this much.
+LEAST_CURVATURE, ADDED_CURVATURE = 0.005, 0.1
 
-LogDensity = Callable[[Array], tuple[float, Array]]
+LogDensity = Callable[[Frame, Array], tuple[float, Array]]
 
 
 def rotated(layout: Layout) -> tuple[Layout, Array]:
@@ -84,11 +85,11 @@ def at_mode(frame: Frame, density: LogDensity) -> Frame:
     """The frame with its origin moved to the mode of this density."""
 
     def depth(x: Array) -> tuple[float, Array]:
-        value, gradient = density(x)
+        value, gradient = density(frame, x)
         return (height - value, -gradient) if np.isfinite(value) else (1e10, 0 * x)
 
     start = np.zeros(len(frame.mode))
-    height = density(start)[0]
+    height = density(frame, start)[0]
     options = {"maxiter": 60, "gtol": 0.05, "maxcor": 30}
     mode = minimize(depth, start, jac=True, method="L-BFGS-B", options=options).x
     return frame._replace(mode=frame.mode + frame.whitening @ mode)
@@ -96,13 +97,15 @@ def at_mode(frame: Frame, density: LogDensity) -> Frame:
 
 def whitened(frame: Frame, density: LogDensity) -> Frame:
     """The frame with the curvature of this density at its origin made the identity."""
+    frame = frame._replace(whitening=np.eye(len(frame.mode)))
     steps = STEP * np.eye(len(frame.mode))
-    base = density(0 * frame.mode)[1]
-    curvature = np.array([base - density(step)[1] for step in steps]) / STEP
+    base = density(frame, 0 * frame.mode)[1]
+    curvature = np.array([base - density(frame, step)[1] for step in steps]) / STEP
+    curvature += np.diag(ADDED_CURVATURE * (np.arange(len(steps)) >= len(frame.mean)))
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     # The symmetric root leaves each coordinate as near as it can to what it was.
-    root = vectors / np.sqrt(np.maximum(values, LEAST_CURVATURE)) @ vectors.T
-    return frame._replace(whitening=frame.whitening @ root)
+    root = vectors / np.sqrt(np.maximum(np.abs(values), LEAST_CURVATURE)) @ vectors.T
+    return frame._replace(whitening=root)
 
 
 def _noise(layout: Layout) -> Array:

@@ -55,6 +55,7 @@ class Remainder(NamedTuple):
     """A quadratic in the parameters that is added to the log-likelihood."""
 
     origin: Array
+    value: float
     gradient: Array
     hessian: Array
 
@@ -242,7 +243,7 @@ def log_likelihood(
             by_scale[i] += weight * mean * term[i] * slope[i]
             by_variance[i] += 0.5 * weight * variance * term[i] * curvature
 
-    total, gradient, pull = 0.0, np.zeros(len(parameters)), np.empty(nodes)
+    total, gradient, pull = remainder.value, np.zeros(len(parameters)), np.empty(nodes)
     for i in range(nodes):
         pull[i] = sites.count[i] / density[i]
         density[i] = np.log(density[i]) + peak[i]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -29,6 +28,9 @@ TUNE, MODEL_TUNE = 200, 1000
 PROBES = 16
 # A short run gives the first of them.
 PILOT_TUNE, PILOT_DRAWS = 30, 48
+# A surrogate's quadratic can grow without bound, so it is used only within this many times the
+# squared distance that the short run reached.
+REACH = 2.0
 # nutpie's statistics, under the names that ArviZ looks for.
 STATISTICS = {
     "diverging": "diverging",
@@ -87,11 +89,14 @@ class LayoutRun:
             self.origin, self.unit, layout = origin, unit, layout.standardised(origin, unit)
         layout, self.rotation = rotated(layout)
         self.exact, frame = Surrogate(layout), first_frame(layout)
-        frame = at_mode(frame, partial(self.exact.log_posterior, frame))
+        rough = self.exact.expanded_at(kernels.locate(frame.mode, frame)[1])
+        frame = at_mode(whitened(frame, rough.log_posterior), self.exact.log_posterior)
         mode = kernels.locate(0 * frame.mode, frame)[1]
-        whole = self.exact.expanded_at(mode)
-        self.frame = whitened(frame, partial(whole.log_posterior, frame))
+        self.whole = whole = self.exact.expanded_at(mode)
+        self.reach = np.inf
+        self.frame = whitened(frame, whole.log_posterior)
         pilot = self._run(whole, PILOT_TUNE, draws=PILOT_DRAWS, chains=1, seed=1)
+        self.reach = REACH * np.square(pilot.posterior["x"].values).sum(axis=-1).max()
         self.candidates = surrogates(self.exact, whole, mode, self._probes(pilot))
         self.surrogate = next(self.candidates)
 
@@ -109,6 +114,7 @@ class LayoutRun:
     ) -> Any:
         """The chains start more widely spread than the posterior."""
         size, done = len(self.frame.mode), count(1)
+        distant = self.exact if surrogate.sites is None else self.whole
 
         def record(x: Array) -> dict[str, Array]:
             advance(next(done))
@@ -117,7 +123,9 @@ class LayoutRun:
         def start(seed: int) -> Array:
             return np.random.default_rng(seed).uniform(-1.5, 1.5, size)
 
-        density = partial(surrogate.log_posterior, self.frame)
+        def density(x: Array) -> tuple[float, Array]:
+            return (surrogate if x @ x < self.reach else distant).log_posterior(self.frame, x)
+
         recorded = [np.dtype(float)], [(size,)], ["x"]
         model = from_pyfunc(
             size, lambda: density, lambda *_: record, *recorded, make_initial_point_fn=start

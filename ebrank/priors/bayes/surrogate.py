@@ -19,12 +19,12 @@ from ebrank.priors.bayes import kernels
 from ebrank.priors.bayes.kernels import Curves, Frame, Remainder, Sites
 from ebrank.priors.bayes.layout import Layout
 
-# Over the posterior, the error may have an sd of this much for each parameter, up to a limit. Shared
-# among the parameters, it moves their means by 0.01 to 0.05 sd, which is about the Monte Carlo error.
+# Over the posterior, the error may have an sd of this much for each parameter, up to a limit. That
+# moves the parameters' means by 0.01 to 0.05 sd, which is about their Monte Carlo error.
 TOLERANCE, MOST_ERROR = 0.012, 0.3
 # A sample has at least this many nodes, and this many nodes × components. Fewer would save little.
 FEWEST_NODES, FEWEST_TERMS = 64, 2500
-NO_REMAINDER = Remainder(np.empty(0), np.empty(0), np.empty((0, 0)))
+NO_REMAINDER = Remainder(np.empty(0), 0.0, np.empty(0), np.empty((0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,17 +115,18 @@ def surrogates(
     steps = np.diag(0.01 * np.maximum(np.std(probes.parameters, axis=0), 1e-9 * np.abs(mode)))
     # Fixed sites are exact in the masses, so only the other steps need new ones.
     sources = [exact] * (len(mode) - layout.masses) + [whole] * layout.masses
-    slope = whole(mode)[1]
+    height, slope, base = whole(mode)
     moved = np.array([source(mode + step)[1] for source, step in zip(sources, steps, strict=True)])
 
     def corrected(part: Surrogate) -> Surrogate:
-        gap = slope - part(mode)[1]
+        own_height, own_slope, _ = part(mode)
+        gap = slope - own_slope
         gaps = moved - [part(mode + step)[1] for step in steps]
         hessian = (gaps - gap) / steps.diagonal()[:, None]
-        return replace(part, remainder=Remainder(mode, gap, (hessian + hessian.T) / 2))
+        remainder = Remainder(mode, height - own_height, gap, (hessian + hessian.T) / 2)
+        return replace(part, remainder=remainder)
 
     # What a quadratic misses at a node grows as the cube of the change in its log density.
-    base = whole(mode)[2]
     cubes = sum(np.abs(whole(point)[2] - base) ** 3 for point in probes.parameters)
     importance = layout.nodes.counts * np.reshape(cubes, (-1, len(layout.nodes))).sum(axis=0)
 
