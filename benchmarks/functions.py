@@ -21,7 +21,7 @@ import polars as pl
 
 import ebrank
 from benchmarks.ranking import seconds
-from benchmarks.shell import Line, timed, write_study, write_wide_gwas
+from benchmarks.shell import MOST_GROWTH, SIZES, Line, duration, timed, write_study, write_wide_gwas
 from benchmarks.studies import SHAPES
 from ebrank import discovery, genetics, performance, report
 from ebrank.cli.main import COMMANDS
@@ -29,12 +29,10 @@ from ebrank.discovery.signal.rails import simultaneous_level
 from ebrank.genetics.association.bed import MAGIC
 from ebrank.report import style
 
-SIZES = {50: "50", 10**4: "10⁴", 10**6: "10⁶", 10**7: "10⁷"}
 ALL, TO_MILLION, SMALL = (tuple(SIZES)[:count] for count in (4, 3, 2))
 # For work that does not grow with the study, and for work that needs more than 50 units.
 ONCE, LARGE = (10**4,), (10**4, 10**6, 10**7)
 USUAL_SHAPE = "heavy tails"
-MOST_GROWTH = 12
 # A call that takes fewer seconds than this is timed again, which takes out one-off loading.
 BRIEF = 0.5
 PEOPLE = 200
@@ -285,10 +283,6 @@ def cases():
     for sizes, name, source, output in SUBCOMMANDS:
         label = f"`ebrank {name}`" + GWAS * (source == "gwas")
         yield label, sizes, run_subcommand, (name, source, output)
-
-
-def duration(taken):
-    return f"{1000 * taken:.{int(taken < 0.01)}f} ms" if taken < 1 else f"{taken:.1f} s"
 
 
 def row(label, sizes, results):

@@ -22,6 +22,8 @@ from benchmarks.studies import SHAPES
 
 Line = tuple[str, str, str, bool | None]
 
+SIZES = {50: "50", 10**4: "10⁴", 10**6: "10⁶", 10**7: "10⁷"}
+MOST_GROWTH = 12
 GENOME, CHROMOSOME = 22, 130_000_000
 BLOCK_ROWS = 250_000
 
@@ -43,6 +45,10 @@ reals = [((row / (k + 3.1)) % 1).alias(f"real{k}") for k in range(8)]
 table = table.with_columns(*reals, rank=row, top_rank=row, status=pl.lit("ok"))
 table.write_csv(sys.argv[2], separator="\\t")
 """
+
+
+def duration(taken):
+    return f"{1000 * taken:.{int(taken < 0.01)}f} ms" if taken < 1 else f"{taken:.1f} s"
 
 
 def timed(*arguments: object, repeats: int = 1, **environment: str) -> tuple[float, float]:
@@ -100,7 +106,7 @@ def growth(what: str, small: Path, large: Path, limit: int, suffix: str = ".tsv"
     (before, _), (seconds, gigabytes) = time_rank(small, suffix), time_rank(large, suffix)
     ratio = seconds / before
     measured = f"{seconds:.1f} s, {ratio:.1f} times a tenth of the rows ({before:.1f} s)"
-    yield f"{what}, file to file", measured, "at most 12 times", ratio <= 12
+    yield f"{what}, file to file", measured, "at most 12 times", ratio <= MOST_GROWTH
     yield f"{what}, peak memory", f"{gigabytes:.2f} GB", f"within {limit} GB", gigabytes <= limit
 
 
@@ -129,8 +135,8 @@ def measure(quick: bool) -> Iterator[Line]:
         what = f"{rows:,} rows, file to file"
         if ashr := ashr_seconds(estimate, se):
             measured = f"{seconds:.2f} s, {ashr / seconds:.0f} times faster ({ashr:.0f} s)"
-            met = None if quick else ashr >= 25 * seconds
-            yield f"{what}, against ashr", measured, "at least 25 times at 10⁶", met
+            met = None if quick else ashr >= 60 * seconds
+            yield f"{what}, against ashr", measured, "at least 60 times at 10⁶", met
         else:
             yield f"{what}, against ashr", f"{seconds:.2f} s; ashr is not installed", "", None
         alone, _ = timed("-c", POLARS_ALONE, study, folder / "copy.tsv", repeats=repeats)
