@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from ebrank.core.compiled import kernel
@@ -26,6 +27,15 @@ PER_SD = 128
 TABLE_DIGITS = 5.5
 _KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
 TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
+# Behind ``vector_normal_above``: a high root of 1/(2·tail) is nearly a polynomial, as in
+# Abramowitz & Stegun 7.1.28. It is exactly 1 at 0, so that ties are split evenly.
+SQUARINGS, ROOT_DEGREE = 5, 12
+_SLOPE = Chebyshev.interpolate(
+    lambda x: np.expm1(-(log_ndtr(-x) + math.log(2)) / 2**SQUARINGS) / x,
+    ROOT_DEGREE - 1,
+    [0, REACH],
+)
+_ROOT = np.append(_SLOPE.convert(kind=Polynomial).coef[::-1], 1.0)
 
 
 class Mixture(NamedTuple):
@@ -142,6 +152,18 @@ def quick_normal_above(x: float) -> float:
     at = knot / PER_SD - REACH
     d = x - at
     return TAIL[knot] - DENSITY[knot] * d * (1 - at * d / 2 + (at * at - 1) * d * d / 6)
+
+
+@kernel
+def vector_normal_above(x: float) -> float:
+    """``normal_above`` to 1e-6 of itself, by arithmetic alone, so that loops over it vectorise."""
+    size, root = min(abs(x), REACH), 0.0
+    for power in range(ROOT_DEGREE + 1):
+        root = root * size + _ROOT[power]
+    for _ in range(SQUARINGS):
+        root *= root
+    tail = 0.5 / root
+    return tail if x > 0 else 1 - tail
 
 
 @kernel

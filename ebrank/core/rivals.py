@@ -14,7 +14,13 @@ import numpy as np
 
 from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import REACH, Mixture, normal_above, quick_normal_above
+from ebrank.core.mixtures import (
+    REACH,
+    Mixture,
+    normal_above,
+    quick_normal_above,
+    vector_normal_above,
+)
 from ebrank.core.table import Axes, Table, tabulate
 from ebrank.core.types import Array
 
@@ -27,7 +33,7 @@ UNRESOLVED = 0.6
 # A component this wide, in widths of an interval, has a straight cdf across it.
 STRAIGHT = 100.0
 # Up to this many components, each is its own leaf and the comparison is in closed form.
-FEW = 400
+FEW = 600
 # More than this many are first compressed, in cells that move a rank by about 1e-4 of itself.
 MANY, CELL = 1500, (0.4, 0.15)
 # A posterior component this light cannot move a rank among 10⁹ by 0.001.
@@ -201,7 +207,7 @@ def _meet(tree: Array, m: float, s: float) -> tuple[float, float]:
             share = 1.0
         elif b < m - reach:
             share = 0.0
-        elif b - a <= UNRESOLVED * s or leaf == NORMAL:
+        elif b - a <= UNRESOLVED * s:
             spread = math.sqrt(s * s + tree[row, VARIANCE])
             share = quick_normal_above((m - tree[row, MEAN]) / spread) if spread else 0.5
         elif leaf:
@@ -218,16 +224,52 @@ def _meet(tree: Array, m: float, s: float) -> tuple[float, float]:
 
 @kernel
 def _contest(tree: Array, log_weight: Array, mean: Array, sd: Array, folded: bool) -> Array:
-    chances = np.zeros((2, len(mean)))
+    # The components that matter, in flat arrays. Folding adds a mirror image of those near 0.
+    most = mean.size * (2 if folded else 1)
+    owner, w, m, s = np.empty(most, np.int64), np.empty(most), np.empty(most), np.empty(most)
+    size = 0
     for unit in range(len(mean)):
         for k in range(mean.shape[1]):
-            if log_weight[unit, k] < math.log(NEGLIGIBLE):
-                continue
-            w, m, s = math.exp(log_weight[unit, k]), mean[unit, k], sd[unit, k]
-            above, below = _meet(tree, abs(m) if folded else m, s)
-            if folded and abs(m) < 7 * s:
-                mirror = _meet(tree, -abs(m), s)[1]
-                above, below = above - mirror, below + mirror
-            chances[0, unit] += w * above
-            chances[1, unit] += w * below
+            if log_weight[unit, k] > math.log(NEGLIGIBLE):
+                owner[size], w[size], s[size] = unit, math.exp(log_weight[unit, k]), sd[unit, k]
+                m[size] = abs(mean[unit, k]) if folded else mean[unit, k]
+                size += 1
+                if folded and m[size - 1] < 7 * s[size - 1]:
+                    owner[size], w[size], m[size], s[size] = (
+                        unit,
+                        -w[size - 1],
+                        -m[size - 1],
+                        sd[unit, k],
+                    )
+                    size += 1
+
+    intervals = int(tree[0, NEXT]) if tree[0, LEAF] != NORMAL else 0
+    above, below = np.zeros(size), np.zeros(size)
+    for i in range(size if intervals else 0):
+        above[i], below[i] = _meet(tree[:intervals], m[i], s[i])
+    for row in range(intervals, len(tree)):
+        _meet_normal(
+            tree[row, MASS], tree[row, MEAN], tree[row, VARIANCE], m[:size], s[:size], above, below
+        )
+
+    chances = np.zeros((2, len(mean)))
+    for i in range(size):
+        if w[i] > 0:
+            chances[0, owner[i]] += w[i] * above[i]
+            chances[1, owner[i]] += w[i] * below[i]
+        else:  # The rivals below a mirror image move from above the unit to below it.
+            chances[0, owner[i]] += w[i] * below[i]
+            chances[1, owner[i]] -= w[i] * below[i]
     return chances
+
+
+@kernel
+def _meet_normal(
+    mass: float, centre: float, variance: float, m: Array, s: Array, above: Array, below: Array
+) -> None:
+    """Add one normal rival's mass above and below each θ ~ N(m, s²)."""
+    for i in range(len(m)):
+        spread = max(math.sqrt(s[i] * s[i] + variance), 1e-300)
+        share = vector_normal_above((m[i] - centre) / spread)
+        above[i] += mass * share
+        below[i] += mass * (1 - share)

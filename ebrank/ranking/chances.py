@@ -31,6 +31,8 @@ CONTENDING = 0.02
 # A unit whose chance of being above t changes by less than this along the whole ladder has the
 # same chance of the top N as of passing the list's threshold, to within about 0.002.
 STEADY = 0.03
+# A chance this near to 0 or 1 is taken as sure.
+SURE = 3e-4
 # Lighter components are left out.
 NEGLIGIBLE = 1e-5
 # An atom is given this share of a typical sd, which puts its units in random order.
@@ -202,7 +204,16 @@ def _ladder(
         for j in range(len(rungs)):
             phase = (first[j] - top + 0.5) * omega + third[j] * (turn.imag - omega)
             product[j, m] *= np.exp(complex(max(second[j], 0.0) * turn.real, phase)) * inverting
-    return rungs, product, turns
+    # Only the rungs at which the list's end is in doubt are kept: where the count of all the units
+    # is neither surely below N nor surely above it.
+    below = 0.5 - product.imag.sum(axis=1)
+    beyond = 0.5 + (product * np.exp(-1j * angle)).imag.sum(axis=1)
+    start, stop = 0, len(rungs)
+    while start < stop - 2 and below[start + 1] > 1 - SURE:
+        start += 1
+    while start < stop - 2 and beyond[stop - 2] > 1 - SURE:
+        stop -= 1
+    return rungs[start:stop], product[start:stop], turns
 
 
 @kernel

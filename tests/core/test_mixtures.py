@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from ebrank.core.mixtures import Mixture, upper_quantile
+from ebrank.core.mixtures import Mixture, normal_cdf, upper_quantile, vector_normal_above
 
 WEIGHT, MEAN, SD = np.array([0.5, 0.3, 0.2]), np.array([0.0, 1, -2]), np.array([0, 0.5, 2])
 
@@ -31,3 +31,9 @@ def test_quantiles_invert_the_tail(tail):
         assert smooth - 1e-12 <= tail <= smooth + 0.5 + 1e-12
     else:
         assert smooth + 0.5 * (point < 0) == pytest.approx(tail, rel=1e-9)
+
+
+def test_the_quick_normal_tails_keep_their_digits():
+    x = np.linspace(-8.9, 8.9, 1001)
+    np.testing.assert_allclose(normal_cdf(x), norm.cdf(x), rtol=1e-8)
+    np.testing.assert_allclose([*map(vector_normal_above, x)], norm.sf(x), rtol=1e-6)
