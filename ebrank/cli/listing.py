@@ -77,6 +77,8 @@ def listing_of(result: Result, shown: int) -> Listing:
     """The prior, what the list is, and its first rows. Call it while the result is open."""
     from ebrank.report.any_signal import any_signal
 
+    from ebrank.likelihoods.hidden_counts import HiddenCounts
+
     study, settings, loci = result.study, result.settings, result.loci
     ranking = loci.ranking if loci else result.ranking
     items = {"Loci": loci.describe()} if loci else {}
@@ -84,6 +86,10 @@ def listing_of(result: Result, shown: int) -> Listing:
         items["Prior"] = prior.describe()
     elif study.attrs.get("shrunk"):
         items["Prior"] = "None. These are posterior summaries, so they are not shrunk again."
+    if result.evidence and isinstance(result.evidence.selection, HiddenCounts):
+        items["Prior"] += (
+            f"\nThe fit allows for the absence of {result.evidence.selection.describe()}."
+        )
     if result.conditions:
         items["Prior"] = result.conditions.prior.describe()
         items["Target"] = f"{result.conditions.target.name}, across {settings.across}"
@@ -108,19 +114,18 @@ def listing_of(result: Result, shown: int) -> Listing:
 
 def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
     """What the top list is, and how much of it can be believed."""
-    top, listed, hits = ranking.top, ranking.listed, _about(ranking.expected_hits)
+    top, listed, hits = ranking.top, ranking.listed, ranking.promised()
     among = f"{ranking.posterior.count:,} {units}, {ORDERS[ranking.by]}"
     if settings.within:
         size = f"top {top:,}" if settings.top else "top √n"
         return (
             f"The {size} inside each group of {settings.within}, from {among}.\n"
-            f"Expect {hits} of these {listed:,} to belong on their group's list."
+            f"Expect {_about(hits)} of these {listed:,} to belong on their group's list."
         )
     if listed == ranking.posterior.count:
         return f"All {among}."
     if top == 1:
-        chance = ranking["chance_in_top"][ranking.list_rows()[0]]
-        return f"The best of {among}.\nThe chance that it truly is the best is {chance:.0%}."
+        return f"The best of {among}.\nThe chance that it truly is the best is {hits:.0%}."
     scale, threshold = ranking.posterior.scale, _value(ranking.threshold, ranking)
     bar = f"{BEYOND[ranking.by]} {threshold}"
     if ranking.by == "magnitude" and scale.name != "effect":
@@ -128,7 +133,7 @@ def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
         bar = f"above {threshold} or below {_value(float(opposite), ranking)}"
     return (
         f"The top {top:,} of {among}: true {scale.name}s {bar}.\n"
-        f"Expect {hits} of these {top:,} to be truly in the top {top:,}."
+        f"Expect {_about(hits)} of these {top:,} to be truly in the top {top:,}."
     )
 
 

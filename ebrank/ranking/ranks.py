@@ -34,7 +34,7 @@ SORTED_TOGETHER = 12_000_000
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Ranked units. ``expected_hits`` of the ``listed`` ones are expected to belong on the list.
+    """Ranked units. ``expected_hits`` of the ``listed`` ones are expected to pass the threshold.
 
     ``threshold``, the value that it takes to belong, and ``reference``, which verdicts compare
     with, are on the natural scale. With groups they are NaN, since each group has its own.
@@ -59,6 +59,10 @@ class Ranking:
         rows = np.flatnonzero(top_rank <= np.partition(top_rank, self.listed - 1)[self.listed - 1])
         rows = rows[np.argsort(top_rank[rows], kind="stable")[: self.listed]]
         return rows[np.argsort(self["rank"][rows], kind="stable")]
+
+    def promised(self) -> float:
+        """How many of the listed units are expected to have a true rank within the list."""
+        return float(self.columns["chance_in_top"].take(self.list_rows()).sum())
 
 
 def rank_posterior(
