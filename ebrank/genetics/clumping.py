@@ -19,8 +19,8 @@ from ebrank.genetics.places import UNPLACED
 CENTRE_Z, MEMBER_Z = 3.89, 2.58
 # A haplotype is followed for this many windows on each side.
 REACH = 10
-# Beyond the window, a correlation casts a shadow only if it is this many standard errors from 0.
-CLEAR = 2.5
+# Far from a haplotype, a correlation casts a shadow only if it is this many standard errors from 0.
+CLEAR = 2.0
 
 
 def clump(
@@ -72,6 +72,9 @@ def _clump_region(
         r = np.abs(genotypes.correlations(row, others))
         # Where the panel lacks either variant, distance has to stand in for r².
         centre[others[np.where(np.isnan(r), near, r * r >= r2)]] = row
+        # LD fades slowly past the ends of a long haplotype, so all that is near it counts.
+        haplotype = np.union1d(others[r * r >= r2], row)
+        near = np.abs(places[_nearest(places, haplotype, others)] - places[others]) <= window
         cast = strength[row] * np.where(near | (r * r * genotypes.people > CLEAR**2), r, 0)
         shadow[others] += cast**2
         doubt[others] += near * strength[row] ** 2 / genotypes.people

@@ -143,11 +143,12 @@ def test_standardised_effects_are_for_one_sd_of_genotype(table, loci):
 
 
 def test_a_panel_separates_close_signals_and_a_shadow_is_no_locus(population, panel):
-    # Variants 95 and 105 are 200 kb apart, in different blocks. The shadow of 350 spreads for 1 Mb.
-    table = with_signals(population, {95: 12, 105: 10, 350: 60})
-    by_distance = significant(rank_loci(table, window=300_000))
-    assert 105 not in by_distance and (by_distance >= 300).sum() > 1
-    assert sorted(significant(rank_loci(table, window=300_000, ld=panel))) == [95, 105, 350]
+    # Variants 10 and 80 are 1.4 Mb apart, with little LD. The shadow of 350 spreads for 1 Mb.
+    table = with_signals(population, {10: 12, 80: 10, 350: 60})
+    wide, narrow = (significant(rank_loci(table, window=reach)) for reach in (1_500_000, 400_000))
+    assert 80 not in wide and np.count_nonzero(narrow >= 300) > 1
+    for window in (1_500_000, 400_000):
+        assert sorted(significant(rank_loci(table, window=window, ld=panel))) == [10, 80, 350]
 
 
 def test_variants_that_the_panel_lacks_go_by_distance(population, panel):
