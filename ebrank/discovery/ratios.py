@@ -11,16 +11,17 @@ from ebrank.core.arrays import as_numbers
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.discovery.inputs.count_tests import checked_counts
-from ebrank.discovery.lognormal import Ordinary, fit_ordinary, mode
+from ebrank.discovery.ordinary_units import Ordinary, fit_ordinary
 from ebrank.discovery.signal.rails import pointwise_rails, spread_ranks
 from ebrank.io.coercion import aligned
+from ebrank.likelihoods.counted import LARGEST_COUNT
 
 LEVELS = (0.05, 0.01)
-# With one set aside, the spread's posterior needs three more.
+# One unit is set aside, and a fit needs three.
 FEWEST = 4
 # The rails treat expected counts as this many groups, and interpolate among this many ratios.
-GROUPS = 24
-RATIOS = 120
+GROUPS = 16
+RATIOS = 60
 
 
 def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
@@ -37,7 +38,7 @@ def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
     Returns
     -------
     xarray.Dataset
-        Over ``unit``: the shrunken ``log_ratio``, its ``normal_score``, and ``outside``, the
+        Over ``unit``: the posterior mean ``log_ratio``, its ``normal_score``, and ``outside``, the
         smaller of 0.05 and 0.01 at which it is beyond the rail for the most extreme unit (else
         NaN). Over ``level`` and ``score``: the ``lower`` and ``upper`` rails. ``centre`` and
         ``spread`` are attributes.
@@ -52,9 +53,8 @@ def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
             f"count above 0, and has {count}."
         )
     law = fit_ordinary(counts[usable], means[usable])
-    centre, spread = law.best
-    log_ratio = mode(counts, means, centre, spread)
-    scores = np.full(counts.size, np.nan)
+    log_ratio, scores = np.full((2, counts.size), np.nan)
+    log_ratio[usable] = law.shrunk(counts[usable], means[usable])
     scores[np.argsort(log_ratio)[:count]] = _normal_scores(np.arange(1, count + 1), count)
 
     ranks = np.union1d(spread_ranks(count), count + 1 - spread_ranks(count))
@@ -68,7 +68,7 @@ def ordered_ratios(observed: ArrayLike, expected: ArrayLike) -> xr.Dataset:
     variables |= {"lower": (("level", "score"), lower), "upper": (("level", "score"), upper)}
     coords = {"level": list(LEVELS), "score": _normal_scores(ranks, count)}
     coords["unit"] = range(counts.size) if labels is None else np.asarray(labels)
-    return xr.Dataset(variables, coords, {"centre": centre, "spread": spread})
+    return xr.Dataset(variables, coords, {"centre": law.centre, "spread": law.spread})
 
 
 def two_way_ratios(
@@ -132,13 +132,23 @@ def _rail(law: Ordinary, expected: Array, tails: Array, side: int) -> Array:
     group = (position * GROUPS / (position.max() + 1e-9)).astype(int)
     units = np.bincount(group)
     typical, units = np.bincount(group, expected)[units > 0] / units[units > 0], units[units > 0]
-    centre, spread = law.best
+    centre, spread = law.centre, law.spread
     # Evenly spaced near the centre, on the scale of a unit that is shrunk hard, and wider far out.
     unit = spread * min(1, spread * np.sqrt(np.median(expected) * np.exp(centre))) / 4
-    reach = np.arcsinh(min(12 * law.spreads[-1], 30) / unit)
+    reach = np.arcsinh(min(12 * law.spreads.max(), 30) / unit)
     ratios = centre + side * unit * np.sinh(np.linspace(reach, -reach, RATIOS))
-    # The count that is shrunk to each ratio, from the equation of the mode.
-    counts = typical * np.exp(ratios[:, None]) + (ratios[:, None] - centre) / spread**2
-    shares = law.tail(counts, typical, side) @ units / units.sum()
+    counts = np.array([_counts_shrunk_to(ratios, law, size) for size in typical])
+    beyond = law.tail(counts.ravel(), np.repeat(typical, RATIOS), side).reshape(counts.shape)
+    shares = units @ beyond / units.sum()
     probits = special.ndtri(np.maximum.accumulate(np.clip(shares, 1e-300, 1 - 1e-15)))
     return np.interp(special.ndtri(tails), probits, ratios)
+
+
+def _counts_shrunk_to(ratios: Array, law: Ordinary, expected: float) -> Array:
+    """The counts, not whole, that have these posterior means. Below 0 they are extrapolated."""
+    # The counts that have these posterior modes are close, and serve as a grid to interpolate in.
+    near = expected * np.exp(ratios) + (ratios - law.centre) / law.spread**2
+    counts = np.unique(np.r_[0, 1, np.clip(near, 0, LARGEST_COUNT)])
+    means = law.shrunk(counts, np.full(counts.size, expected))
+    step = np.interp(1, counts, means) - means[0]
+    return np.interp(ratios, np.r_[means[0] - step, means], np.r_[-1, counts])

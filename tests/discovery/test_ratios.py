@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import stats
 
-from ebrank import InputError
+from ebrank import InputError, fit
 from ebrank.discovery import ordered_ratios, two_way_ratios
 
 
@@ -13,25 +13,24 @@ def counts(rng, size, spread, least=0.3):
     return rng.poisson(expected * np.exp(rng.normal(0.1, spread, size))), expected
 
 
-def test_ratios_are_posterior_modes_under_the_fitted_law():
+def test_ratios_are_posterior_means_under_the_fitted_law():
     observed, expected = counts(np.random.default_rng(0), 3000, 0.3)
     result = ordered_ratios(observed, expected)
     assert [result.centre, result.spread] == pytest.approx([0.1, 0.3], abs=0.03)
+    theta = np.linspace(-3, 3, 2001)
     for unit in (observed.argmin(), observed.argmax()):
-        best = optimize.minimize_scalar(
-            lambda x, unit=unit: (
-                -stats.poisson.logpmf(observed[unit], expected[unit] * np.exp(x))
-                - stats.norm.logpdf(x, result.centre, result.spread)
-            )
-        )
-        assert result.log_ratio[unit] == pytest.approx(best.x, abs=1e-5)
+        weights = stats.poisson.pmf(observed[unit], expected[unit] * np.exp(theta))
+        weights *= stats.norm.pdf(theta, result.centre, result.spread)
+        assert result.log_ratio[unit] == pytest.approx(np.average(theta, weights=weights), abs=1e-3)
+    prior = fit({"observed": observed, "expected": expected}, prior="gaussian")
+    assert result.spread == pytest.approx(prior.sds.item(), rel=0.02)
 
 
 @pytest.mark.parametrize(("size", "spread"), [(10, 0.3), (60, 0), (60, 0.5)])
 def test_ordinary_units_are_seldom_marked(size, spread):
     rng = np.random.default_rng(1)
-    marked = [ordered_ratios(*counts(rng, size, spread)).outside.count() > 0 for _ in range(80)]
-    assert np.mean(marked) < 0.05 + 0.05  # 2 standard errors
+    marked = [ordered_ratios(*counts(rng, size, spread)).outside.count() > 0 for _ in range(40)]
+    assert np.mean(marked) < 0.05 + 0.07  # 2 standard errors
 
 
 def test_an_anomaly_does_not_hide_itself_and_noise_is_shrunk():

@@ -21,7 +21,7 @@ NULL_UNITS = 10.0
 TABLE_STEP = 0.02
 
 
-class Components(NamedTuple):
+class ScoreGroups(NamedTuple):
     """Normals, of which the null is the first, seen only beyond a cut-off."""
 
     means: Array
@@ -47,7 +47,7 @@ def fit_log_odds(
     narrow = NARROW_AT if signal_sd < 1 else np.empty(0)
     means = np.r_[0, -wide, wide, -narrow, narrow]
     sds = np.r_[np.ones(1 + 2 * wide.size), np.full(2 * narrow.size, max(signal_sd, NARROWEST))]
-    components = Components(means, sds, cutoff)
+    components = ScoreGroups(means, sds, cutoff)
     weights = _weights(components, points, counts)
     # With a one-sided alternative, effects in the other direction are not discoveries.
     real = {"two-sided": means != 0, "greater": means > 0, "less": means < 0}[given.alternative]
@@ -68,7 +68,7 @@ def fit_log_odds(
     return log_odds, float(weights[~real].sum())
 
 
-def _weights(components: Components, points: Array, counts: Array) -> Array:
+def _weights(components: ScoreGroups, points: Array, counts: Array) -> Array:
     # A value past the last component counts as lying on it, however large it is.
     last = components.means.max()
     log_density = components.log_density(np.clip(points, -last, last))
