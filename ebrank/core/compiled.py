@@ -5,8 +5,6 @@ from typing import Any, TypeVar
 
 import numba
 
-from ebrank.core.threads import THREADS, in_threads, one_blas_thread  # noqa: F401
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
