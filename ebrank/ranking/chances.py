@@ -37,6 +37,11 @@ SURE = 3e-4
 NEGLIGIBLE = 1e-5
 # An atom is given this share of a typical sd, which puts its units in random order.
 ATOM_WIDTH = 1e-6
+# Room for the rungs, and for halving a step down to the last bit of a float.
+MOST_RUNGS = 2400
+
+# Weights, means and sds, with the components along the last axis.
+Laws = tuple[Array, Array, Array]
 
 
 class Ladder(NamedTuple):
@@ -75,9 +80,9 @@ def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[La
         # With several draws, this one's ladder may reach below the foot of them all.
         near = oriented(h.mean, "magnitude" if folded else "effect") + REACH * h.sd >= foot
         near |= len(ensembles) > 1
-        ensemble = h.weight[near] * posterior.count, h.mean[near], np.maximum(h.sd[near], width)
+        ensemble = h.weight[near], h.mean[near], np.maximum(h.sd[near], width)
         laws = weight[draw], mean[draw], np.maximum(sd[draw], width)
-        made.append(Ladder(*_ladder(ensemble, laws, units, float(top), folded), width))
+        made.append(_ladder(ensemble, posterior.count, laws, units, top, folded, width))
     return made
 
 
@@ -129,91 +134,127 @@ def _any_above(weight: Array, mean: Array, sd: Array, t: float, folded: bool) ->
     return kept
 
 
-@kernel
-def _rungs(ensemble: tuple[Array, Array, Array], top: float, sd: float, folded: bool) -> Array:
-    """Rungs × (t, the expected count above it), by halving each step that is too long."""
-    weight, mean, sds = ensemble
-    high = (np.abs(mean) if folded else mean) + REACH * sds
-    low = 0.0 if folded else (mean - REACH * sds).min()
-    reach = SDS * sd + MARGIN
-    rungs = [(high.max(), 0.0)]
-    waiting = [(low, weight.sum())]
-    while waiting and rungs[-1][1] < top + reach:
-        (upper, fewer), (lower, more) = rungs[-1], waiting[-1]
-        middle = (upper + lower) / 2
-        distance = max(fewer - top, top - more, 0.0)
-        if more < top - reach:
-            rungs[-1] = waiting.pop()
-        elif more - fewer > STEP * max(sd, LEAST_SD, distance / 2) and lower < middle < upper:
-            waiting.append((middle, _above(weight, mean, sds, 0.0, middle, folded)))
-        else:
-            rungs.append(waiting.pop())
-    return np.array(rungs)
-
-
-@kernel
 def _ladder(
-    ensemble: tuple[Array, Array, Array],
-    laws: tuple[Array, Array, Array],
-    units: Array,
-    top: float,
-    folded: bool,
-) -> tuple[Array, Array, Array]:
-    weight, mean, sd = laws
-    count = ensemble[0].sum()
-    centre = upper_quantile(ensemble[0] / count, ensemble[1], ensemble[2], top / count, folded)
-    variance = top
-    for i in range(len(units)):
-        variance -= units[i] * _above(weight[i], mean[i], sd[i], 0.0, centre, folded) ** 2
-    count_sd = math.sqrt(max(variance, 0.0))
-    found = _rungs(ensemble, top, count_sd, folded)
-    rungs, expected = found[:, 0].copy(), found[:, 1]
+    ensemble: Laws, count: int, laws: Laws, units: Array, top: int, folded: bool, atom_sd: float
+) -> Ladder:
+    """The ladder for one draw, from its ensemble and the laws of the nodes that contend."""
+    centre = upper_quantile(*ensemble, top / count, folded)
+    count_sd = math.sqrt(max(top - _sum_of_squares(*laws, units, centre, folded), 0.0))
+    weight, mean, sd = ensemble
+    highest = ((np.abs(mean) if folded else mean) + REACH * sd).max()
+    lowest = 0.0 if folded else (mean - REACH * sd).min()
+    rungs, expected = _rungs(count * weight, mean, sd, lowest, highest, top, count_sd, folded)
 
-    # Counts within half a period of N are told apart. The frequencies avoid 0 and π.
+    # Counts within ``half`` of N are told apart. The frequencies avoid 0 and π.
     half = math.ceil(2 * SDS * count_sd + 1.5 * MARGIN)
-    angle = (np.arange(min(half, FREQUENCIES)) + 0.5) * math.pi / half
+    angle = (np.arange(min(half, FREQUENCIES)) + 0.5) * (math.pi / half)
     turns = np.exp(1j * angle) - 1
-    product = np.ones((len(rungs), len(angle)), np.complex128)
-    # The cumulants of the rest start as those of a Poisson count.
-    first, second, third = expected.copy(), expected.copy(), expected.copy()
+    # The units that are not multiplied in one by one count by their first three cumulants, which
+    # start as those of a Poisson count.
+    terms, cumulants = np.ones((len(rungs), len(angle)), complex), np.array([expected] * 3)
+    _multiply(
+        *laws, units, rungs, expected, turns, count_sd < NEARLY_NORMAL, folded, terms, cumulants
+    )
+    first, second, third = cumulants[..., None]
+    phase = (first - top + 0.5) * angle + third * (turns.imag - angle)
+    terms *= np.exp(np.maximum(second, 0) * turns.real + 1j * phase) / (
+        2 * half * np.sin(angle / 2)
+    )
+
+    # Only the rungs at which the count is neither surely below N nor surely above it are kept.
+    below = 0.5 - terms.imag.sum(axis=1)
+    beyond = 0.5 + (terms @ (1 + turns).conj()).imag
+    start = max(int(np.argmin(below > 1 - SURE)) - 1, 0)
+    stop = len(rungs) - max(int(np.argmin(beyond[::-1] > 1 - SURE)) - 1, 0)
+    return Ladder(rungs[start:stop], terms[start:stop], turns, atom_sd)
+
+
+@kernel
+def _sum_of_squares(
+    weight: Array, mean: Array, sd: Array, units: Array, t: float, folded: bool
+) -> float:
+    """Σ pr(θ > t)², by which the count's variance falls short of its mean."""
+    total = 0.0
+    for i in range(len(units)):
+        total += units[i] * _above(weight[i], mean[i], sd[i], 0.0, t, folded) ** 2
+    return total
+
+
+@kernel
+def _rungs(
+    units: Array,
+    mean: Array,
+    sd: Array,
+    lowest: float,
+    highest: float,
+    top: int,
+    count_sd: float,
+    folded: bool,
+) -> tuple[Array, Array]:
+    """Values of t, and the expected count above each, by halving every step that is too long.
+
+    Finished rungs fill the arrays from the front, and those that wait are stacked from the back.
+    """
+    rungs, expected = np.empty(MOST_RUNGS), np.empty(MOST_RUNGS)
+    done, waiting, reach = 0, MOST_RUNGS - 1, SDS * count_sd + MARGIN
+    rungs[done], expected[done] = highest, 0.0
+    rungs[waiting], expected[waiting] = lowest, _above(units, mean, sd, 0.0, lowest, folded)
+    while waiting < MOST_RUNGS and expected[done] < top + reach:
+        fewer, more = expected[done], expected[waiting]
+        middle = (rungs[done] + rungs[waiting]) / 2
+        longest = STEP * max(max(count_sd, LEAST_SD), max(fewer - top, top - more) / 2)
+        if more < top - reach:
+            rungs[done], expected[done] = rungs[waiting], more
+            waiting += 1
+        elif (
+            more - fewer > longest and rungs[waiting] < middle < rungs[done] and waiting > done + 1
+        ):
+            waiting -= 1
+            rungs[waiting], expected[waiting] = middle, _above(units, mean, sd, 0.0, middle, folded)
+        else:
+            done += 1
+            rungs[done], expected[done] = rungs[waiting], more
+            waiting += 1
+    return rungs[: done + 1], expected[: done + 1]
+
+
+@kernel
+def _multiply(
+    weight: Array,
+    mean: Array,
+    sd: Array,
+    units: Array,
+    rungs: Array,
+    expected: Array,
+    turns: Array,
+    exactly: bool,
+    folded: bool,
+    terms: Array,
+    cumulants: Array,
+) -> None:
+    """Bring each node into the characteristic function: by its factor, or by its cumulants."""
     for i in range(len(units)):
         w = units[i]
         least = _above(weight[i], mean[i], sd[i], 0.0, rungs[0], folded)
-        most = _above(weight[i], mean[i], sd[i], 0.0, rungs[-1], folded)
+        rise = _above(weight[i], mean[i], sd[i], 0.0, rungs[-1], folded) - least
         for j in range(len(rungs)):
-            if most - least > (0.1 if count_sd > NEARLY_NORMAL else STEADY):
+            if rise > (STEADY if exactly else 3 * STEADY):
                 s = _above(weight[i], mean[i], sd[i], 0.0, rungs[j], folded)
             else:
-                s = least + (most - least) * (expected[j] - expected[0]) / (
-                    expected[-1] - expected[0]
-                )
-            if count_sd < NEARLY_NORMAL and s * (1 - s) > CONTENDING:
-                for m in range(len(angle)):
-                    factor = 1 + s * turns[m]
-                    product[j, m] *= factor if w == 1 else factor**w
-                first[j], second[j], third[j] = (
-                    first[j] - w * s,
-                    second[j] - w * s,
-                    third[j] - w * s,
-                )
+                s = least + rise * (expected[j] - expected[0]) / (expected[-1] - expected[0])
+            if exactly and s * (1 - s) > CONTENDING:
+                for m in range(len(turns)):
+                    real, imaginary = 1 + s * turns[m].real, s * turns[m].imag
+                    if w != 1:
+                        size = math.pow(real * real + imaginary * imaginary, w / 2)
+                        angle = w * math.atan2(imaginary, real)
+                        real, imaginary = size * math.cos(angle), size * math.sin(angle)
+                    terms[j, m] *= complex(real, imaginary)
+                for order in range(3):
+                    cumulants[order, j] -= w * s
             else:
-                second[j] -= w * s * s
-                third[j] -= w * s * s * (3 - 2 * s)
-    for m, omega in enumerate(angle):
-        turn, inverting = turns[m], 1 / (2 * half * math.sin(omega / 2))
-        for j in range(len(rungs)):
-            phase = (first[j] - top + 0.5) * omega + third[j] * (turn.imag - omega)
-            product[j, m] *= np.exp(complex(max(second[j], 0.0) * turn.real, phase)) * inverting
-    # Only the rungs at which the list's end is in doubt are kept: where the count of all the units
-    # is neither surely below N nor surely above it.
-    below = 0.5 - product.imag.sum(axis=1)
-    beyond = 0.5 + (product * np.exp(-1j * angle)).imag.sum(axis=1)
-    start, stop = 0, len(rungs)
-    while start < stop - 2 and below[start + 1] > 1 - SURE:
-        start += 1
-    while start < stop - 2 and beyond[stop - 2] > 1 - SURE:
-        stop -= 1
-    return rungs[start:stop], product[start:stop], turns
+                cumulants[1, j] -= w * s * s
+                cumulants[2, j] -= w * s * s * (3 - 2 * s)
 
 
 @kernel
