@@ -212,36 +212,48 @@ def log_likelihood(
     first_mass = len(parameters) - sites.mass[-1] - 1
     tau_squared, mass_total = parameters[first_mass - 1], _sum(parameters[first_mass:])
     centre, scale = centre_and_scale(parameters, curves)
-    work, terms = np.zeros((7, nodes)), np.empty((4, components, nodes))
+    work, terms = np.zeros((10, nodes)), np.empty((2, components, nodes))
     shift, stretch, growth, peak = work[0], work[1], work[2], work[3]
-    density, by_variance, by_scale = work[4], work[5], work[6]
+    density, by_variance, by_scale, by_centre = work[4], work[5], work[6], work[7]
+    by_mean, curvature = work[8], work[9]
     for i in range(nodes):
         shift[i], stretch[i] = centre[i] - sites.centre[i], scale[i] - sites.scale[i]
         growth[i] = tau_squared * scale[i] ** 2 - sites.variance * sites.scale[i] ** 2
         peak[i] = -math.inf
 
+    # A likelihood with heavy tails can have a negative precision, at which the normal form would
+    # have a pole. That part is expanded only to first order in the variance.
     for k in range(components):
         mean, variance = sites.means[k], sites.sds[k] ** 2
-        _extrapolate(
-            sites.value[k], sites.slope[k], sites.precision[k], shift, stretch, growth,
-            mean, variance, terms[0, k], terms[1, k], terms[2, k],
-        )  # fmt: skip
+        value, slope, precision = sites.value[k], sites.slope[k], sites.precision[k]
+        log_term, ratio = terms[0, k], terms[1, k]
         for i in range(nodes):
-            peak[i] = max(peak[i], terms[0, k, i])
-    by_centre = np.zeros(nodes)
+            ratio[i] = 1 / max(1 + max(precision[i], 0.0) * growth[i] * variance, 1e-12)
+        for i in range(nodes):
+            move, added = shift[i] + stretch[i] * mean, growth[i] * variance
+            gain = move * (slope[i] - 0.5 * max(precision[i], 0.0) * move)
+            gain = (gain + 0.5 * slope[i] ** 2 * added) * ratio[i]
+            log_term[i] = value[i] + gain - 0.5 * min(precision[i], 0.0) * (move * move + added)
+        for i in range(nodes):
+            peak[i] = max(peak[i], log_term[i])
     for k in range(components):
         mean, variance = sites.means[k], sites.sds[k] ** 2
         weight = parameters[first_mass + sites.mass[k]] / mass_total
-        log_term, slope, ratio, term = terms[0, k], terms[1, k], terms[2, k], terms[3, k]
+        slope, precision = sites.slope[k], sites.precision[k]
+        term, ratio = terms[0, k], terms[1, k]
         for i in range(nodes):
-            term[i] = _exp(log_term[i] - peak[i]) * math.sqrt(ratio[i])
+            term[i] = _exp(term[i] - peak[i]) * math.sqrt(ratio[i])
+        for i in range(nodes):
+            move = shift[i] + stretch[i] * mean
+            positive, negative = max(precision[i], 0.0), min(precision[i], 0.0)
+            normal_slope, part = (slope[i] - positive * move) * ratio[i], weight * term[i]
+            by_mean[i] = part * (normal_slope - negative * move)
+            curvature[i] = part * (normal_slope**2 - positive * ratio[i] - negative)
         for i in range(nodes):
             density[i] += weight * term[i]
-            by_centre[i] += weight * term[i] * slope[i]
-        for i in range(nodes):
-            curvature = slope[i] ** 2 - sites.precision[k, i] * ratio[i]
-            by_scale[i] += weight * mean * term[i] * slope[i]
-            by_variance[i] += 0.5 * weight * variance * term[i] * curvature
+            by_centre[i] += by_mean[i]
+            by_scale[i] += mean * by_mean[i]
+            by_variance[i] += 0.5 * variance * curvature[i]
 
     total, gradient, pull = remainder.value, np.zeros(len(parameters)), np.empty(nodes)
     for i in range(nodes):
@@ -255,7 +267,7 @@ def log_likelihood(
             for entry in range(curves.starts[row], curves.starts[row + 1]):
                 gradient[curves.columns[entry]] += curves.entries[entry] * by_curve
     for k in range(components):
-        gradient[first_mass + sites.mass[k]] += _dot(pull, terms[3, k]) / mass_total
+        gradient[first_mass + sites.mass[k]] += _dot(pull, terms[0, k]) / mass_total
     units = _sum(sites.count)
     for k in range(first_mass, len(parameters)):
         gradient[k] -= units / mass_total
@@ -268,31 +280,6 @@ def log_likelihood(
         total += away[j] * (remainder.gradient[j] + 0.5 * bend)
         gradient[j] += remainder.gradient[j] + bend
     return total, gradient, density
-
-
-@kernel
-def _extrapolate(
-    value: Array,
-    slope: Array,
-    precision: Array,
-    shift: Array,
-    stretch: Array,
-    growth: Array,
-    mean: float,
-    variance: float,
-    log_term: Array,
-    new_slope: Array,
-    ratio: Array,
-) -> None:
-    """A component's likelihood is exp(log_term)·√ratio, once its mean and variance have moved."""
-    for i in range(len(value)):
-        ratio[i] = 1 / max(1 + precision[i] * growth[i] * variance, 1e-12)
-    for i in range(len(value)):
-        move, added = shift[i] + stretch[i] * mean, growth[i] * variance
-        gain = move * (slope[i] - 0.5 * precision[i] * move) + 0.5 * slope[i] ** 2 * added
-        log_term[i] = value[i] + gain * ratio[i]
-    for i in range(len(value)):
-        new_slope[i] = (slope[i] - precision[i] * (shift[i] + stretch[i] * mean)) * ratio[i]
 
 
 @kernel
