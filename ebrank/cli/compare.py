@@ -22,6 +22,7 @@ from ebrank.cli.printing import say
 )
 @options.top
 @options.by
+@options.covariates
 @click.option(
     "--folds",
     metavar="K",
@@ -32,7 +33,7 @@ from ebrank.cli.printing import say
     "--repeats",
     metavar="R",
     type=click.IntRange(min=1),
-    help="Split each estimate this many times. Default: 20, falling to 2 for large studies.",
+    help="Split each unit's data this many times. Default: 20, falling to 2 for large studies.",
 )
 @options.cutoff
 @options.dependence
@@ -43,8 +44,8 @@ def command(
 ) -> None:
     """Compare priors: how well each fits and ranks your data.
 
-    Shows each prior's held-out log-likelihood, the mean true effect of its top list, and how far
-    the lists overlap. FILE is as for `ebrank rank`.
+    Shows each prior's held-out log-likelihood, the mean true value of its top list, how far the
+    lists overlap, and what each list loses if another prior is true. FILE is as for `ebrank rank`.
 
     \b
     ebrank compare study.tsv --top 100
@@ -52,18 +53,16 @@ def command(
     """
     from ebrank.cli import listing
     from ebrank.cli.job import start_job
-    from ebrank.core.checks import resolve_by
     from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output, write_table
     from ebrank.pipeline.settings import Settings
 
-    reading = options.reading(settings)
+    reading = Settings(covariates=settings["covariates"]).reading(options.reading(settings))
     source = open_study(files, **reading)
     names = [name for given in priors for name in _listed(given)]
     inputs = [*source.paths, *names]
     if output:
         check_output(output, inputs)
-    settings["by"] = resolve_by(settings["by"], genetic=source.genetic)
     with start_job(source, Settings(prior="gaussian"), output) as job:
         from ebrank.comparison.comparing import DEFAULT_PRIORS, compare
 
@@ -72,9 +71,8 @@ def command(
     if output:
         import polars as pl
 
-        write_table(
-            pl.from_pandas(result.to_dataframe(baselines=True).reset_index()), output, inputs
-        )
+        rows = result.to_dataframe(baselines=True).reset_index().to_dict("list")
+        write_table(pl.DataFrame(rows).fill_nan(None), output, inputs)
 
     listing.say_read(job, None)
     say(f"\n{result}")

@@ -2,25 +2,30 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from ebrank.comparison.fission import Fission, Verdict, mean_effect, overstated_errors
+from ebrank.comparison.losses import true_members
 from ebrank.comparison.scoreboard import BASELINES, Comparison, Score
-from ebrank.comparison.validation import fits_as_well, held_out_density, scorable, total
-from ebrank.core.checks import require_units, resolve_by, whole
+from ebrank.comparison.splitting import Splitter, splitter_for
+from ebrank.comparison.validation import fits_as_well, held_out_density, log_unit, scorable, total
+from ebrank.core.checks import require_units, whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.blocks import Held
+from ebrank.data.blocks import Blocks, Held, collect_units
 from ebrank.data.compression import Compressed, canonical_order
+from ebrank.data.covariates import with_covariates
 from ebrank.data.study import Study
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.base import Units
+from ebrank.pipeline.settings import Settings
 from ebrank.posterior.ensembles import oriented
 from ebrank.posterior.independent import Independent
 from ebrank.priors.evidence import Evidence, Family, gather_evidence
@@ -44,19 +49,21 @@ def compare(
     *,
     priors: Iterable[PriorLike] | Mapping[str, PriorLike] = DEFAULT_PRIORS,
     top: int | None = None,
-    by: By | None = None,
+    by: str | None = None,
+    covariates: Sequence[str] = (),
     folds: int | None = None,
     repeats: int | None = None,
     dependence: bool | None = None,
     cutoff: float | None = None,
     df: ArrayLike | None = None,
     rng: Seed = 0,
+    **reading: Any,
 ) -> Comparison:
     """Compare priors by their held-out fit, their top lists and how well those lists do.
 
     Parameters
     ----------
-    data, se, top, by, dependence, cutoff, df
+    data, se, top, by, covariates, dependence, cutoff, df, **reading
         As for ``rank``.
     priors
         Names, family objects or fixed priors; or a mapping from your own labels to them. A
@@ -64,7 +71,7 @@ def compare(
     folds
         The units are held out in this many groups: by default 10, falling to 2 for large studies.
     repeats
-        Each estimate is split in two this many times: by default 20, falling to 2 for large
+        Each unit's data are split in two this many times: by default 20, falling to 2 for large
         studies.
     rng
         A seed or generator. The default is fixed, so that the same data give the same answer.
@@ -72,7 +79,7 @@ def compare(
     Returns
     -------
     Comparison
-        Print it, or use ``to_dataframe()``, ``overlap``, ``best`` and ``priors``.
+        Print it, or use ``to_dataframe()``, ``overlap``, ``losses``, ``best`` and ``priors``.
 
     Examples
     --------
@@ -80,13 +87,17 @@ def compare(
     >>> compare(estimate, 1.0, priors=["gaussian", "scale-mixture"], repeats=2).best
     'scale-mixture'
     """
-    summaries = data if isinstance(data, Study) else as_study(data, se, df)
-    by = resolve_by(by, genetic=summaries.genetic)
-    top = resolve_top(top, summaries.count)
+    settings = Settings(top=top, by=by, covariates=covariates)
     folds = None if folds is None else whole(folds, "folds", 2)
     repeats = None if repeats is None else whole(repeats, "repeats")
     priors = _labelled(priors, dependence)
-    return compare_on(Compressed(summaries), priors, by, top, rng, folds, repeats, cutoff)
+    study = data if isinstance(data, Study) else as_study(data, se, df, **settings.reading(reading))
+    if study.attrs.get("shrunk"):
+        raise InputError("These are posterior summaries, which have a prior in them already.")
+    units = Compressed(with_covariates(study, settings.columns) if settings.columns else study)
+    top = resolve_top(settings.top, study.count)
+    order, lopsided = settings.order(study), bool(study.attrs.get("lopsided"))
+    return compare_on(units, priors, order, top, rng, folds, repeats, cutoff, lopsided=lopsided)
 
 
 def compare_on(
@@ -99,45 +110,49 @@ def compare_on(
     repeats: int | None = None,
     cutoff: float | None = None,
     known: Mapping[str, NormalMixture] | None = None,
+    *,
+    lopsided: bool = False,
 ) -> Comparison:
     """``compare``, with its options checked. Fits that are ``known`` are not made again."""
     count, rng = units.blocks.count, np.random.default_rng(rng)
     require_units(count, FEWEST_UNITS, "compare priors")
     # Every fit gets the same seed, so the order of the priors does not matter.
     seed = int(rng.integers(1 << 62))
-    evidence = gather_evidence(units, by, cutoff)
+    evidence = replace(gather_evidence(units, by, cutoff), lopsided=lopsided)
     studies = {
         name: _fitted(units, evidence, (known or {}).get(name, prior), by, seed)
         for name, prior in priors.items()
     }
-    given, limit = units.blocks.held(), evidence.cutoff
-    ordered = given.units.unsigned() if all(s.folded for s in studies.values()) else given.units
-    ordered = ordered[canonical_order(ordered)]
     refitted = [studies[name] for name in priors if not isinstance(priors[name], NormalMixture)]
     sampled = any(study.prior.inference_data is not None for study in refitted)
     usual_folds, usual_repeats = _effort(count, sampled)
-    folds, repeats = min(folds or usual_folds, count), 0 if limit else repeats or usual_repeats
+    folds, splitter = min(folds or usual_folds, count), splitter_for(evidence.likelihood)
+    repeats = 0 if evidence.selection or splitter is None else repeats or usual_repeats
 
     # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-        lists = {name: list_maker(study, top, by)(given) for name, study in studies.items()}
-        densities = _held_out(priors, ordered, by, rng.permutation(count) % folds, limit, seed)
-        verdicts = _fission(studies, Fission.splits(ordered, repeats, rng), by, top)
+        held = units.blocks.held()
+        lists = {name: list_maker(study, top, by)(held) for name, study in studies.items()}
+        lists |= _baseline_lists(held, top, by)
+        members = {name: true_members(s, held, lists, top, by) for name, s in studies.items()}
+        held = _in_order(held, folded=all(study.folded for study in studies.values()))
+        fold = (rng.permutation(count) % folds).astype(np.min_scalar_type(folds))
+        densities = _held_out(priors, held, fold, evidence, by, seed)
+        fits = _fits(densities, held.units, trim=len(studies) > 1 and bool(refitted))
+        del densities
+        verdicts = _fission(studies, splitter, held, repeats, by, top, rng) if splitter else {}
 
-    if len(studies) > 1 and refitted:
-        foreseen = scorable(list(densities.values()), ordered.se)
-        if foreseen.sum() > count / 2:
-            densities = {name: density[foreseen] for name, density in densities.items()}
-    best = max(studies, key=lambda name: densities[name].sum())
-    lists |= _baseline_lists(given.units, top, by)
     return Comparison(
-        scores={name: _score(name, best, densities, verdicts) for name in lists},
+        scores={name: _score(name, fits, verdicts) for name in lists},
         lists=lists,
         priors={name: study.prior for name, study in studies.items()},
-        best=best,
-        close=tuple(name for name in studies if fits_as_well(densities[name] - densities[best])),
-        outliers=count - len(densities[best]),
-        overstated=overstated_errors(ordered, top, by),
+        best=fits.best,
+        close=fits.close,
+        members=members,
+        outliers=fits.outliers,
+        overstated=overstated_errors(held.units, top, by),
+        likelihood=evidence.likelihood,
+        selection=evidence.selection,
         units=count,
         top=top,
         by=by,
@@ -146,11 +161,26 @@ def compare_on(
     )
 
 
+class _Fits(NamedTuple):
+    """Each prior's held-out log-likelihood and its difference from the best, with their errors."""
+
+    scores: dict[str, list[float]]
+    best: str
+    close: tuple[str, ...]
+    outliers: int
+
+
+def _in_order(held: Held, *, folded: bool) -> Held:
+    """The units sorted, so that folds and splits do not depend on the order of the rows."""
+    units = held.units.unsigned() if folded else held.units
+    return Held(units[canonical_order(units)], held.covariates)
+
+
 def _fitted(
     units: Compressed, evidence: Evidence, prior: Family | NormalMixture, by: By, seed: int
 ) -> Independent:
     fitted = prior if isinstance(prior, NormalMixture) else fit_family(prior, evidence, seed)
-    return Independent.of(units, fitted, by)
+    return Independent.of(units, fitted.for_data(units.blocks), by)
 
 
 def _labelled(priors: Any, dependence: bool | None) -> Priors:
@@ -187,22 +217,46 @@ def _effort(count: int, sampled: bool) -> tuple[int, int]:
 
 
 def _held_out(
-    priors: Priors, ordered: Units, by: By, fold: Array, limit: float, seed: int
+    priors: Priors, units: Held, fold: Array, whole: Evidence, by: By, seed: int
 ) -> dict[str, Array]:
-    """Each unit's log density under each prior, fitted without its fold."""
-    densities = {name: np.empty(len(ordered)) for name in priors}
+    """Each unit's ``held_out_density`` under each prior, fitted without its fold."""
+    densities = {name: np.empty(units.count) for name in priors}
     for held in (fold == k for k in range(fold.max() + 1)):
-        # The cut-off was settled once, on the whole study.
-        train, test = Compressed(Held(ordered[~held])), Held(ordered[held])
-        evidence = gather_evidence(train, by, 2 * ndtr(-limit))
+        # The selection was settled once, on the whole study.
+        train, test = Compressed(units[~held]), units[held]
+        evidence = gather_evidence(train, by, 2 * ndtr(-whole.cutoff))
+        evidence = replace(evidence, selection=whole.selection, lopsided=whole.lopsided)
         for name, prior in priors.items():
             trained = _fitted(train, evidence, prior, by, seed)
-            densities[name][held] = held_out_density(trained, test, evidence.selection)
+            densities[name][held] = held_out_density(trained, test, whole.selection)
     return densities
 
 
+def _fits(densities: dict[str, Array], units: Units, *, trim: bool) -> _Fits:
+    """Sum the densities, which are overwritten. With ``trim``, hopeless units are left out."""
+    kept, constant = scorable(list(densities.values())), log_unit(units)
+    kept |= not trim or kept.sum() <= len(units) / 2
+    for name, density in densities.items():
+        density += constant
+        densities[name] = density[kept]
+    best = max(densities, key=lambda name: densities[name].sum())
+    scores, close = {}, []
+    for name, density in densities.items():
+        difference = density - densities[best]
+        scores[name] = [*total(density), *total(difference)]
+        if fits_as_well(difference):
+            close.append(name)
+    return _Fits(scores, best, tuple(close), len(units) - int(kept.sum()))
+
+
 def _fission(
-    studies: Mapping[str, Independent], splits: Iterable[Fission], by: By, top: int
+    studies: Mapping[str, Independent],
+    splitter: Splitter,
+    units: Held,
+    repeats: int,
+    by: By,
+    top: int,
+    rng: np.random.Generator,
 ) -> dict[str, list[Verdict]]:
     """Each list's verdict in each split.
 
@@ -210,30 +264,38 @@ def _fission(
     each time, to remove a bias of at most about a quarter of a standard error.
     """
     verdicts: dict[str, list[Verdict]] = {}
-    for split in splits:
-        if not verdicts:
-            part = Compressed(Held(split.part))
-            makers = {
-                name: list_maker(Independent.of(part, Fission.prior(study.prior), by), top, by)
-                for name, study in studies.items()
-            }
-        lists = {name: make(Held(split.part)) for name, make in makers.items()}
-        for name, listed in (lists | _baseline_lists(split.part, top, by)).items():
+    makers = {}
+
+    def judge(split: Fission) -> None:
+        part = Compressed(Held(split.part, units.covariates))
+        lists = _baseline_lists(part.blocks, top, by)
+        for name, study in studies.items():
+            if name not in makers:
+                makers[name] = list_maker(
+                    Independent.of(part, split.prior(study.prior), by), top, by
+                )
+            lists[name] = makers[name](part.blocks)
+        for name, listed in lists.items():
             verdicts.setdefault(name, []).append(split.judge(listed, by))
+
+    for _ in range(repeats):
+        judge(Fission.of(splitter, units.units, rng))
     return verdicts
 
 
-def _baseline_lists(units: Units, top: int, by: By) -> dict[str, TopList]:
-    scores = z_scores(by, units), oriented(units.estimate, by)
-    return {name: top_list(score, top) for name, score in zip(BASELINES, scores, strict=True)}
+def _baseline_lists(blocks: Blocks, top: int, by: By) -> dict[str, TopList]:
+    def raw(units: Units) -> Array:
+        return oriented(units.estimate - units.likelihood.scale.origin, by)
+
+    scores = (lambda units: z_scores(by, units), raw)
+    return {
+        name: top_list(collect_units(blocks, score), top)
+        for name, score in zip(BASELINES, scores, strict=True)
+    }
 
 
-def _score(
-    name: str, best: str, densities: dict[str, Array], verdicts: dict[str, list[Verdict]]
-) -> Score:
-    fit, effect = [math.nan] * 4, [math.nan] * 4
-    if name in densities:
-        fit = [*total(densities[name]), *total(densities[name] - densities[best])]
+def _score(name: str, fits: _Fits, verdicts: dict[str, list[Verdict]]) -> Score:
+    effect = [math.nan] * 4
     if name in verdicts:
-        effect = [*mean_effect(verdicts[name]), *mean_effect(verdicts[name], verdicts[best])]
-    return Score(*fit, *effect)
+        effect = [*mean_effect(verdicts[name]), *mean_effect(verdicts[name], verdicts[fits.best])]
+    return Score(*fits.scores.get(name, [math.nan] * 4), *effect)

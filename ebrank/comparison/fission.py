@@ -1,24 +1,21 @@
-"""Data fission: judging a top list on a part of each estimate that did not help to make it."""
+"""Data fission: judging a top list on a part of the data that did not help to make it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtr
 
+from ebrank.comparison.splitting import Splitter
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.normal import Normal
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.top_lists import TopList
 
-# Fission leaves this share of each estimate's information for the ranking.
-KEPT = 0.8
-# The added noise, in standard errors.
-NOISE = math.sqrt(1 / KEPT - 1)
 # Estimates vary too little if chance would do that less often than this, and by enough to matter.
 FALSE_ALARM, SHORTFALL = 0.025, 0.95
 SMALLEST_GROUP = 25
@@ -26,48 +23,48 @@ SMALLEST_GROUP = 25
 
 @dataclass(frozen=True, eq=False)
 class Fission:
-    """Each estimate as two independent ones: Y + τ·se·ε to rank by, and Y − se·ε/τ to judge by."""
+    """Units, the ``part`` of their data to rank by, and the estimates ``held`` back to judge by."""
 
+    splitter: Splitter
     whole: Units
-    noise: Array
     part: Units
+    held: Array
 
     @classmethod
-    def splits(cls, whole: Units, repeats: int, rng: np.random.Generator) -> Iterator[Self]:
-        """Independent splits of the same units."""
-        se = whole.se / math.sqrt(KEPT)
-        for _ in range(repeats):
-            noise = rng.standard_normal(len(whole))
-            yield cls(
-                whole,
-                noise,
-                replace(whole, estimate=whole.estimate + NOISE * whole.se * noise, se=se),
-            )
+    def of(cls, splitter: Splitter, whole: Units, rng: np.random.Generator) -> Self:
+        """A random split."""
+        return cls(splitter, whole, *splitter.split(whole.likelihood, whole, rng))
 
-    @staticmethod
-    def prior(prior: NormalMixture) -> NormalMixture:
-        """A prior for ``part``. One that depends on the se must not react to the added noise."""
+    def prior(self, prior: NormalMixture) -> NormalMixture:
+        """A prior for ``part``. One that depends on the se must not react to the loss of data."""
         if prior.dependence is None:
             return prior
-        reference = prior.dependence.reference / math.sqrt(KEPT)
+        rows, design_se = (
+            slice(None, None, len(self.part) // 1000 + 1),
+            self.part.likelihood.design_se,
+        )
+        ratio = np.median(design_se(self.part[rows]) / design_se(self.whole[rows]))
+        reference = float(prior.dependence.reference * ratio)
         return replace(prior, dependence=replace(prior.dependence, reference=reference))
 
     def judge(self, listed: TopList, by: By) -> Verdict:
-        """An unbiased estimate of the mean true effect of a list made from ``part``."""
-        units = listed.units
-        weight = listed.share / listed.share.sum()
+        """An unbiased estimate of the mean true value of a list made from ``part``."""
+        units, scale = listed.units, self.whole.likelihood.scale
+        weight, origin = listed.share / listed.share.sum(), np.zeros(1)
         if by == "magnitude":
-            weight = weight * np.sign(self.part.estimate[units])
-        se, noise = self.whole.se[units], self.noise[units] / NOISE
-        effect = float(weight @ (self.whole.estimate[units] - se * noise))
-        return Verdict(effect, units, weight * se, weight * se * noise)
+            weight = weight * np.sign(self.part.estimate[units] - scale.origin)
+            origin = origin if self.splitter.linked else scale.natural(origin)
+        estimate, se = self.splitter.whole(self.whole.likelihood, self.whole[units])
+        effect = float(weight @ (self.held[units] - origin))
+        return Verdict(effect, units, weight * se, weight * (self.held[units] - estimate))
 
 
 class Verdict(NamedTuple):
     """A list's estimated mean effect, with each unit's part in its error.
 
-    The error is Σ a·se·(e − ε/τ), for a unit's weight a and its own noise e. By Stein's identity
-    the variance of an average over splits is about Σ mean(a·se)² + mean(a·se·ε/τ)².
+    A unit with weight a brings its ``own`` error, of sd a·se, and the error ``added`` by the split,
+    which is known. By Stein's identity, the variance of an average over splits is about the sum over
+    units of mean(own)² + mean(added)².
     """
 
     effect: float
@@ -93,6 +90,8 @@ def overstated_errors(units: Units, top: int, by: By) -> tuple[int, float] | Non
 
     The two parts of such an estimate err in opposite ways, so its list is judged too harshly.
     """
+    if not isinstance(units.likelihood, Normal):
+        return None
     size = min(max(top, SMALLEST_GROUP), len(units))
     noisiest = units.se >= np.partition(units.se, -size)[-size]
     estimate, se = units.estimate[noisiest], units.se[noisiest]

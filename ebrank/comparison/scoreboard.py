@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tabulate import tabulate
 
-from ebrank.comparison.fission import KEPT
+from ebrank.comparison.splitting import KEPT, splitter_for
 from ebrank.core.types import By
+from ebrank.likelihoods.base import Likelihood
+from ebrank.likelihoods.selection import Cutoff, Selection
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.top_lists import TopList
 
@@ -22,10 +24,12 @@ if TYPE_CHECKING:
 BASELINES = ("Z-score", "raw estimate")
 WIDTH = 88
 MEANING = {
-    "effect": "mean true effect (higher is better)",
-    "lowest": "mean true effect (lower is better)",
-    "magnitude": "mean true effect in the estimated direction (higher is better)",
+    "effect": "(higher is better)",
+    "lowest": "(lower is better)",
+    "magnitude": "in the estimated direction (higher is better)",
 }
+# A list that loses less than this share of its length loses almost nothing.
+NEGLIGIBLE = 0.005
 
 
 class Score(NamedTuple):
@@ -57,13 +61,15 @@ class Comparison:
         The prior with the highest held-out log-likelihood.
     close
         The priors that fit about as well, ``best`` among them.
+    members
+        For each prior taken as the truth, how many true top units each list is expected to hold.
     outliers
         How many units no prior foresaw. They are left out of the log-likelihoods.
     overstated
         If the noisiest units vary less than their standard errors allow: how many they are, and
         the sd of their z-scores.
-    units, top, by, folds, repeats
-        What was done. There are no repeats if the rows were selected by p-value.
+    likelihood, selection, units, top, by, folds, repeats
+        What was done. There are no repeats if the rows were selected by their own data.
     """
 
     scores: Mapping[str, Score]
@@ -71,8 +77,11 @@ class Comparison:
     priors: Mapping[str, NormalMixture]
     best: str
     close: tuple[str, ...]
+    members: Mapping[str, Mapping[str, float]]
     outliers: int
     overstated: tuple[int, float] | None
+    likelihood: Likelihood
+    selection: Selection | None
     units: int
     top: int
     by: By
@@ -87,6 +96,19 @@ class Comparison:
         names = list(self.lists)
         return pd.DataFrame([[self._shared(a, b) for b in names] for a in names], names, names)
 
+    @property
+    def losses(self) -> pd.DataFrame:
+        """How many true top units each row's list loses, if each column's prior is the truth."""
+        import pandas as pd
+
+        rows = [[self.loss(working, truth) for truth in self.priors] for working in self.lists]
+        index, columns = pd.Index(self.lists, name="list"), pd.Index(self.priors, name="truth")
+        return pd.DataFrame(rows, index, columns)
+
+    def loss(self, working: str, truth: str) -> float:
+        """How many fewer true top units one list is expected to hold than the true prior's own."""
+        return max(self.members[truth][truth] - self.members[truth][working], 0.0)
+
     def to_dataframe(self, *, baselines: bool = False) -> pd.DataFrame:
         """A row for each prior; with ``baselines``, for the Z-score and the raw estimate too."""
         import pandas as pd
@@ -96,7 +118,7 @@ class Comparison:
         return frame if baselines else frame.iloc[: len(self.priors)]
 
     def __repr__(self) -> str:
-        return "\n\n".join([*self._fit(), *self._lists(), *self._overlap()])
+        return "\n\n".join([*self._fit(), *self._lists(), *self._overlap(), *self._losses()])
 
     def _shared(self, first: str, second: str) -> float:
         return self.lists[first].shared(self.lists[second]) / self.top
@@ -120,20 +142,25 @@ class Comparison:
         ]
 
     def _lists(self) -> list[str]:
-        if not self.repeats:
+        splitter, measure = splitter_for(self.likelihood), self.likelihood.scale.name
+        if splitter is None or self.selection:
+            rule = "p-value" if isinstance(self.selection, Cutoff) else "their counts"
             reason = (
-                "The lists' true effects are not estimated: these rows were selected by p-value, "
-                "so any part of their estimates carries the winner's curse."
+                f"these rows were selected by {rule}, so any part of their data carries the "
+                "winner's curse"
+                if self.selection
+                else f"there is no way to split {self.likelihood.name} data"
             )
-            return [textwrap.fill(reason, WIDTH)]
+            return [textwrap.fill(f"The lists' true values are not estimated: {reason}.", WIDTH)]
+        measure = f"log {measure}" if splitter.linked else measure.replace("mean", "value")
         error = min(score.top_effect_se for score in self.scores.values())
         digits = max(1 - math.floor(math.log10(error or 1)), 0)
         rows = [self._row(name, score[4:], digits) for name, score in self.scores.items()]
         bias = (
             f"Each list was made with its fitted prior from {KEPT:.0%} of the information, and "
             f"judged on the rest, averaged over {self.repeats} split{'s' * (self.repeats > 1)}. "
-            "A list made from all of it does somewhat better."
-        )
+            "A list made from all of it does somewhat better. " + splitter.remark
+        ).strip()
         if self.overstated:
             noisiest, spread = self.overstated
             bias += (
@@ -146,8 +173,8 @@ class Comparison:
                 " A mean below 0 shows noise in the judging, or standard errors that are too large."
             )
         return [
-            f"Top {self.top:,}: {MEANING[self.by]}",
-            _table(["ranked by", "mean effect", "se", "difference", "se"], rows),
+            f"Top {self.top:,}: mean true {measure} {MEANING[self.by]}",
+            _table(["ranked by", f"mean {measure}", "se", "difference", "se"], rows),
             textwrap.fill(bias, WIDTH),
         ]
 
@@ -163,6 +190,31 @@ class Comparison:
             _table(["", *self.priors], rows),
             *([textwrap.fill(remark, WIDTH)] if tied else []),
         ]
+
+    def _losses(self) -> list[str]:
+        rows = [
+            [name, *("" if name == truth else f"{self.loss(name, truth):,.1f}" for truth in self.priors)]
+            for name in self.lists
+        ]  # fmt: skip
+        held = [f"{self.members[truth][truth]:,.1f}" for truth in self.priors]
+        headers = ["list made with", *(f"if {truth}\nis true" for truth in self.priors)]
+        return [
+            f"Top {self.top:,}: true members that each list loses, if another prior is the truth",
+            _table(headers, [*rows, ["(its own list holds)", *held]]),
+            *filter(None, ["\n".join(filter(None, map(self._worst_case, self.priors)))]),
+        ]
+
+    def _worst_case(self, working: str) -> str:
+        """The most that one prior's list loses, under the other priors that fit well."""
+        truths = [truth for truth in self.close if truth != working]
+        if not truths:
+            return ""
+        truth = max(truths, key=lambda truth: self.loss(working, truth))
+        loss = self.loss(working, truth)
+        cost = "almost nothing" if loss < NEGLIGIBLE * self.top else f"{loss:,.1f} of {self.top:,}"
+        return textwrap.fill(
+            f"If {truth} is true, the list made with {working} loses {cost}.", WIDTH
+        )
 
     def _row(self, name: str, values: tuple[float, ...], digits: int) -> list[str]:
         shown = values[:2] if name == self.best else values

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from ebrank.core.mixtures import log_sum
+from ebrank.core.mixtures import Mixture, log_sum
 from ebrank.core.types import Array
 from ebrank.data.blocks import Held, collect_units
 from ebrank.likelihoods.base import Units
+from ebrank.likelihoods.scales import Identity
 from ebrank.likelihoods.selection import Selection
 from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
@@ -27,7 +29,7 @@ SMALL_DIFFERENCE, SMALL_FOR_EACH = 4.0, 2e-5
 
 
 def held_out_density(trained: Independent, held: Held, selection: Selection | None) -> Array:
-    """The log density of other units, given that they were shown."""
+    """The log density of other units, given that they were shown, less their ``log_unit``."""
     exact = _Density(trained.marginals.prior, selection)
     table = trained.tabulate(
         exact, lambda values, se: DENSITY_ERROR * np.maximum(np.abs(values), 1)
@@ -35,27 +37,33 @@ def held_out_density(trained: Independent, held: Held, selection: Selection | No
     density = collect_units(
         held, lambda units: table(units.unsigned() if trained.folded else units)
     )
-    return density[0] - np.log(held.units.se)
+    return density[0]
 
 
 @dataclass(frozen=True, eq=False)
 class _Density:
-    """The log density of estimate/se, which is free of the unit of measurement."""
+    """The log density of estimate/se, or the log probability of a count: both are free of units."""
 
     prior: NormalMixture
     selection: Selection | None
 
     def __call__(self, units: Units) -> Array:
-        density = self.prior.log_marginal(units) + np.log(units.se)
+        density = self.prior.log_marginal(units) - log_unit(units)
         if self.selection:
-            log_weight, mean, sd = (part.T for part in self.prior.given(units).pooled())
+            prior = Mixture(*np.broadcast_arrays(*self.prior.given(units))).pooled()
+            log_weight, mean, sd = (part.T for part in prior)
             density -= log_sum((log_weight + self.selection.log_chance(units, mean, sd**2)).T)
         return density[None]
 
 
-def scorable(densities: list[Array], se: Array) -> Array:
+def log_unit(units: Units) -> Array:
+    """The part of each log density that depends on the unit of measurement."""
+    return -np.log(units.se) if units.likelihood.scale.link == Identity() else np.zeros(len(units))
+
+
+def scorable(densities: list[Array]) -> Array:
     """Which units some prior foresaw. The others would decide a comparison by chance alone."""
-    return np.max(densities, axis=0) + np.log(se) > -HOPELESS
+    return reduce(np.logical_or, (density > -HOPELESS for density in densities))
 
 
 def fits_as_well(differences: Array) -> bool:

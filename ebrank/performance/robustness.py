@@ -1,5 +1,6 @@
 """What a wrong working prior costs the top list of a real study."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,15 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ebrank.api import fit
-from ebrank.core.checks import one_of, resolve_by
+from ebrank.comparison.losses import simulated_members
+from ebrank.core.checks import one_of
 from ebrank.core.errors import InputError
 from ebrank.core.mixtures import Mixture
-from ebrank.core.types import By, Seed
+from ebrank.core.types import Seed
+from ebrank.data.study import Study
 from ebrank.io.coercion import as_study
+from ebrank.likelihoods.normal import Normal
 from ebrank.performance.laws import law_of
 from ebrank.performance.scenarios.populations import NEGLIGIBLE, Population
 from ebrank.performance.scenarios.scenario import Scenario
+from ebrank.pipeline.settings import Settings
+from ebrank.pipeline.steps import Fitted, fit_study
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import PriorLike, resolve_prior
 from ebrank.ranking.ranks import resolve_top
@@ -56,17 +61,21 @@ def list_loss(
     truth: PriorLike = "npmle",
     working: PriorLike = "gaussian",
     top: int | None = None,
-    by: By | None = None,
+    by: str | None = None,
+    covariates: Sequence[str] = (),
     method: str = "threshold",
     rng: Seed = None,
+    **reading: Any,
 ) -> ListLoss:
     """If one prior is the truth and a study is ranked with another, how much of its top is lost?
 
-    The answer is the average over studies with these standard errors and effects from ``truth``.
+    The answer is the average over studies with this precision and effects from ``truth``. It comes
+    from the pre-posterior laws, which are Gaussian by nature; for counts, t or covariates it is
+    simulated, to about 0.01.
 
     Parameters
     ----------
-    data, se, top, by, rng
+    data, se, top, by, covariates, rng, **reading
         As for ``rank``.
     truth, working
         Each a family to fit to this study, or a prior. ``working`` may be ``"flat"``.
@@ -82,24 +91,24 @@ def list_loss(
     0.6
     """
     one_of(method, "method", ("threshold", "general", "z"))
-    summaries = as_study(data, se)
-    by = resolve_by(by, genetic=summaries.genetic)
-    top, units = resolve_top(top, summaries.count), summaries.count
+    settings = Settings(top=top, by=by, covariates=covariates, rng=rng)
+    study = as_study(data, se, **settings.reading(reading))
+    by, top, units = settings.order(study), resolve_top(settings.top, study.count), study.count
+    true = _fitted(study, settings, truth, "true")
+    used = (
+        None if working == "flat" or method == "z" else _fitted(study, settings, working, "working")
+    )
+    designed = [fit.units.blocks for fit in (true, used) if fit and fit.prior.covariates]
+    if designed or type(study.likelihood) is not Normal:
+        held = (designed[0] if designed else study).held()
+        generator = np.random.default_rng(0 if rng is None else rng)
+        members = simulated_members(
+            held, true.prior, used and used.prior, method, top, by, generator
+        )
+        return ListLoss(top, units, members[0] / top, members[1] / top)
 
-    def fitted(prior: PriorLike, name: str) -> NormalMixture:
-        chosen = resolve_prior(prior)
-        if not isinstance(chosen, NormalMixture):
-            chosen = fit(summaries, prior=chosen, by=by, rng=rng)
-        if chosen.is_point:
-            raise InputError(
-                f"The {name} prior ({chosen.family}) is a single point, under which every unit "
-                "ties. Choose another."
-            )
-        return chosen
-
-    null = fitted(truth, "true")
-    assumed = "flat" if working == "flat" or method == "z" else fitted(working, "working")
-    correct = Scenario(null, null, se=summaries, by=by)
+    assumed = used.prior if used else "flat"
+    correct = Scenario(true.prior, true.prior, se=study, by=by)
     everyone = correct.competitors
     threshold = everyone.pool(everyone.effects.mean, everyone.effects.sd).threshold(top / units)
     best = _beyond(everyone, *threshold)
@@ -111,6 +120,19 @@ def list_loss(
 
     mistaken = replace(correct, null_working=assumed)
     return ListLoss(top, units, found(mistaken, method), found(correct, "threshold"))
+
+
+def _fitted(study: Study, settings: Settings, prior: PriorLike, name: str) -> Fitted:
+    """A given prior uses its own covariates, if it has any."""
+    chosen = resolve_prior(prior)
+    covariates = () if isinstance(chosen, NormalMixture) else settings.covariates
+    fitted = fit_study(study, replace(settings, prior=chosen, covariates=covariates))
+    if fitted.prior.is_point:
+        raise InputError(
+            f"The {name} prior ({fitted.prior.family}) is a single point, under which every unit "
+            "ties. Choose another."
+        )
+    return fitted
 
 
 def _beyond(units: Population, threshold: float, share: float) -> Population:

@@ -26,7 +26,8 @@ def random_layout(rng, cutoff=0.0):
     )
     nodes = replace(NORMAL.units(y, se), weight=count)
     shape = rng.normal(0, 2, 4), np.append(0, rng.exponential(3, 3)), np.arange(4), np.ones(4)
-    return Layout(nodes, Cutoff(cutoff) if cutoff else None, 0.0, terms, *shape, 0.5, None)
+    selection = Cutoff(cutoff) if cutoff else None
+    return Layout(nodes, selection, np.zeros((2, 20)), terms, *shape, 0.5, None)
 
 
 def central_differences(function, point):

@@ -130,7 +130,7 @@ def _coefficient_evidence(layout: Layout) -> tuple[Array, Array, Array]:
     """
     nodes, fitted, variance = layout.nodes, layout.coefficients, _typical_variance(layout)
     of_centre, of_scale = layout.matrix[: len(nodes)].T, layout.matrix[len(nodes) :].T
-    squared_scale = np.exp(2 * (fitted @ of_scale))
+    squared_scale = np.exp(2 * layout.curves[1])
     noise, counts = _noise(layout) / squared_scale, nodes.counts
     by_scale = of_scale.power(2) @ (2 * counts * (variance / (variance + noise)) ** 2)
     if layout.tau is None:  # τ² stays at 1, so one bin with no noise gives constant precisions.
@@ -141,7 +141,7 @@ def _coefficient_evidence(layout: Layout) -> tuple[Array, Array, Array]:
     bins = sparse.csr_array((counts / squared_scale, (np.arange(len(nodes)), which)))
     binned = np.bincount(which, counts * noise) / np.bincount(which, counts)
     information = (of_centre.power(2) @ bins).toarray()
-    residual = nodes.estimate - layout.centre - fitted @ of_centre
+    residual = nodes.estimate - layout.curves[0]
     score = (of_centre.multiply(residual) @ bins).toarray()
     # The estimates are only an approximation, so they are levelled to agree with the plug-in fit.
     weight = 1 / (binned + variance)

@@ -61,8 +61,8 @@ class Layout:
 
     Attributes
     ----------
-    centre
-        The part of the centre that is not sampled.
+    held
+        The parts of the centre and of the log scale that are not sampled, as 2 × nodes.
     means, sds, mass, portion
         The components of u. Each takes a ``portion`` of the Dirichlet share numbered ``mass``: half
         for one of a ± pair, and more for one whose units a selection tends to leave out.
@@ -72,7 +72,7 @@ class Layout:
 
     nodes: Units
     selection: Selection | None
-    centre: float
+    held: Array
     terms: tuple[Term, ...]
     means: Array
     sds: Array
@@ -106,16 +106,22 @@ class Layout:
             blocks.append(sparse.vstack([own, other] if term.curve == "centre" else [other, own]))
         return sparse.hstack(blocks, format="csr")
 
+    @property
+    def curves(self) -> Array:
+        """Each node's centre and log scale, at the plug-in fit."""
+        return self.held + np.reshape(self.matrix @ self.coefficients, (2, -1))
+
     def moments(self) -> tuple[Array, Array]:
         """Components × nodes: the means and variances at the plug-in fit, taking τ as 1."""
-        centre, log_scale = np.split(self.matrix @ self.coefficients, 2)
+        centre, log_scale = self.curves
         scale = np.exp(log_scale)
-        return self.centre + centre + np.outer(self.means, scale), np.outer(self.sds, scale) ** 2
+        return centre + np.outer(self.means, scale), np.outer(self.sds, scale) ** 2
 
     def subset(self, rows: Array, counts: Array) -> Self:
         """The same model for some of the nodes, with new counts."""
         terms = tuple(term._replace(columns=term.columns[:, rows]) for term in self.terms)
-        return replace(self, nodes=replace(self.nodes[rows], weight=counts), terms=terms)
+        nodes = replace(self.nodes[rows], weight=counts)
+        return replace(self, nodes=nodes, held=self.held[:, rows], terms=terms)
 
     def standardised(self, origin: float, unit: float) -> Self:
         """The same model for (θ − origin)/unit, rounded. The link must be the identity."""
@@ -135,9 +141,9 @@ class Layout:
                     sd=_rounded(term.sd / size),
                 )
             )
-        sampled = any(term.name == "mu" for term in self.terms)
-        centre = 0.0 if sampled else _placed((self.centre - origin) / unit)
-        scaled = replace(self, nodes=nodes, centre=centre, terms=tuple(terms))
+        start = 0.0 if any(term.name == "mu" for term in self.terms) else origin
+        held = _placed([(self.held[0] - start) / unit, self.held[1]])
+        scaled = replace(self, nodes=nodes, held=held, terms=tuple(terms))
         if self.tau is not None:
             tau = Tau(_placed(self.tau.fitted / unit), _rounded(self.tau.scale / unit), self.tau.df)
             return replace(scaled, tau=tau)

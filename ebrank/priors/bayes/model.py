@@ -27,7 +27,10 @@ def build_model(layout: Layout, hyperpriors: Mapping[str, Any]) -> pm.Model:
     with pm.Model(coords={"node": range(len(nodes))}) as model:
         count = pm.Data("count", nodes.counts, dims="node")
 
-        curves = {"centre": layout.centre, "log_scale": 0.0}
+        curves = {
+            name: pm.Data(f"held_{name}", values, dims="node") if values.any() else 0.0
+            for name, values in zip(("centre", "log_scale"), layout.held, strict=True)
+        }
         for term in layout.terms:
             curves[term.curve] += _effect(term, variable)
         centre, scale = curves["centre"], pt.exp(curves["log_scale"])

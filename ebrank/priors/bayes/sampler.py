@@ -31,6 +31,9 @@ PILOT_TUNE, PILOT_DRAWS = 30, 48
 # A surrogate's quadratic can grow without bound, so it is used only within this many times the
 # squared distance that the short run reached.
 REACH = 2.0
+# So can an expansion. The exact log-likelihood is used where the coefficients' squared distance, in
+# posterior sds, is this far beyond twice their number.
+FAR = 40.0
 # nutpie's statistics, under the names that ArviZ looks for.
 STATISTICS = {
     "diverging": "diverging",
@@ -113,7 +116,7 @@ class LayoutRun:
         self, surrogate: Surrogate, tune: int, advance: Callable[[int], Any] = int, **options: Any
     ) -> Any:
         """The chains start more widely spread than the posterior."""
-        size, done = len(self.frame.mode), count(1)
+        size, coefficients, done = len(self.frame.mode), len(self.frame.mean), count(1)
         distant = self.exact if surrogate.sites is None else self.whole
 
         def record(x: Array) -> dict[str, Array]:
@@ -124,6 +127,8 @@ class LayoutRun:
             return np.random.default_rng(seed).uniform(-1.5, 1.5, size)
 
         def density(x: Array) -> tuple[float, Array]:
+            if x[:coefficients] @ x[:coefficients] > 2 * coefficients + FAR:
+                return self.exact.log_posterior(self.frame, x)
             return (surrogate if x @ x < self.reach else distant).log_posterior(self.frame, x)
 
         recorded = [np.dtype(float)], [(size,)], ["x"]

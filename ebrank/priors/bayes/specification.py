@@ -63,13 +63,17 @@ class _Placed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """A study's model. ``places`` go with the layout's terms."""
+    """A study's model.
+
+    ``places`` go with the layout's terms, and ``held`` has the coefficients that are not sampled.
+    """
 
     options: Options
     shape: str
     layout: Layout
     fit: DesignFit
     places: tuple[Array | int, ...]
+    held: Array
     observed: Observed
     fingerprint: Array
 
@@ -84,8 +88,7 @@ class Specification:
         if missing := [name for name in needed if name not in draws]:
             raise InputError(f"The model has lost its variable {missing[0]}: keep one so named.")
         spread, count = state.problem.spread, len(draws[needed[-1]])
-        coefficients, intercepts = np.zeros((count, *state.coefficients.shape)), []
-        coefficients[:, 0, 0] = layout.centre / spread
+        coefficients, intercepts = np.tile(self.held, (count, 1, 1)), []
         for term, place in zip(layout.terms, self.places, strict=True):
             values = np.reshape(draws[term.name], (count, -1))
             if isinstance(place, int):
@@ -120,6 +123,12 @@ def specify(evidence: Evidence, options: Options) -> Specification:
         placed, centre = [_Placed(term, np.zeros(1, int))], 0.0
     placed += [*_regressions(state, nodes, CENTRE_SD * spread), *_intercepts(fit, spread)]
 
+    # Bends in se are used only where very many units support them, and are held as fitted.
+    held = np.zeros(state.coefficients.shape)
+    held[:2, 2:POLYNOMIAL] = state.coefficients[:2, 2:POLYNOMIAL]
+    held[0, 0] = centre / state.problem.spread
+    curves = replace(state.problem, nodes=nodes).predict(held)[:2] * [[state.problem.spread], [1]]
+
     components, tau = Components(np.ones(1), np.zeros(1), np.ones(1)), None
     if shape == "gaussian":
         fitted = float(np.sqrt(state.shape.weights @ state.shape.sds**2))
@@ -129,10 +138,10 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     (portion, means, sds, _), mass = components.written_out()
     terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
     layout = Layout(
-        nodes, evidence.selection, centre, terms, means, sds, mass, portion, options.concentration, tau
+        nodes, evidence.selection, curves, terms, means, sds, mass, portion, options.concentration, tau
     )  # fmt: skip
     study = _observed(evidence.observed), _fingerprint(evidence)
-    return Specification(options, shape, _shown_shares(layout), fit, places, *study)
+    return Specification(options, shape, _shown_shares(layout), fit, places, held, *study)
 
 
 def _fingerprint(evidence: Evidence) -> Array:
@@ -197,8 +206,8 @@ def _regressions(state: State, nodes: Units, centre_sd: float) -> Iterator[_Plac
     """
     problem, design = state.problem, state.problem.regressors.design
     columns = replace(problem, nodes=nodes).columns
-    labels = [f"degree {j}" for j in range(POLYNOMIAL)] + [""] * design.width
-    kinds: dict[str, list[int]] = {"se": list(range(1, POLYNOMIAL)), "lines": []}
+    labels = ["log se"] * POLYNOMIAL + [""] * design.width
+    kinds: dict[str, list[int]] = {"se": [1], "lines": []}
     always = {"lines"}
     for group in (group for group in design.groups if group.covariate is not None):
         points, own = design.points[group.covariate], POLYNOMIAL + group.columns

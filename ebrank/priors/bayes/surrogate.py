@@ -85,7 +85,7 @@ class Surrogate:
         nodes = len(self.layout.nodes)
         rows = np.tile(np.arange(nodes), self._copies)
         matrix = self.layout.matrix[np.append(rows, nodes + rows)]
-        offset = np.repeat([float(self.layout.centre), 0.0], len(rows))
+        offset = self.layout.held[:, rows].ravel()
         return Curves(
             offset, matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
         )
