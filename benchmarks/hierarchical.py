@@ -1,4 +1,4 @@
-"""The hierarchical family: its start-up time, its diagnostics, and its agreement with plain PyMC."""
+"""The hierarchical family: start-up time, diagnostics, and agreement with plain PyMC."""
 
 import os
 import subprocess
@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from arviz_stats.base import array_stats
 from scipy import stats
-from scipy.special import expit
 
 import ebrank
 from benchmarks.studies import TRUTHS, draw, log_uniform, real_data
+from benchmarks.tables import KINDS, simulate_table
 from ebrank.io.coercion import as_study
 from ebrank.priors.bayes.sampler import LayoutRun
 
@@ -25,7 +24,6 @@ Row = tuple[str, str, str, bool | None]
 # Rubin (1981): the effects of coaching in eight schools, and their standard errors.
 SCHOOLS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 SCHOOLS_FAMILY = ebrank.Hierarchical(mu_mean=0, mu_sd=5, tau_scale=5, tau_df=1)
-KINDS = ("normal", "student", "means", "binomial", "poisson", "rates", "two-arm")
 # Hyperpriors that owe nothing to the data, on the link's scale.
 FIXED = ebrank.Hierarchical(mu_mean=0, mu_sd=1, tau_scale=0.4, tau_df=10, dependence=False)
 FILES = ("eight_schools", "counts_nba", "genes_deseq2", "genes_limma")
@@ -174,30 +172,6 @@ def simulate(truth, units):
     rng = np.random.default_rng(0)
     se = log_uniform(units, rng)
     return draw(TRUTHS[truth], se, rng)[1], se
-
-
-def simulate_table(kind, units, slope=0.0, seed=0):
-    """θ ~ N(slope·x − 0.3, 0.4²) on the link's scale, and a table of this kind of data, with x."""
-    rng = np.random.default_rng(seed)
-    x, size = rng.standard_normal(units), np.exp(rng.uniform(0, 4, units))
-    theta, n = rng.normal(slope * x - 0.3, 0.4), np.ceil(size).astype(int) + 1
-    sd = np.sqrt(rng.chisquare(n - 1) / (n - 1))
-    mean, count = rng.normal(theta, n**-0.5), rng.poisson(size / 2 * np.exp(theta))
-    columns = {
-        "normal": {"estimate": mean, "se": n**-0.5},
-        "student": {"estimate": mean, "se": sd * n**-0.5, "df": n - 1},
-        "means": {"mean": mean, "sd": sd, "n": n},
-        "binomial": {"successes": rng.binomial(n, expit(theta)), "trials": n},
-        "poisson": {"observed": count, "expected": size / 2},
-        "rates": {"events": count, "exposure": size / 2},
-        "two-arm": {
-            "treatment_successes": count,
-            "treatment_trials": 10**4 * n,
-            "control_successes": rng.poisson(size / 2),
-            "control_trials": 10**4 * n,
-        },
-    }
-    return theta, pd.DataFrame(columns[kind] | {"x": x})
 
 
 def wall_time(*arguments: str, **variables: str) -> float:

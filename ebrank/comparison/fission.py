@@ -63,8 +63,8 @@ class Verdict(NamedTuple):
     """A list's estimated mean effect, with each unit's part in its error.
 
     A unit with weight a brings its ``own`` error, of sd a·se, and the error ``added`` by the split,
-    which is known. By Stein's identity, the variance of an average over splits is about the sum over
-    units of mean(own)² + mean(added)².
+    which is known. By Stein's identity, the variance of an average over splits is about the sum
+    over units of mean(own)² + mean(added)².
     """
 
     effect: float

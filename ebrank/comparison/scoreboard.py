@@ -193,22 +193,25 @@ class Comparison:
 
     def _losses(self) -> list[str]:
         rows = [
-            [name, *("" if name == truth else f"{self.loss(name, truth):,.1f}" for truth in self.priors)]
+            [name, *(f"{self.loss(name, t):,.1f}" if t != name else "" for t in self.priors)]
             for name in self.lists
-        ]  # fmt: skip
+        ]
         held = [f"{self.members[truth][truth]:,.1f}" for truth in self.priors]
         headers = ["list made with", *(f"if {truth}\nis true" for truth in self.priors)]
+        cases = "\n".join(filter(None, map(self._worst_case, self.priors)))
         return [
             f"Top {self.top:,}: true members that each list loses, if another prior is the truth",
             _table(headers, [*rows, ["(its own list holds)", *held]]),
-            *filter(None, ["\n".join(filter(None, map(self._worst_case, self.priors)))]),
+            *([cases] if cases else []),
         ]
 
     def _worst_case(self, working: str) -> str:
-        """The most that one prior's list loses, under the other priors that fit well."""
-        truths = [truth for truth in self.close if truth != working]
-        if not truths:
+        """The most that one prior's list loses, under the other priors that fit best."""
+        others = [truth for truth in self.priors if truth != working]
+        if not others:
             return ""
+        next_best = max(others, key=lambda truth: self.scores[truth].log_likelihood)
+        truths = [truth for truth in others if truth in self.close] or [next_best]
         truth = max(truths, key=lambda truth: self.loss(working, truth))
         loss = self.loss(working, truth)
         cost = "almost nothing" if loss < NEGLIGIBLE * self.top else f"{loss:,.1f} of {self.top:,}"

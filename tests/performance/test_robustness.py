@@ -1,9 +1,11 @@
 """The loss of a real study's top list."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ebrank
+from benchmarks.tables import simulate_table
 from ebrank import InputError, NormalMixture
 from ebrank.performance import list_loss, normal
 
@@ -36,3 +38,23 @@ def test_list_loss_fits_a_real_study_in_one_call(reference_data):
 def test_list_loss_refuses_a_point():
     with pytest.raises(InputError, match=r"working prior .* single point"):
         list_loss([0, 1, 2], [1, 1, 2], truth=normal(0, 1), working=normal(0, 0))
+
+
+def test_the_simulation_for_counts_agrees_with_the_laws_where_counts_are_large():
+    """With many events a log ratio is normal, with a standard error of 1/√expected."""
+    expected = np.geomspace(30, 3000, 2000)
+    options = {"truth": NormalMixture(1, 0, 0.05), "working": NormalMixture(1, 0, 1), "top": 100}
+    counts = list_loss(
+        pd.DataFrame({"observed": expected.round(), "expected": expected}), **options
+    )
+    normal = list_loss(0 * expected, expected**-0.5, **options)
+    assert normal.loss > 0.1
+    assert counts.found == pytest.approx(normal.found, abs=0.02)
+    assert counts.found_correct == pytest.approx(normal.found_correct, abs=0.02)
+
+
+@pytest.mark.parametrize("options", [{"working": "flat"}, {"method": "z"}, {"method": "general"}])
+def test_a_list_that_ignores_a_true_covariate_loses(options):
+    table, plain = simulate_table("binomial", 2000, slope=0.6)[1], NormalMixture(1, -0.3, 0.7)
+    found = list_loss(table, truth="gaussian", covariates=["x"], **{"working": plain} | options)
+    assert found.loss > 0.1

@@ -1,9 +1,9 @@
-"""Each model structure compiles once for the session, so these tests keep to a few of them."""
-
 import pickle
 import subprocess
 import sys
+from contextvars import copy_context
 from dataclasses import replace
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -11,15 +11,25 @@ import pymc as pm
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
+from numpy.polynomial.hermite_e import hermegauss
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
+from scipy.special import expit
 
 import ebrank
-from benchmarks.hierarchical import SCHOOLS, SCHOOLS_FAMILY, schools_error, simulate
+from benchmarks.hierarchical import FIXED, SCHOOLS, SCHOOLS_FAMILY, schools_error, simulate
 from benchmarks.studies import TRUTHS, draw, log_uniform
+from benchmarks.tables import simulate_table
 from ebrank import EbrankWarning, Hierarchical, InputError, NormalMixture
+from ebrank.core.announcing import LISTENER
+from ebrank.io.coercion import as_study
+from ebrank.likelihoods.normal import NORMAL
+from ebrank.likelihoods.selection import Cutoff
 from ebrank.priors.bayes import sampler as sampling
 from ebrank.priors.bayes.diagnostics import diagnose
-from ebrank.priors.bayes.predictive import MOST_UNITS, pointwise_log_likelihood, replicate
+from ebrank.priors.bayes.predictive import pointwise_log_likelihood, replicate
+from ebrank.priors.bayes.specification import MOST_UNITS
+from ebrank.priors.bayes.surrogate import Surrogate
 from ebrank.priors.dependence import Dependence
 
 
@@ -46,6 +56,69 @@ def means(prior, estimate, se):
 def test_eight_schools_against_direct_integration(schools):
     assert diagnose(schools).passed
     assert schools_error(schools) < 4
+
+
+@pytest.mark.parametrize(("kind", "units"), [("poisson", 8), ("binomial", 400)])
+def test_counts_against_direct_integration(kind, units):
+    """The larger study is sampled through a surrogate, and the smaller through exact integrals."""
+    table = simulate_table(kind, units)[1]
+    found = ebrank.fit(table, prior=FIXED, rng=0).inference_data.posterior
+    draws = np.array([found["mu"].values, found["tau"].values])
+    (low, high), steps = np.quantile(draws, [0.1, 0.9], axis=(1, 2)), (np.arange(24) + 0.5) / 24
+    low, high = np.maximum(2 * low - high, [-np.inf, 0]), high + 1.5 * (high - low)
+    mu, tau = (grid.ravel() for grid in np.meshgrid(*(low + steps[:, None] * (high - low)).T))
+    nodes, weights = hermegauss(30)
+    theta, (count, size) = (mu + tau * nodes[:, None])[..., None], table.values.T[:2]
+    if kind == "poisson":
+        likelihood = stats.poisson.pmf(count, size * np.exp(theta))
+    else:
+        likelihood = expit(theta) ** count * expit(-theta) ** (size - count)
+    logs = np.log(np.tensordot(weights, likelihood, 1)).sum(axis=1)
+    logs += stats.norm.logpdf(mu) + stats.t.logpdf(tau, 10, scale=0.4)
+    weight = np.exp(logs - logs.max())
+    exact = np.average([mu, tau], axis=1, weights=weight)
+    sd = np.sqrt(np.cov([mu, tau], aweights=weight, bias=True).diagonal())
+    assert np.all(np.abs(draws.mean(axis=(1, 2)) - exact) < 4 * array_stats.mcse(draws))
+    np.testing.assert_allclose(draws.std(axis=(1, 2)), sd, rtol=0.08)
+
+
+def test_a_covariate_and_groups_against_the_normal_equations():
+    """Given the two sds the coefficients are normal, so a grid over those gives their means."""
+    rng, table = np.random.default_rng(0), simulate_table("normal", 40, slope=0.5)[1]
+    table["group"] = np.array(list("abcd"))[np.arange(40) % 4]
+    table["estimate"] += rng.normal(0, 0.5, 4)[np.arange(40) % 4]
+    prior = ebrank.fit(table, prior=FIXED, covariates=["x", "group"], rng=0)
+    found, layout = prior.inference_data.posterior, prior.specification.layout
+    assert set(found) == {"mu", "tau", "centre_lines", "centre_group", "centre_group_sd"}
+    assert list(found.centre_group_term) == list("abcd") and diagnose(prior).passed
+
+    design, y = np.vstack([term.columns for term in layout.terms]), layout.nodes.estimate
+    line, group = (term.sd for term in layout.terms[1:])
+    values, logs = [], []
+    for tau in (np.arange(30) + 0.5) / 30:
+        for sd in np.geomspace(0.005, 20, 40):
+            variances = np.array([1, line, *[sd] * 4]) ** 2
+            covariance = design.T * variances @ design + np.diag(tau**2 + layout.nodes.se**2)
+            solved = np.linalg.solve(covariance, y)
+            values.append([*(variances * (design @ solved)), tau, np.log(sd)])
+            hyperprior = -5.5 * np.log1p(tau**2 / 1.6) - 2 * np.log1p((sd / group) ** 2 / 3)
+            logs.append(
+                hyperprior + np.log(sd) - (y @ solved + np.linalg.slogdet(covariance)[1]) / 2
+            )
+    exact = np.average(values, axis=0, weights=np.exp(logs - np.max(logs)))
+    parts = [
+        found.mu,
+        found.centre_lines,
+        found.centre_group,
+        found.tau,
+        np.log(found.centre_group_sd),
+    ]
+    draws = np.dstack([part.values for part in parts]).transpose(2, 0, 1)
+    assert np.all(np.abs(draws.mean(axis=(1, 2)) - exact) < 4 * array_stats.mcse(draws))
+
+    units = replace(as_study(table).units, covariates=np.array([table.x, np.arange(40) % 4]))
+    centres = prior.given(units).mean[..., 0].mean(axis=0)
+    np.testing.assert_allclose(np.sort(centres), np.sort(exact[:6] @ design), atol=0.03)
 
 
 def test_mixture_weights_against_importance_sampling():
@@ -148,7 +221,7 @@ def test_a_failing_sampler_is_retried_and_then_reported(monkeypatch):
     tried, original = [], sampling.nutpie.sample
 
     def spy(model, **options):
-        tried.append(options["target_accept"])
+        tried.extend([options["target_accept"]] if options["chains"] > 1 else [])
         return original(model, **options)
 
     monkeypatch.setattr(sampling.nutpie, "sample", spy)
@@ -158,23 +231,78 @@ def test_a_failing_sampler_is_retried_and_then_reported(monkeypatch):
     assert "FAILED" in prior.describe()
 
 
+def log_density(model, **values):
+    """That of the variables themselves, without the Jacobian of PyMC's transforms."""
+    model = remove_value_transforms(model)
+    evaluate = model.compile_fn(model.logp(), inputs=model.value_vars, mode="FAST_COMPILE")
+    return np.array(
+        [
+            evaluate(dict(zip(values, row, strict=True)))
+            for row in zip(*values.values(), strict=True)
+        ]
+    )
+
+
 def test_the_model_has_the_stated_density(schools):
     """Between two points, its log density changes as that of the textbook model does."""
-    model = SCHOOLS_FAMILY.model(*SCHOOLS)
-    assert isinstance(schools.model, pm.Model) and set(schools.model.named_vars) == set(
-        model.named_vars
+    mu, tau = np.array([-3.0, 4.0, 9.0]), np.array([0.5, 12.0, 3.0])
+    assert [variable.name for variable in schools.model.free_RVs] == ["mu", "tau"]
+    direct = stats.norm.logpdf(SCHOOLS[0], mu[:, None], np.hypot(tau[:, None], SCHOOLS[1])).sum(1)
+    direct += stats.norm.logpdf(mu, 0, 5) + stats.halfcauchy.logpdf(tau, 0, 5)
+    found = log_density(SCHOOLS_FAMILY.model(*SCHOOLS), mu=mu, tau=tau)
+    np.testing.assert_allclose(found, direct, rtol=1e-6)
+
+
+def test_the_model_of_a_mixture_under_a_cutoff_has_the_samplers_likelihood():
+    estimate, se = simulate("heavy-tailed", 600)
+    kept, rng = np.abs(estimate / se) > 1.645, np.random.default_rng(0)
+    model = Hierarchical(shape="scale-mixture").model(estimate[kept], se[kept], cutoff=0.1)
+    layout = model["count"].tag.specification.layout
+    shares, values = rng.dirichlet(np.ones(layout.masses), 3), {}
+    expected = stats.dirichlet.logpdf(shares.T, np.full(layout.masses, 0.5))
+    for term in layout.terms:
+        values[term.name] = rng.normal(0, 0.1, (3, 1) if term.labels else 3)
+        expected += stats.norm.logpdf(values[term.name].ravel(), term.mean, term.sd)
+    parameters = np.column_stack([*values.values(), np.ones(3), shares])
+    expected += [Surrogate(layout)(point)[0] for point in parameters]
+    np.testing.assert_allclose(log_density(model, **values, shares=shares), expected, rtol=1e-6)
+
+
+def test_a_changed_model_is_handed_back_to_fit():
+    """A new hyperprior and an added term, against importance sampling from the hyperprior."""
+    family = Hierarchical(
+        mu_mean=0, mu_sd=5, hyperpriors={"tau": pm.Exponential.dist(0.1)}, chains=2
     )
-    outputs = [
-        model.logp(jacobian=False),
-        *model.replace_rvs_by_values([model["mu"], model["tau"]]),
-    ]
-    evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
-    gaps = []
-    for x in (-1.0, 0.5, 2.0):
-        logp, mu, tau = evaluate({value.name: x for value in model.value_vars})
-        direct = stats.norm.logpdf(SCHOOLS[0], mu, np.hypot(tau, SCHOOLS[1])).sum()
-        gaps.append(logp - direct - stats.norm.logpdf(mu, 0, 5) - stats.cauchy.logpdf(tau, 0, 5))
-    assert np.ptp(gaps) < 1e-4
+    with family.model(*SCHOOLS) as model:
+        pm.Normal("earlier_study", model["mu"], 3, observed=10)
+    prior = ebrank.fit(*SCHOOLS, prior=model, rng=0)
+    rng = np.random.default_rng(0)
+    mu, tau = rng.normal(0, 5, (10**5, 1)), rng.exponential(10, (10**5, 1))
+    weight = stats.norm.pdf(SCHOOLS[0], mu, np.hypot(tau, SCHOOLS[1])).prod(axis=1)
+    exact = np.average(
+        np.hstack([mu, tau]), axis=0, weights=weight * stats.norm.pdf(10, mu[:, 0], 3)
+    )
+    draws = np.array([prior.means, prior.sds]).reshape(2, 2, -1)
+    assert np.all(np.abs(draws.mean(axis=(1, 2)) - exact) < 4 * array_stats.mcse(draws))
+    assert prior.model is model and pickle.loads(pickle.dumps(prior)).draws == prior.draws
+    with pytest.raises(InputError, match="other data"):
+        ebrank.fit(SCHOOLS[0] + 1, SCHOOLS[1], prior=pm.do(model, {"mu": 1.0}))
+
+
+def test_a_model_that_cannot_be_used_is_refused():
+    with pytest.raises(InputError, match="rank_draws"):
+        ebrank.fit(*SCHOOLS, prior=pm.Model())
+    with pytest.raises(InputError, match="no variable 'sigma': it has mu, tau"):
+        Hierarchical(hyperpriors={"sigma": pm.HalfNormal.dist()}).model(*SCHOOLS)
+
+
+def test_the_stages_and_the_draws_are_announced():
+    stages, listener = [], SimpleNamespace()
+    listener.start = lambda *stage: stages.append(stage)
+    context = copy_context()
+    context.run(LISTENER.set, listener)
+    context.run(ebrank.fit, *SCHOOLS, prior="hierarchical", rng=0)
+    assert stages[-1] == ("Sampling", 4800, "draws") and listener.done > 4700
 
 
 def test_arviz_summarises_and_compares(schools, record):
@@ -200,11 +328,13 @@ def test_replicates_and_densities_under_a_cutoff():
     prior = NormalMixture(np.tile([0.7, 0.3], (20_000, 1)), [0, 1], [0, 2])
     rng = np.random.default_rng(0)
     whole = draw(NormalMixture([0.7, 0.3], [0, 1], [0, 2]), np.full(10**5, 0.5), rng)[1]
-    kept = replicate(prior, np.array([0.5]), 2.0, rng)[:, 0]
+    kept = replicate(prior, NORMAL.units(np.zeros(1), np.array([0.5])), Cutoff(2.0), rng)[:, 0]
     assert stats.ks_2samp(kept, whole[np.abs(whole) > 1]).pvalue > 0.001
     grid = np.arange(1.005, 15, 0.01)
     grid = np.append(grid, -grid)
-    logs = pointwise_log_likelihood(prior.thinned(1), grid, np.full(len(grid), 0.5), 2.0)
+    logs = pointwise_log_likelihood(
+        prior.thinned(1), NORMAL.units(grid, 0 * grid + 0.5), Cutoff(2.0)
+    )
     assert 0.01 * np.exp(logs).sum() == pytest.approx(1, abs=1e-3)
 
 
@@ -236,6 +366,7 @@ def test_saves_to_netcdf_and_json(schools, record, million, tmp_path):
         {"concentration": None},
         {"draws": 10**9},
         {"chains": 1},
+        {"hyperpriors": 5},
         {"shape": "scale-mixture", "tau_df": 1},
         {"shape": "nonparametric", "mu_mean": 0},
     ],

@@ -137,9 +137,8 @@ def specify(evidence: Evidence, options: Options) -> Specification:
         components = _components(state, placed=shape == "nonparametric")
     (portion, means, sds, _), mass = components.written_out()
     terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
-    layout = Layout(
-        nodes, evidence.selection, curves, terms, means, sds, mass, portion, options.concentration, tau
-    )  # fmt: skip
+    form = means, sds, mass, portion, options.concentration, tau
+    layout = Layout(nodes, evidence.selection, curves, terms, *form)
     study = _observed(evidence.observed), _fingerprint(evidence)
     return Specification(options, shape, _shown_shares(layout), fit, places, held, *study)
 

@@ -1,12 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.polynomial.hermite_e import hermegauss
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import ebrank
+from benchmarks.tables import simulate_table
 from ebrank import EbrankWarning, InputError, NormalMixture, compare
 from ebrank.comparison.fission import Fission, mean_effect
+from ebrank.comparison.splitting import splitter_for
 from ebrank.io.coercion import as_study
 from ebrank.ranking.top_lists import top_list
 
@@ -62,22 +65,65 @@ def test_heavy_tails_favour_the_scale_mixture_and_its_list_is_judged_fairly():
     assert "scale-mixture fits best." in str(result) and "80% of the information" in str(result)
 
 
-@pytest.mark.parametrize("by", ["effect", "magnitude"])
-def test_fission_is_unbiased_and_knows_its_error(by):
-    rng = np.random.default_rng(0)
-    se, theta = 10 ** rng.uniform(-0.3, 0.3, 200), rng.standard_normal(200)
-    errors = []
-    for _ in range(300):
-        verdicts, truths = [], []
-        for split in Fission.splits(as_study(rng.normal(theta, se), se).units, 6, rng):
-            sign = np.sign(split.part.estimate) if by == "magnitude" else 1
-            listed = top_list(sign * split.part.estimate, 20)
+@pytest.mark.parametrize(
+    ("kind", "by"),
+    [
+        ("normal", "effect"),
+        ("normal", "magnitude"),
+        ("poisson", "effect"),
+        ("binomial", "magnitude"),
+    ],
+)
+def test_fission_is_unbiased_and_knows_its_error(kind, by):
+    rng, (theta, table) = np.random.default_rng(0), simulate_table(kind, 200)
+    units = as_study(table).units
+    likelihood, errors = units.likelihood, []
+    splitter, scale = splitter_for(likelihood), likelihood.scale
+    truth = scale.link.inverse(theta) - (scale.natural(0.0) if by == "magnitude" else 0)
+    for _ in range(200):
+        verdicts, truths, whole = [], [], likelihood.simulate(units, theta, rng)
+        for split in (Fission.of(splitter, whole, rng) for _ in range(5)):
+            away = split.part.estimate - scale.origin
+            sign = np.sign(away) if by == "magnitude" else 1
+            listed = top_list(sign * away, 40)
             verdicts.append(split.judge(listed, by))
-            truths.append((sign * theta)[listed.units].mean())
+            truths.append(np.average((sign * truth)[listed.units], weights=listed.share))
         effect, error = mean_effect(verdicts)
-        errors.append((effect - np.mean(truths)) / error)
-    assert abs(np.mean(errors)) < 0.2  # The simulation's own errors are 0.06 and 0.04.
-    assert np.std(errors) == pytest.approx(1, abs=0.13)
+        errors.append((effect - np.mean(truths), error))
+    miss, error = np.transpose(errors)
+    assert abs(miss.mean()) < 0.2 * miss.std()  # The simulation's own errors are 0.07 and 0.05.
+    # For small Poisson counts the stated error is cautious, by up to a third.
+    assert (0.7 if kind == "poisson" else 0.87) < miss.std() / np.sqrt(np.mean(error**2)) < 1.13
+
+
+def test_a_held_out_count_is_scored_by_its_own_likelihood():
+    table, (nodes, weights) = simulate_table("poisson", 50)[1], hermegauss(150)
+    rates = table.expected.values[:, None] * np.exp(0.3 * nodes)
+    exact = stats.poisson.pmf(table.observed.values[:, None], rates) @ weights / weights.sum()
+    result = compare(table, priors=[NARROW], **QUICK)
+    assert result.scores["fixed"].log_likelihood == pytest.approx(np.log(exact).sum(), abs=0.01)
+    assert "mean true ratio" in str(result)
+
+
+@pytest.mark.parametrize("kind", ["student", "means", "binomial", "rates", "two-arm"])
+def test_a_useful_covariate_improves_the_fit_of_each_kind_of_data(kind):
+    table = simulate_table(kind, 300, slope=0.6)[1]
+    plain = compare(table, priors="gaussian", **QUICK)
+    better = compare(table, priors="gaussian", covariates=["x"], **QUICK)
+    assert better.scores["gaussian"].log_likelihood > plain.scores["gaussian"].log_likelihood + 30
+    assert np.isfinite(better.to_dataframe()).all(axis=None)
+    assert ("Gaussian by nature" in " ".join(str(better).split())) == (kind in ("student", "means"))
+
+
+def test_what_each_list_loses_if_the_other_prior_is_true():
+    y, se, _ = study(400)
+    result = compare(y, se, priors={"narrow": NARROW, "wide": WIDE}, top=30, **QUICK)
+    narrow, wide = (ebrank.rank(y, se, prior=prior, top=30) for prior in (NARROW, WIDE))
+    held = [float(wide.top_probability[ranks.top_rank <= 30].sum()) for ranks in (wide, narrow)]
+    assert result.losses.loc["narrow", "wide"] == pytest.approx(held[0] - held[1], abs=0.01)
+    assert result.losses.loc["wide", "wide"] == 0 < result.losses.loc["wide", "narrow"]
+    words = f"If wide is true, the list made with narrow loses {held[0] - held[1]:.1f} of 30."
+    assert words in str(result)
 
 
 def test_lists_of_pure_noise_are_hardly_flattered_by_priors_fitted_to_it():
@@ -103,12 +149,12 @@ def test_order_signs_and_unusable_rows_change_nothing():
     assert str(plain) == str(changed) != str(compare(y, se, rng=1, **options))
 
 
-def test_lowest_lists_the_lowest_and_few_df_widen_the_errors():
+def test_lowest_lists_the_lowest_and_few_df_give_a_t_likelihood():
     y, se, _ = study(500)
     assert compare(y, se, priors=[WIDE], by="lowest").scores["fixed"].top_effect < -1
-    widened = abs(y) / stats.norm.isf(stats.t.sf(abs(y / se), 4))
     score = compare(y, se, priors=[WIDE], df=4, **QUICK).scores["fixed"]
-    assert score.log_likelihood == pytest.approx(WIDE.log_likelihood(y, widened))
+    table = pd.DataFrame({"estimate": y, "se": se, "df": 4})
+    assert score.log_likelihood == pytest.approx(WIDE.log_likelihood(table))
 
 
 def test_selected_rows_are_scored_given_their_selection():
