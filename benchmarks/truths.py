@@ -1,8 +1,9 @@
 """Truths drawn at random, for which the oracle is found by summing over a fine grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import optimize, special
 
 # The oracle's u takes this many equally likely values.
 QUANTILES = 2000
@@ -58,6 +59,23 @@ class Simulated:
             weight = np.exp((logs - logs.max(axis=1, keepdims=True)).clip(-60))
             chances.append((weight * (theta > threshold)).sum(axis=1) / weight.sum(axis=1))
         return np.concatenate(chances)
+
+    def refitted(self):
+        """The study as seen by a fit that knows the shape of u, and which curves vary with se."""
+        x = np.log(self.se)
+        free = np.array([1, np.ptp(self.centre), 1, np.ptp(self.scale)]) > 0
+
+        def curves(step):
+            shift, slope, stretch, power = step * free
+            return self.centre + shift + slope * x, self.scale * np.exp(stretch + power * x)
+
+        def loss(step):
+            centre, scale = curves(step)
+            z = (self.estimate - centre - scale * self.values[2::5, None]) / self.se
+            return -special.logsumexp(-(z**2) / 2, axis=0).sum()
+
+        centre, scale = curves(optimize.minimize(loss, np.zeros(4), bounds=[(-3, 3)] * 4, tol=1e-6).x)
+        return replace(self, centre=centre, scale=scale)
 
 
 def random_study(units, rng, kind=None, ratio=None):

@@ -190,12 +190,7 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
     weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
     shape = shape._replace(weights=weights).take(weights > 0)
     if name == "any":
-        shape = merged(
-            shape,
-            float(quantile(se, survey.units, 0.1)),
-            problem.count,
-            problem.count / problem.counts.sum(),
-        )
+        shape = merged(shape, survey, problem.count / problem.counts.sum())
     return replace(fresh, shape=shape)
 
 

@@ -16,7 +16,7 @@ from ebrank.priors.mixture import NormalMixture
 
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
 # Where fewer would be called for, the parameters are as good as known.
-PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = P("DR", 1500), 4, 16
+PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = P("DR", 600), 4, 16
 # A large study gets no more pairs than this over its size. It gets one pair all the same if it
 # has this many parameters for each unit.
 PAIRED_UNITS, CROWDED = 60_000, 0.05

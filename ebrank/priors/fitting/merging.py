@@ -8,7 +8,8 @@ import numpy as np
 
 from ebrank.core.mixtures import log_normal
 from ebrank.core.types import Array
-from ebrank.priors.fitting.dictionary import Components, P
+from ebrank.priors.evidence import quantile
+from ebrank.priors.fitting.dictionary import Components, P, Survey
 
 # A component is kept if it is worth this much log-likelihood, and this much more for each unit.
 WORTH, WORTH_PER_UNIT = P("W0", 0.1), P("W1", 1e-5)
@@ -18,13 +19,15 @@ SAMPLE_WORTH = 3.0
 POINTS = np.linspace(-4, 4, 9)
 
 
-def merged(shape: Components, noise: float, count: float, sampled: float) -> Components:
-    """The shape with as few components as ``count`` units with an se of ``noise`` call for.
-
-    They are this share of the study.
-    """
+def merged(shape: Components, survey: Survey, sampled: float) -> Components:
+    """The shape with as few components as these units call for. They are this share of the study."""
     if len(shape.sds) == 1:
         return shape
+    # Shapes are compared through the more precise units. Merging keeps two moments, and what a
+    # unit says of the third falls as the cube of its variance.
+    noise = float(quantile(survey.se, survey.units, 0.1))
+    bulk = quantile(shape.sizes, shape.weights, 0.5) ** 2
+    count = survey.units @ np.minimum((bulk + noise**2) / (bulk + survey.se**2), 1) ** 3
     u = (shape.means[:, None] + np.hypot(shape.sds, noise)[:, None] * POINTS).ravel()
     u = np.sort(np.append(0, np.abs(u)) if shape.mirrored else u)
     densities = _densities(shape, noise, u)
