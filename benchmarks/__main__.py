@@ -13,6 +13,7 @@ NAMES = (
     "shell",
     "functions",
     "accuracy",
+    "priors",
     "likelihoods",
     "league",
     "loci",

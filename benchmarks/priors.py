@@ -1,12 +1,11 @@
 """The default prior on truths drawn at random, and with covariates: quality, smoothness, speed."""
 
-import time
-
 import numpy as np
 import polars as pl
 
 import ebrank
 from benchmarks.peers import run_r
+from benchmarks.ranking import seconds
 from benchmarks.studies import SHAPES, TRUTHS, draw, log_uniform
 from benchmarks.truths import random_study
 from ebrank.priors.dependence import Dependence
@@ -62,7 +61,9 @@ def with_useless_covariates(studies, rng, units=200, useless=20):
     results = []
     for index in range(studies):
         se = log_uniform(units, rng)
-        theta, estimate = draw(TRUTHS[("gaussian", "heavy-tailed", "multimodal")[index % 3]], se, rng)
+        theta, estimate = draw(
+            TRUTHS[("gaussian", "heavy-tailed", "multimodal")[index % 3]], se, rng
+        )
         columns = {f"x{j}": rng.normal(size=units) for j in range(useless)}
         table = pl.DataFrame({"estimate": estimate, "se": se, **columns})
         sure, plain = ebrank.uncertainty(table, covariates=list(columns)), ebrank.rank(table)
@@ -80,16 +81,6 @@ def covariate_table(units, rng):
     theta += 0.5 * np.exp(0.4 * x[5]) * rng.standard_t(5, units)
     columns = {f"x{j}": row for j, row in enumerate(x)}
     return pl.DataFrame({"estimate": rng.normal(theta, se), "se": se, **columns}), list(columns)
-
-
-def seconds(*data, runs=2, **options):
-    """The quickest of some rankings."""
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        ebrank.rank(*data, **options)
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def quality(quick):
@@ -116,7 +107,12 @@ def smoothness(quick):
         for ratio in np.geomspace(1.1, 6, 5 if quick else 25)
     ]
     step = np.abs(np.diff(shares)).max()
-    yield "Largest step in that share as the range of se is swept", f"{step:.1%}", "≤ 1%", step <= 0.01
+    yield (
+        "Largest step in that share as the range of se is swept",
+        f"{step:.1%}",
+        "≤ 1%",
+        step <= 0.01,
+    )
     moves = [largest_move(n, rng) for n in (20, 200, 1500, 6000) for _ in range(2 if quick else 15)]
     yield "Noise of 10⁻⁶ se moves a chance by", f"{max(moves):.1g}", "≤ 0.01", max(moves) <= 0.01
     covered, error = with_useless_covariates(6 if quick else 90, rng)
@@ -129,16 +125,33 @@ def speed(quick):
     se = log_uniform(units, rng)
     studies = {"three humps": (draw(TRUTHS["multimodal"], se, rng)[1], se)}
     studies |= {name: simulate(units, rng) for name, simulate in SHAPES.items()}
-    worst = max(seconds(*s) / seconds(*s, prior="scale-mixture") for s in studies.values())
+    worst = max(
+        seconds(ebrank.rank, *s) / seconds(ebrank.rank, *s, prior="scale-mixture")
+        for s in studies.values()
+    )
     yield "The default's time over scale-mixture's, at worst", f"{worst:.2f}", "≤ 2", worst <= 2
     table, names = covariate_table(units, rng)
-    times = seconds(table, covariates=names, runs=1) / seconds(table)
-    yield f"{units:,} units with ten covariates, in plain rankings", f"{times:.1f}", "≤ 15", times <= 15
+    times = seconds(ebrank.rank, table, covariates=names, repeats=1) / seconds(ebrank.rank, table)
+    yield (
+        f"{units:,} units with ten covariates, in plain rankings",
+        f"{times:.1f}",
+        "≤ 15",
+        times <= 15,
+    )
     table, names = covariate_table(500 if quick else 5000, rng)
-    data = {"y": table["estimate"].to_numpy(), "s": table["se"].to_numpy(), "x": table[names].to_numpy()}
+    data = {
+        "y": table["estimate"].to_numpy(),
+        "s": table["se"].to_numpy(),
+        "x": table[names].to_numpy(),
+    }
     if theirs := run_r("metafor", METAFOR, **data):
-        times = theirs[0] / seconds(table, covariates=names)
-        yield f"{len(table):,} units with ten covariates, times metafor", f"{times:.0f}", "≥ 100", times >= 100
+        times = theirs[0] / seconds(ebrank.rank, table, covariates=names)
+        yield (
+            f"{len(table):,} units with ten covariates, times metafor",
+            f"{times:.0f}",
+            "≥ 100",
+            times >= 100,
+        )
 
 
 def measure(quick):

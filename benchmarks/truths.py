@@ -74,7 +74,9 @@ class Simulated:
             z = (self.estimate - centre - scale * self.values[2::5, None]) / self.se
             return -special.logsumexp(-(z**2) / 2, axis=0).sum()
 
-        centre, scale = curves(optimize.minimize(loss, np.zeros(4), bounds=[(-3, 3)] * 4, tol=1e-6).x)
+        centre, scale = curves(
+            optimize.minimize(loss, np.zeros(4), bounds=[(-3, 3)] * 4, tol=1e-6).x
+        )
         return replace(self, centre=centre, scale=scale)
 
 

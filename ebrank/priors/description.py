@@ -70,7 +70,9 @@ def _range(prior: PriorLaw, se: float, scale: Scale) -> str:
     mixture = prior.components(se).pooled()
     weight, means, sds = mixture.weight[0], mixture.mean[0].copy(), mixture.sd[0].copy()
     mean, sd = (float(moment[0]) for moment in mixture.moments())
-    low, middle, high = scale.link.inverse(_quantiles(mixture, (0.005, 0.5, 0.995))[:, 0])
+    # A prior from so few units that it has draws knows little of its far tails.
+    tail = 0.005 if prior.draws == 1 else 0.05
+    low, middle, high = scale.link.inverse(_quantiles(mixture, (tail, 0.5, 1 - tail))[:, 0])
     if prior.is_point:
         return f"all equal to {middle:.4g}"
     if scale.link == Identity():
@@ -80,7 +82,7 @@ def _range(prior: PriorLaw, se: float, scale: Scale) -> str:
     else:
         digits = _digits(middle, (high - low) / 5)
         words = f"median {middle:.{digits}g}"
-    words += f", 99% from {low:.{digits}g} to {high:.{digits}g}"
+    words += f", {1 - 2 * tail:.0%} from {low:.{digits}g} to {high:.{digits}g}"
     atoms = scale.link.inverse(np.unique(means[(sds == 0) & (weight > 0)]))
     if len(atoms) == 1:
         words += f", {100 * weight[sds == 0].sum():.3g}% exactly {atoms[0]:.{digits}g}"

@@ -14,13 +14,11 @@ from ebrank.core.cells import (
 from ebrank.core.checks import require_units
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, Covariate
-from ebrank.data.compression import FEW_NODES, Compressed, as_points, regridded
+from ebrank.data.compression import FEW_NODES, Compressed, regridded
 from ebrank.data.left_out import find_selection
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.likelihoods.scales import Identity
 from ebrank.likelihoods.selection import Cutoff, Selection
-from ebrank.priors.fitting.count_errors import se_is_from_counts
-from ebrank.priors.fitting.marginal import normal_log_likelihoods
 from ebrank.priors.mixture import NormalMixture
 
 # A centre and a spread cannot be told from fewer.
@@ -128,12 +126,6 @@ class Evidence:
         """A robust sd of the more precise estimates, and at least their typical se."""
         return self._spread_about(0.0 if self.symmetric else self._median(self.estimate))
 
-    @cached_property
-    def se_follows_estimate(self) -> bool:
-        """Whether se was computed from the estimate, and so shares its noise."""
-        normal = self.likelihood.name == "normal"
-        return self.lopsided or (normal and se_is_from_counts(self.observed, as_points(self.nodes)))
-
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
         return float(np.interp(q, *self._se_distribution))
@@ -155,6 +147,16 @@ class Evidence:
     @cached_property
     def _se_distribution(self) -> tuple[Array, Array]:
         return _distribution(self.se, self.weight)
+
+
+def normal_log_likelihoods(
+    nodes: Units, selection: Selection | None, mean: Array, variance: Array
+) -> Array:
+    """The whole study's log-likelihood under each of some normal priors."""
+    logs = nodes.likelihood.log_marginal(nodes, mean, variance)
+    if selection is not None:
+        logs = logs - selection.log_chance(nodes, mean, variance)
+    return logs @ nodes.counts
 
 
 def quantile(values: Array, weight: Array, q: float | list[float]) -> Any:

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import ebrank
-from benchmarks import accuracy
+from benchmarks import accuracy, priors
 from benchmarks.studies import SHAPES, TRUTHS, draw, log_uniform
+from ebrank.likelihoods.normal import NORMAL
 
 
 @pytest.mark.parametrize("truth", TRUTHS)
@@ -116,3 +117,109 @@ def test_the_noisiest_zones_are_not_near_certain_leaders(reference_data):
     zones = pd.read_csv(reference_data / "real" / "econ_place_effects.csv.gz")
     ranks = ebrank.rank(zones.estimate, zones.se).to_dataframe()
     assert ranks.nlargest(5, "se").top_probability.max() < 0.5
+
+
+def test_sparse_effects_that_scale_with_se_by_magnitude():
+    rng = np.random.default_rng(0)
+    assert priors.share_under(priors.SPARSE, 20_000, 10, rng, "magnitude") >= 0.99
+
+
+@pytest.mark.parametrize("n", [20, 200, 1500])
+def test_breaking_the_ties_of_rounded_data_moves_no_chance(n):
+    assert priors.largest_move(n, np.random.default_rng(n)) < 1e-3
+
+
+@pytest.mark.parametrize(("truth", "most"), [("gaussian", 2), ("multimodal", 6)])
+def test_a_simple_shape_takes_few_components(truth, most):
+    rng = np.random.default_rng(0)
+    se = log_uniform(200_000, rng)
+    prior = ebrank.fit(draw(TRUTHS[truth], se, rng)[1], se)
+    assert prior.bulk().weights.size <= most
+
+
+def test_a_normal_sample_is_not_given_humps():
+    rng = np.random.default_rng(0)
+    fits = [ebrank.fit(rng.normal(0, 3, 100), 1.0) for _ in range(10)]
+    assert np.mean([prior.bulk().weights.shape[-1] for prior in fits]) <= 2
+
+
+def test_a_dozen_units_seldom_show_a_false_dependence():
+    rng = np.random.default_rng(0)
+    studies = [(rng.normal(0, np.hypot(1, se)), se) for se in log_uniform((40, 12), rng)]
+    assert sum(bool(ebrank.fit(*study).dependence) for study in studies) <= 1
+
+
+def test_the_spread_allows_for_an_estimated_centre():
+    # With precise units, an unbiased variance is that with n − 1, and no estimate should be less.
+    estimate = np.array([-1.0, -0.3, 0.2, 1.1])
+    sds = ebrank.fit(estimate, 0.01).bulk().components(0.01).moments()[1]
+    assert np.median(sds) > estimate.std(ddof=1) * 1.2
+
+
+def test_a_centre_that_is_too_steep_in_se_is_dropped_with_a_note():
+    rng = np.random.default_rng(0)
+    theta = rng.normal(0, 1, 500)
+    se = 0.1 * np.exp(0.15 * theta + rng.normal(0, 0.05, 500))
+    prior = ebrank.fit(rng.normal(theta, se), se)
+    assert prior.dependence is None and "give the counts" in str(prior)
+
+
+@pytest.mark.parametrize("power", [0, 1])
+def test_overstated_errors_do_not_rule_out_effects_among_noisy_units(power):
+    # DESeq2's standard errors are too large for low counts. A scale that rises is real all the same.
+    rng = np.random.default_rng(0)
+    se = log_uniform(6000, rng)
+    theta = (rng.random(6000) < 0.1) * rng.normal(0, 1.5, 6000) * se**power
+    prior = ebrank.fit(rng.normal(theta, se * np.minimum(1, se**-0.2)), se, by="magnitude")
+    precise, noisy = prior.components([0.5, 2]).pooled().moments()[1]
+    assert noisy >= (1.5 if power else 1) * precise
+    assert ("vary less than their standard errors" in str(prior)) == (not power)
+
+
+def test_lopsided_limits_give_no_dependence():
+    rng = np.random.default_rng(1)
+    se = log_uniform(1000, rng)
+    data = ebrank.read(
+        pd.DataFrame({"estimate": draw(TRUTHS["precise are better"], se, rng)[1], "se": se})
+    )
+    assert ebrank.fit(data).dependence and not ebrank.fit(data.assign_attrs(lopsided=1)).dependence
+
+
+@pytest.mark.parametrize("whole", [1, 100])
+def test_relative_lifts_are_ranked_as_log_ratios(whole):
+    rng = np.random.default_rng(0)
+    counts = 1 + rng.poisson(rng.uniform(5, 60, 1000) * rng.lognormal(0, 0.4, (2, 1000)))
+    ratio, se = counts[0] / counts[1], np.sqrt((1 / counts).sum(axis=0))
+    with pytest.warns(ebrank.EbrankWarning, match="relative lifts"):
+        lifts = ebrank.uncertainty(whole * (ratio - 1), whole * ratio * se)
+    logs = ebrank.uncertainty(np.log(ratio), se)
+    np.testing.assert_allclose(lifts.lfsr, logs.lfsr, atol=0.02)
+    np.testing.assert_allclose(
+        np.log1p(lifts.posterior_upper / whole), logs.posterior_upper, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(("events", "expected"), [(0, 0.02), (0, 1.0), (1, 0.1)])
+def test_a_study_with_hardly_any_events_blames_no_one(events, expected):
+    table = pd.DataFrame({"observed": [events] + [0] * 79, "expected": expected})
+    ratios = ebrank.rank(table).posterior_mean.values
+    assert 0.001 < ratios.min() and ratios[1:].max() < 1
+
+
+def test_one_low_outlier_does_not_inflate_the_ratios_of_small_units():
+    rng = np.random.default_rng(0)
+    expected = np.append(200, np.exp(rng.uniform(-4, 3, 400)))
+    observed = np.append(0, rng.poisson(expected[1:]))
+    ranks = ebrank.rank(pd.DataFrame({"observed": observed, "expected": expected}))
+    rate = observed.sum() / expected[1:].sum()
+    assert np.median(ranks.posterior_mean.values[expected < 0.1]) == pytest.approx(rate, abs=0.02)
+
+
+def test_outliers_are_left_out_of_the_description_and_can_be_named():
+    rng = np.random.default_rng(0)
+    estimate = np.append([2.3, -1.9, 2.1], rng.normal(0, 0.05, 97))
+    prior = ebrank.fit(estimate, 0.03)
+    assert prior.bulk().components(0.03).pooled().moments()[1] == pytest.approx(0.04, abs=0.015)
+    assert "sd 0.03" in str(prior) and "3 units lie far outside" in str(prior)
+    units = NORMAL.units(estimate, np.full(100, 0.03))
+    assert list(np.flatnonzero(prior.is_outlier(units))) == [0, 1, 2]

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.stats import norm
 
@@ -73,3 +74,9 @@ def test_a_bad_file_is_named(text, words, tmp_path):
         (tmp_path / "p.json").write_text(text)
     with pytest.raises(InputError, match=words):
         ebrank.load_prior(tmp_path / "p.json")
+
+
+def test_a_version_1_prior_is_refused_for_counts():
+    counts = pl.DataFrame({"observed": [1, 5, 9], "expected": [2.0, 4.0, 6.0]})
+    with pytest.raises(InputError, match="these data measure its ratio"):
+        ebrank.rank(counts, prior=Path(__file__).with_name("prior_version_1.json"))

@@ -24,8 +24,8 @@ from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting.alternation import DesignFit, fit_design
-from ebrank.priors.fitting.dictionary import Components, Survey
-from ebrank.priors.fitting.integration import Draws, as_prior
+from ebrank.priors.fitting.dictionary import Normals, Residuals
+from ebrank.priors.fitting.integration import DrawnCurves, as_prior
 from ebrank.priors.fitting.regression import LINK_CENTRE_SD, State
 from ebrank.priors.mixture import NormalMixture
 
@@ -98,8 +98,8 @@ class Specification:
                 coefficients[:, CURVES.index(term.curve), place] = values / unit
         if layout.tau is not None:
             coefficients[:, 1, 0] = np.log(draws["tau"])
-        shape = Components(np.asarray(draws.get("weights", [1.0])), layout.means, layout.sds)
-        return as_prior(self.fit, shape, Draws(coefficients, intercepts), **details)
+        shape = Normals(np.asarray(draws.get("weights", [1.0])), layout.means, layout.sds)
+        return as_prior(self.fit, shape, DrawnCurves(coefficients, intercepts), **details)
 
 
 def specify(evidence: Evidence, options: Options) -> Specification:
@@ -129,7 +129,7 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     held[0, 0] = centre / state.problem.spread
     curves = replace(state.problem, nodes=nodes).predict(held)[:2] * [[state.problem.spread], [1]]
 
-    components, tau = Components(np.ones(1), np.zeros(1), np.ones(1)), None
+    components, tau = Normals(np.ones(1), np.zeros(1), np.ones(1)), None
     if shape == "gaussian":
         fitted = float(np.sqrt(state.shape.weights @ state.shape.sds**2))
         tau = Tau(fitted, options.tau_scale or TAU_SCALE * spread, options.tau_df or HALF_T_DF)
@@ -179,7 +179,7 @@ def _plug_in(evidence: Evidence, options: Options) -> tuple[str, DesignFit]:
     return needed if needed in shapes else shapes[-1], fit
 
 
-def _centred(shape: Components, state: State) -> Array:
+def _centred(shape: Normals, state: State) -> Array:
     return np.abs(shape.means + state.problem.lean * shape.sds**2) <= CENTRED * shape.sds
 
 
@@ -262,11 +262,11 @@ def _variable_name(column: str, taken: Mapping[str, Any]) -> str:
     return name
 
 
-def _components(state: State, *, placed: bool) -> Components:
+def _components(state: State, *, placed: bool) -> Normals:
     """The plug-in fit's components, and a coarse part of its dictionary, so the shape can vary."""
     problem, used, (centre, scale, _) = state.problem, state.shape, state.curves
     u, se = (problem.nodes.estimate - centre) / scale, problem.noise / scale
-    survey = Survey(u, se, problem.counts / problem.repeats, problem.variance_information)
+    survey = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
     every, _ = survey.dictionary(placed=placed, mirrored=problem.symmetric, lean=problem.lean)
     is_centred = _centred(every, state)
     centred = np.flatnonzero(is_centred)
@@ -286,7 +286,7 @@ def _components(state: State, *, placed: bool) -> Components:
     extra = extra.take(np.rint(np.linspace(0, len(extra.sds) - 1, room)).astype(int))
     means, sds = np.append(used.means, extra.means), np.append(used.sds, extra.sds)
     order = np.lexsort([sds, means])
-    return Components(np.ones(len(sds)), means[order], sds[order], problem.symmetric)
+    return Normals(np.ones(len(sds)), means[order], sds[order], problem.symmetric)
 
 
 def _shown_shares(layout: Layout) -> Layout:

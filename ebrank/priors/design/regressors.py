@@ -9,21 +9,20 @@ from ebrank.core.types import Array
 from ebrank.priors.dependence import BEND, Dependence
 from ebrank.priors.design.basis import Design
 from ebrank.priors.design.shrinkage import HURDLE, membership
-from ebrank.priors.fitting.dictionary import P
 
 # The constant and the polynomial in log se come first.
 POLYNOMIAL = 8
 # The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
 # far smaller than the noise, the likelihood alone would hardly limit them.
-MOST_SD, MOST_COVARIATE_SD = P("MSD", 0.6), 2.0
+MOST_SD, MOST_COVARIATE_SD = 0.6, 2.0
 # Those of the centre, in spreads, are this many times as large.
 CENTRE_REACH = 10.0
+# The squared z-scores that a line in log se, its two broad bends and its four fine ones must pass.
+SE_HURDLES = (4.5, 6.0, 10.0)
 # With n units each hurdle is higher by this over n, since z-scores then have long tails.
-FEW_UNITS_HURDLE = P("FH", 60)
+FEW_UNITS_HURDLE = 60
 # It is also higher by this times n. Effects below that change no ranks, and only cost time.
 HURDLE_PER_UNIT = 5e-5
-# A covariate moves the spread less often than the centre, so its hurdle there is this much higher.
-SPREAD_HURDLE = 2.0
 
 
 class Penalties(NamedTuple):
@@ -83,11 +82,7 @@ class Regressors:
         """Those of ``centre``, ``log_scale`` or ``share``. The first two have a free constant."""
         # The more covariates there are, the larger the largest z-score that chance gives. The
         # group of all the lines is a single trial.
-        many = (
-            HURDLE
-            + 2 * np.log(max(len(self.design.points), 1))
-            + SPREAD_HURDLE * (curve != "centre")
-        )
+        many = HURDLE + 2 * np.log(max(len(self.design.points), 1))
         groups = [
             (
                 POLYNOMIAL + group.columns,
@@ -98,9 +93,9 @@ class Regressors:
             if curve != "share" or (self.share and group.kind != "bends")
         ]
         if self.precision and curve != "share":
-            groups.append((np.array([1]), P("H1", 4.5), MOST_SD))
-            groups.append((np.arange(2, 4), P("H2", 6), MOST_SD))
-            groups.append((np.arange(4, POLYNOMIAL), P("H3", 10), MOST_SD))
+            groups.append((np.array([1]), SE_HURDLES[0], MOST_SD))
+            groups.append((np.arange(2, 4), SE_HURDLES[1], MOST_SD))
+            groups.append((np.arange(4, POLYNOMIAL), SE_HURDLES[2], MOST_SD))
         indices = [group[0] for group in groups]
         hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
         columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ebrank.priors.evidence import Evidence
+from ebrank.priors.evidence import Evidence, normal_log_likelihoods
 from ebrank.priors.fitting.alternation import fit_design
 from ebrank.priors.fitting.dictionary import resolution
 from ebrank.priors.fitting.integration import plug_in
-from ebrank.priors.fitting.marginal import normal_log_likelihoods
 from ebrank.priors.fitting.profile import (
     SCALE,
     Fit,

@@ -8,6 +8,7 @@ from ebrank.core.errors import InputError
 from ebrank.priors.dependence import BEND
 from ebrank.priors.evidence import Evidence, quantile
 from ebrank.priors.fitting.alternation import fit_design
+from ebrank.priors.fitting.count_errors import se_follows_estimate
 from ebrank.priors.fitting.integration import plug_in
 from ebrank.priors.fitting.profile import (
     POWER,
@@ -67,7 +68,7 @@ class ScaleMixture:
             return optimise(weigh(evidence, shape, start, centre_terms(evidence)))
 
         best = at(self.alpha or 0.0)
-        learnable = np.ptp(x) > np.log(LEAST_SE_RATIO) and not evidence.se_follows_estimate
+        learnable = np.ptp(x) > np.log(LEAST_SE_RATIO) and not se_follows_estimate(evidence)
         if self.alpha is None and self.dependence is None and learnable:
             # With no signal at α = 0 the slope in α is 0 there, so the search also starts midway.
             start = max(best, at(0.5), key=lambda fit: fit.log_likelihood)

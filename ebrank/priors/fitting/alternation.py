@@ -5,14 +5,15 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ebrank.core.cells import OFFSET
 from ebrank.core.types import Array
-from ebrank.priors.design.basis import Design
+from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design
 from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
-from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.evidence import Evidence, normal_log_likelihoods, quantile
 from ebrank.priors.fitting.circularity import plausibility
-from ebrank.priors.fitting.dictionary import Components, P, Survey, discounted_weights
+from ebrank.priors.fitting.dictionary import Normals, Residuals, discounted_weights
 from ebrank.priors.fitting.levels import Intercepts, refit_intercepts
-from ebrank.priors.fitting.marginal import likelihood_columns, normal_log_likelihoods
+from ebrank.priors.fitting.marginal import likelihood_columns
 from ebrank.priors.fitting.merging import merged
 from ebrank.priors.fitting.regression import Laplace, Problem, State, regress
 
@@ -22,9 +23,9 @@ ShapeName: TypeAlias = Literal["gaussian", "scale-mixture", "any"]
 SAMPLE = 25_000
 # The curves in log se level off before this many of the most precise units, and of the noisiest,
 # whose own data could not correct an extrapolation. That is from 0.2% to 10% of the units.
-EDGE_UNITS = np.array([P("EDGE", 10), P("EDGE2", 60)])
-# A stage ends when the curves have less log-likelihood to gain than one amount for each parameter plus
-# another for each unit. The first stage only has to find a start for the second.
+EDGE_UNITS = np.array([10, 60])
+# A stage ends when the curves have less log-likelihood to gain than one amount for each parameter
+# plus another for each unit. The first stage only has to find a start for the second.
 ROUGHLY, SETTLED = (0.7, 0.01), (0.1, 1e-5)
 MOST_TURNS = 4
 
@@ -54,7 +55,13 @@ def fit_design(
     if kept < 1:
         fitter.hold_dependence(kept)
         fitter.alternate("scale-mixture", final=False)
-    notes = (doubt,) if kept < 0.5 else ()
+    notes: tuple[str, ...] = (doubt,) if kept < 0.5 else ()
+    design = fitter.state.problem.regressors.design
+    if evidence.symmetric and design.many_levels:
+        names = ", ".join(design.points[index].name for index in design.many_levels)
+        notes += (
+            f"By magnitude, text with over {MOST_COLUMN_LEVELS} levels is not used: {names}.",
+        )
     return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes)
 
 
@@ -84,7 +91,7 @@ class _Fitter:
         coefficients = np.zeros((3, POLYNOMIAL + design.width))
         # Under a cut-off the median lies in one of the two tails.
         coefficients[0, 0] = 0 if evidence.cutoff else evidence.centre / evidence.spread
-        self.state = State(problem, Components(*np.ones((3, 1))), coefficients)
+        self.state = State(problem, Normals(*np.ones((3, 1))), coefficients)
         self.laplace: Laplace | None = None
         self.intercepts = []
         if self.everyone.covariates is not None and not evidence.symmetric:
@@ -95,14 +102,12 @@ class _Fitter:
 
     def alternate(self, shape: ShapeName, *, final: bool) -> Laplace:
         """Take turns until the curves settle. The final stage ends with the shape's turn."""
-        constant, per_unit = SETTLED if final else ROUGHLY
+        per_parameter, per_unit = SETTLED if final else ROUGHLY
         for turn in range(1, MOST_TURNS + 1):
             self.state = _reshaped(self.state, shape, self.laplace)
             self.laplace = laplace = Laplace.at(self.state, last=self.laplace)
-            settled = (
-                laplace.slope_gain
-                < constant * laplace.freedom + per_unit * self.state.problem.count
-            )
+            enough = per_parameter * laplace.freedom + per_unit * self.state.problem.count
+            settled = laplace.slope_gain < enough
             settled &= not self.intercepts or turn > 2
             if final and (settled or turn == MOST_TURNS):
                 break
@@ -150,7 +155,7 @@ def _sample(evidence: Evidence) -> tuple[Array, Array]:
     interest = np.minimum(evidence.weight + np.minimum((z / 2) ** 2, 1e3) ** 4, 2 * size / SAMPLE)
     chance = np.minimum(SAMPLE * interest / interest.sum(), 1)
     # The nodes are sorted, so a systematic sample is balanced and owes nothing to the rows' order.
-    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.4871), prepend=0))
+    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + OFFSET), prepend=0))
     return kept, 1 / chance[kept]
 
 
@@ -175,8 +180,8 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
         shift, variance = _left_out(laplace.centre_variance, *state.by_centre)
         centre, blur = centre + shift, blur + variance
     u, se = (nodes.estimate - centre) / scale, np.sqrt(problem.noise**2 + blur) / scale
-    survey = Survey(u, se, problem.counts / problem.repeats, problem.variance_information)
-    shape, costs = survey.dictionary(
+    residuals = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
+    shape, costs = residuals.dictionary(
         placed=name == "any",
         mirrored=problem.symmetric,
         lean=0.0 if name == "gaussian" else problem.lean,
@@ -190,11 +195,11 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
     weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
     shape = shape._replace(weights=weights).take(weights > 0)
     if name == "any":
-        shape = merged(shape, survey, problem.count / problem.counts.sum())
+        shape = merged(shape, residuals, problem.count / problem.counts.sum())
     return replace(fresh, shape=shape)
 
 
-def _one_normal(ladder: Components, heights: Array) -> Components:
+def _one_normal(ladder: Normals, heights: Array) -> Normals:
     """The likeliest sd, from a parabola through the three likeliest rungs of the ladder."""
     log_sds = np.log(ladder.sds)
     best = int(heights.argmax())
@@ -203,4 +208,4 @@ def _one_normal(ladder: Components, heights: Array) -> Components:
         near = slice(best - 1, best + 2)
         bend, slope, _ = np.polyfit(log_sds[near] - log_sd, heights[near] - heights[best], 2)
         log_sd -= slope / bend / 2
-    return Components(np.ones(1), np.zeros(1), np.exp([log_sd]), ladder.mirrored)
+    return Normals(np.ones(1), np.zeros(1), np.exp([log_sd]), ladder.mirrored)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.fitting.count_errors import se_follows_estimate
 from ebrank.priors.fitting.regression import State
 
 # Steepness is how fast the estimates' law changes with log se, in units of its sd. A dependence
@@ -25,12 +26,13 @@ OVERSTATED, VARIANCE_ERROR = (2.5, 4.0), 0.03
 RISING = 0.2
 
 SE_FOLLOWS = (
-    "The standard errors seem to be computed from the estimates, so the prior may not follow them. "
-    "For a better answer give the counts behind the estimates, or estimates on a log scale."
+    "The standard errors move with the estimates, as they do when computed from them, so the prior "
+    "follows them little or not at all. If there are counts behind the estimates, give the counts."
 )
 SE_TOO_LARGE = (
     "The noisiest estimates vary less than their standard errors imply, as happens with very low "
-    "counts, so the prior may not follow the standard errors. Give the counts, or drop those rows."
+    "counts, so the prior follows the standard errors little or not at all. Give the counts, or "
+    "leave out the rows with the lowest."
 )
 
 
@@ -42,7 +44,7 @@ def plausibility(evidence: Evidence, state: State) -> tuple[float, str]:
     own_se = np.array_equal(nodes.likelihood.design_se(nodes), nodes.se)
     if not (own_se and state.coefficients[:, 1:POLYNOMIAL].any()):
         return 1.0, ""
-    if evidence.se_follows_estimate:
+    if se_follows_estimate(evidence):
         return 0.0, SE_FOLLOWS
     gentle = np.interp(_steepness(state), STEEP, [1, 0])
     noisy_enough = np.interp(_shortfall(state), OVERSTATED, [1, 0])

@@ -9,9 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from ebrank.core.cells import Nodes
 from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks
+from ebrank.priors.evidence import Evidence
 
 # Larger counts are blurred by rounding, and their noise hardly moves the se.
 LARGEST_COUNT = 50.5
@@ -21,8 +20,11 @@ WHOLE, CHANCE_ERRORS = 0.5, 4.5
 SAMPLE = 100_000
 
 
-def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
-    """Whether these are proportions, ratios or log ratios, with se from the observed counts."""
+def se_follows_estimate(evidence: Evidence) -> bool:
+    """Whether the se came from lopsided limits, or from the counts behind the estimates."""
+    if evidence.lopsided or evidence.likelihood.name != "normal":
+        return evidence.lopsided
+    blocks = evidence.observed
     units, whole, parity = (
         np.abs(np.sum([*blocks.map(partial(_wholeness, SAMPLE / blocks.count))], axis=0)) / 100
     )
@@ -30,7 +32,7 @@ def se_is_from_counts(blocks: Blocks, nodes: Nodes) -> bool:
     proportion, ratio, log_ratio = whole - parity > np.maximum(
         WHOLE * units, CHANCE_ERRORS * np.sqrt(units / 2)
     )
-    return bool(proportion or ratio or (log_ratio and _se_falls_by_half(nodes)))
+    return bool(proportion or ratio or (log_ratio and _se_falls_by_half(evidence)))
 
 
 def _wholeness(share: float, estimate: Array, se: Array) -> Array:
@@ -56,12 +58,12 @@ def _wholeness(share: float, estimate: Array, se: Array) -> Array:
     return np.array(sums).T
 
 
-def _se_falls_by_half(nodes: Nodes) -> bool:
+def _se_falls_by_half(evidence: Evidence) -> bool:
     """An honest 1/√n gives whole numbers too. But for 1/√observed, log se falls by half of any
     rise in log(observed/expected).
     """
     (variance, covariance), (_, other) = np.cov(
-        nodes.estimate, np.log(nodes.se), aweights=nodes.weight
+        evidence.estimate, np.log(evidence.se), aweights=evidence.weight
     )
-    error = np.sqrt(other / nodes.weight.sum() / variance) if variance else 0.0
+    error = np.sqrt(other / evidence.weight.sum() / variance) if variance else 0.0
     return bool(abs(covariance + variance / 2) < (0.1 + 3 * error) * variance)

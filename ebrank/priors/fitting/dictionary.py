@@ -6,43 +6,37 @@ So each component's likelihood is discounted by that much. The problem stays con
 is sparse, and a narrow or outlying component is used only if enough units call for it.
 """
 
-import os
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.priors.evidence import quantile
-from ebrank.priors.fitting.marginal import Columns, Scores
-
-
-def P(name, default):
-    return float(os.environ.get(name, default))
-
+from ebrank.priors.fitting.marginal import Columns, MixtureScores
 
 # Centred components have this many sds to each doubling, and fewer beyond the bulk of the units.
-RUNGS = P("RUNGS", 3)
-# Other components are this many sds apart, counting the noise of the more precise units ...
-SPACING = P("SPACING", 0.8)
-# ... and each width has at most this many of them, where the units are densest.
-MOST_PLACES = int(P("PLACES", 24))
-# The log-likelihood that a component costs, if it is centred and if it is not.
-CENTRED_COST, PLACED_COST = P("CC", 1.0), P("PC", 3.0)
-# Very many units can tell apart shapes that rank alike. This cost for each unit stops that.
-DETAIL_COST = P("DC", 1e-4)
-FEW_UNITS_COST = P("SC", 8)
+RUNGS = 3
+# Other components are this many sds apart, counting the noise of the more precise units. Each width
+# has at most this many of them, where the units are densest.
+SPACING, MOST_PLACES = 0.8, 24
+# The log-likelihood that a component costs if it is centred, and if it is not. The second is for
+# one as wide as the study, and grows as the square root of how much narrower it is.
+CENTRED_COST, PLACED_COST = 1.0, 3.5
+# It is higher by this for each unit, since very many units can tell apart shapes that rank alike.
+DETAIL_COST = 1e-4
 # The narrowest component, as a share of the sd that the data could just tell from an atom.
-FLOOR = P("FLOOR", 0.8)
+FLOOR = 0.8
 # On a log or logit scale, no component is wider than this unless the bulk of the units is.
 WIDEST_LOG_SD = 3.0
 # Noise alone seldom takes a unit this many standard errors from the centre.
 REMOTE = 4.0
-# Steps of EM give a smooth first estimate of each unit's density.
+# This many steps of EM give a smooth first estimate of each unit's density.
 PILOT_STEPS = 10
-GAP = 0.01
+# The weights are solved to within this much log-likelihood, and this much more for each unit.
+GAP, GAP_PER_UNIT = 0.01, 1e-6
 
 
-class Components(NamedTuple):
+class Normals(NamedTuple):
     """Normals on the scale of u. If ``mirrored``, each stands for an equal pair at ± its mean."""
 
     weights: Array
@@ -58,13 +52,11 @@ class Components(NamedTuple):
     def at(self, centre: Array, scale: Array) -> list[Array]:
         """The means of θ, as components × nodes, and their mirror images if there are any."""
         shift = self.means[:, None] * scale
-        return (
-            [centre + shift, centre - shift]
-            if self.mirrored and self.means.any()
-            else [centre + shift]
-        )
+        if self.mirrored and self.means.any():
+            return [centre + shift, centre - shift]
+        return [centre + shift]
 
-    def by_log_scale(self, scores: Scores, scale: Array) -> Array:
+    def by_log_scale(self, scores: MixtureScores, scale: Array) -> Array:
         """Each node's score for its log scale."""
         by_variance = 2 * scale**2 * (self.sds**2 @ scores.by_variance)
         return scale * (self.means @ scores.by_mean) + by_variance
@@ -117,22 +109,21 @@ def places(
     return np.concatenate(means), np.concatenate(sds)
 
 
-class Survey(NamedTuple):
+class Residuals(NamedTuple):
     """Where a study's nodes lie on the scale of u, and how many independent units each holds."""
 
     u: Array
     se: Array
     units: Array
-    #: The prior information about a component's variance.
+    #: The prior information about a component's variance; 0 except on a log or logit scale.
     known: float = 0.0
 
-    def dictionary(self, *, placed: bool, mirrored: bool, lean: float) -> tuple[Components, Array]:
+    def dictionary(self, *, placed: bool, mirrored: bool, lean: float) -> tuple[Normals, Array]:
         """Centred components, others too if ``placed``, and the log-likelihood that each costs.
 
         A centred component's mean is −``lean`` times its variance.
         """
         u, se, units, known = self
-        count = units.sum()
         noise, typical = quantile(se, units, [0.1, 0.5])
         spread = max(quantile(np.abs(u), units / (se**2 + noise**2), 0.5) / 0.6745, noise)
         floor = resolution(se, units)
@@ -145,12 +136,12 @@ class Survey(NamedTuple):
         if placed:
             more = places(u, se, units, floor, noise, spread, mirrored)
             means, sds = np.append(means, more[0]), np.append(sds, more[1])
-        # Detail finer than the spread costs more, and so does any detail among few units.
-        detail = (PLACED_COST + FEW_UNITS_COST / np.sqrt(count)) * (spread / sds) ** P("G", 0.5)
-        costs = np.where(means == 0, CENTRED_COST, detail + DETAIL_COST * count)
-        costs += np.sqrt(known) * sds**2 / 8
+        detail = PLACED_COST * np.sqrt(spread / sds) + DETAIL_COST * units.sum()
+        costs = np.where(means == 0, CENTRED_COST, detail)
+        if known:  # On a log scale, each sd has a standard half-normal prior.
+            costs += sds**2 / 2
         means = np.where(means == 0, -lean * sds**2, means)
-        return Components(np.ones(len(sds)), means, sds, mirrored), costs
+        return Normals(np.ones(len(sds)), means, sds, mirrored), costs
 
 
 def resolution(se: Array, units: Array) -> float:
@@ -176,12 +167,5 @@ def discounted_weights(columns: Columns, costs: Array, counts: Array, repeats: A
     ratios = joint / (pilot @ joint)
     members = np.maximum((ratios @ counts) ** 2 / (ratios**2 @ (counts * repeats)), 1)
     discount = np.exp(-np.minimum(costs / members, 50))
-    return (
-        columns._replace(joint=joint * discount[:, None]).best_weights(
-            counts, pilot * discount, GAP
-        )
-        if P("WARM", 0)
-        else columns._replace(joint=joint * discount[:, None]).best_weights(
-            counts, gap=GAP + 1e-6 * counts.sum()
-        )
-    )
+    discounted = columns._replace(joint=joint * discount[:, None])
+    return discounted.best_weights(counts, gap=GAP + GAP_PER_UNIT * counts.sum())

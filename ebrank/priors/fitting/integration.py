@@ -10,18 +10,18 @@ from ebrank.priors.design.effects import CovariateEffects, Effect
 from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.alternation import DesignFit
-from ebrank.priors.fitting.dictionary import Components, P
+from ebrank.priors.fitting.dictionary import Normals
 from ebrank.priors.fitting.regression import State, moved
 from ebrank.priors.mixture import NormalMixture
 
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
 # Where fewer would be called for, the parameters are as good as known.
-PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = P("DR", 600), 4, 16
+PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = 600, 4, 12
 # A large study gets no more pairs than this over its size. It gets one pair all the same if it
 # has this many parameters for each unit.
 PAIRED_UNITS, CROWDED = 60_000, 0.05
 # A component's variance is the mode under a gamma prior with this power, which keeps it from 0.
-WIDENING = P("WIDE", 0.75)
+WIDENING = 0.75
 # This share of one unit's weight goes to a component this many times the size of the largest, so
 # that a saved prior does not clip a new study's larger effects.
 RESERVE, RESERVE_SIZE = 0.01, 3.0
@@ -29,7 +29,7 @@ RESERVE, RESERVE_SIZE = 0.01, 3.0
 OUTLYING = 4.0
 
 
-class Draws(NamedTuple):
+class DrawnCurves(NamedTuple):
     """Coefficients as draws × curves × columns, and draws × levels for each set of intercepts."""
 
     coefficients: Array
@@ -39,7 +39,7 @@ class Draws(NamedTuple):
 def plug_in(fit: DesignFit, family: str) -> NormalMixture:
     """The prior at the fitted values."""
     state = fit.laplace.state
-    draws = Draws(state.coefficients[None], [factor.mean[None] for factor in fit.intercepts])
+    draws = DrawnCurves(state.coefficients[None], [factor.mean[None] for factor in fit.intercepts])
     return as_prior(fit, state.shape, draws, family=family, notes=fit.notes)
 
 
@@ -72,7 +72,7 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
 
 
 def as_prior(
-    fit: DesignFit, shape: Components, draws: Draws, outlying: int = 0, **details: Any
+    fit: DesignFit, shape: Normals, draws: DrawnCurves, outlying: int = 0, **details: Any
 ) -> NormalMixture:
     """The prior with this shape and these draws. The weights may have a leading axis of draws.
 
@@ -136,7 +136,7 @@ def _widened(state: State) -> Array:
     return sds * np.sqrt(0.5 + np.sqrt(0.25 + WIDENING / relative))
 
 
-def _outlying(shape: Components, count: float, se: float) -> int:
+def _outlying(shape: Normals, count: float, se: float) -> int:
     """How many of these components, in order of size, belong to a few units far from the rest."""
     beyond = count * np.cumsum(shape.weights[::-1])[::-1][1:]
     few = beyond <= min(max(3, count / 100), count / 4) + 0.5
@@ -145,14 +145,14 @@ def _outlying(shape: Components, count: float, se: float) -> int:
     return len(few) - int(cuts[0]) if len(cuts) else 0
 
 
-def _draws(fit: DesignFit) -> Draws:
+def _draws(fit: DesignFit) -> DrawnCurves:
     """Draws from the normal approximation to the posterior. They are the same for every seed."""
     laplace = fit.laplace
     count = laplace.state.problem.counts.sum()
     share = (laplace.freedom + sum(factor.freedom for factor in fit.intercepts)) / count
     pairs = int(min(PAIRS_PER_SHARE * share, MOST_PAIRS, PAIRED_UNITS / count))
     if pairs < FEWEST_PAIRS and share < CROWDED:
-        return Draws(laplace.state.coefficients[None], [f.mean[None] for f in fit.intercepts])
+        return DrawnCurves(laplace.state.coefficients[None], [f.mean[None] for f in fit.intercepts])
 
     sizes = [len(posterior.live) for posterior in laplace.posteriors]
     sizes += [len(factor.mean) for factor in fit.intercepts]
@@ -173,7 +173,9 @@ def _draws(fit: DesignFit) -> Draws:
         problem.lean * (weights @ sds**2) * scale * (scale - 1) / problem.spread
     )
     intercepts = zip(fit.intercepts, errors[2:], strict=True)
-    return Draws(coefficients, [f.mean + np.sqrt(f.variance) * error.T for f, error in intercepts])
+    return DrawnCurves(
+        coefficients, [f.mean + np.sqrt(f.variance) * error.T for f, error in intercepts]
+    )
 
 
 def _balanced_normals(rows: int, pairs: int) -> Array:

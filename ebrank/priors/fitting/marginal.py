@@ -81,17 +81,7 @@ def likelihood_columns(
     return Columns(np.asarray(joint), total, peak)
 
 
-def normal_log_likelihoods(
-    nodes: Units, selection: Selection | None, mean: Array, variance: Array
-) -> Array:
-    """The whole study's log-likelihood under each of some normal priors."""
-    logs = nodes.likelihood.log_marginal(nodes, mean, variance)
-    if selection is not None:
-        logs = logs - selection.log_chance(nodes, mean, variance)
-    return logs @ nodes.counts
-
-
-class Scores(NamedTuple):
+class MixtureScores(NamedTuple):
     """Each node's log-likelihood, and its derivatives in the parameters of each component.
 
     ``shares`` are the components' posterior probabilities. ``curvature`` is minus the second
@@ -114,7 +104,7 @@ def mixture_scores(
     log_weight: Array,
     means: list[Array],
     variance: Array,
-) -> Scores:
+) -> MixtureScores:
     """The scores of a mixture whose weights need not sum to 1.
 
     A second array of ``means`` holds the components' mirror images, which move opposite to them.
@@ -129,7 +119,7 @@ def mixture_scores(
         scores = scores._replace(value=scores.value - total, by_log_weight=by_log_weight)
     else:
         shown = _mixed(log_weight, selection.slopes(nodes, mean, variance))
-        difference = Scores(*(a - b for a, b in zip(scores, shown, strict=True)))
+        difference = MixtureScores(*(a - b for a, b in zip(scores, shown, strict=True)))
         scores = difference._replace(shares=scores.shares, known_curvature=scores.known_curvature)
     if len(means) == 1:
         return scores
@@ -141,7 +131,7 @@ def mixture_scores(
     )
 
 
-def _mixed(log_weight: Array, slopes: Slopes) -> Scores:
+def _mixed(log_weight: Array, slopes: Slopes) -> MixtureScores:
     """The scores of log Σ weight · exp(value)."""
     joint = log_weight + slopes.value
     peak = joint.max(axis=0)
@@ -151,7 +141,7 @@ def _mixed(log_weight: Array, slopes: Slopes) -> Scores:
     by_mean, by_variance = shares * slopes.by_mean, shares * slopes.by_variance
     # A normal density's second derivative in its mean is twice its first in its variance.
     second = 2 * by_variance.sum(axis=0)
-    return Scores(
+    return MixtureScores(
         peak + np.log(total),
         by_mean,
         by_variance,

@@ -9,28 +9,30 @@ import numpy as np
 from ebrank.core.mixtures import log_normal
 from ebrank.core.types import Array
 from ebrank.priors.evidence import quantile
-from ebrank.priors.fitting.dictionary import Components, P, Survey
+from ebrank.priors.fitting.dictionary import Normals, Residuals
 
 # A component is kept if it is worth this much log-likelihood, and this much more for each unit.
-WORTH, WORTH_PER_UNIT = P("W0", 0.1), P("W1", 1e-5)
+WORTH, WORTH_PER_UNIT = 0.1, 3e-5
 # A study that had to be sampled is ranked without a table, so its components cost far more time.
 SAMPLE_WORTH = 3.0
+# After each merger, this many steps of EM let the other components make up for it.
+EM_STEPS = 4
 # Densities are compared at these distances from each component's mean, in its sds.
 POINTS = np.linspace(-4, 4, 9)
 
 
-def merged(shape: Components, survey: Survey, sampled: float) -> Components:
-    """The shape with as few components as these units call for. They are this share of the study."""
+def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
+    """The shape with as few components as are called for by this share of the study."""
     if len(shape.sds) == 1:
         return shape
     # Shapes are compared through the more precise units. Merging keeps two moments, and what a
     # unit says of the third falls as the cube of its variance.
-    noise = float(quantile(survey.se, survey.units, 0.1))
+    noise = float(quantile(residuals.se, residuals.units, 0.1))
     bulk = quantile(shape.sizes, shape.weights, 0.5) ** 2
-    count = survey.units @ np.minimum((bulk + noise**2) / (bulk + survey.se**2), 1) ** 3
+    count = residuals.units @ np.minimum((bulk + noise**2) / (bulk + residuals.se**2), 1) ** 3
     u = (shape.means[:, None] + np.hypot(shape.sds, noise)[:, None] * POINTS).ravel()
     u = np.sort(np.append(0, np.abs(u)) if shape.mirrored else u)
-    densities = _densities(shape, noise, u)
+    densities, narrowest = _densities(shape, noise, u).sum(axis=0), shape.sds.min()
     original = densities.sum(axis=0)
     width = np.convolve(np.diff(u), [0.5, 0.5])
     width /= width @ original
@@ -41,35 +43,61 @@ def merged(shape: Components, survey: Survey, sampled: float) -> Components:
         first = np.concatenate([order[:-gap] for order in orders for gap in (1, 2)])
         second = np.concatenate([order[gap:] for order in orders for gap in (1, 2)])
         pairs = _joined(shape.take(first), shape.take(second))
-        joined = _densities(pairs, noise, u)
+        joined = _densities(pairs, noise, u).sum(axis=0)
         trial = np.maximum(densities.sum(axis=0) - densities[first] - densities[second], 0) + joined
-        # Twice the squared Hellinger distance is about the log-likelihood that a unit loses.
-        losses = 2 * count * (np.sqrt(trial) - np.sqrt(original)) ** 2 @ width
-        pick = int(losses.argmin())
+        pick = int(_loss(trial, original, width).argmin())
         kept = np.delete(np.arange(len(shape.sds)), [first[pick], second[pick]])
-        parts = (
-            np.append(old[kept], new[pick]) for old, new in zip(shape[:3], pairs[:3], strict=True)
+        weights, means, sds = (
+            np.append(a[kept], b[pick]) for a, b in zip(shape[:3], pairs[:3], strict=True)
         )
-        shape = Components(*parts, mirrored=shape.mirrored)  # type: ignore[misc]
-        densities = np.vstack([densities[kept], joined[pick]])
-        if (cost := losses[pick] - merges * worth) < lowest:
+        shape = Normals(weights, means, sds, shape.mirrored)
+        for _ in range(EM_STEPS):
+            shape = _em_step(shape, noise, u, width, original, narrowest)
+        densities = _densities(shape, noise, u).sum(axis=0)
+        loss = count * _loss(densities.sum(axis=0), original, width)
+        if loss > worth * (merges + len(shape.sds)):
+            break
+        if (cost := loss - merges * worth) < lowest:
             best, lowest = shape, cost
     return best
 
 
-def _joined(a: Components, b: Components) -> Components:
+def _joined(a: Normals, b: Normals) -> Normals:
     """The normals with the weight, mean and variance of each of these pairs."""
     weights = a.weights + b.weights
     means = (a.weights * a.means + b.weights * b.means) / weights
     if a.mirrored:  # A centred component stays centred.
         means = np.where((a.means == 0) | (b.means == 0), 0.0, means)
     squares = sum(c.weights * (c.sds**2 + (c.means - means) ** 2) for c in (a, b))
-    return Components(weights, means, np.sqrt(squares / weights), a.mirrored)
+    return Normals(weights, means, np.sqrt(squares / weights), a.mirrored)
 
 
-def _densities(shape: Components, noise: float, u: Array) -> Array:
-    """Each component's weighted density with the noise added, as components × points."""
-    means, variance = shape.means[:, None], shape.sds[:, None] ** 2 + noise**2
-    places = (means, -means) if shape.mirrored else (means,)
-    density = sum(np.exp(np.maximum(log_normal(u - m, variance), -300)) for m in places)
-    return shape.weights[:, None] * density / len(places)
+def _loss(density: Array, original: Array, width: Array) -> Array:
+    """Twice the squared Hellinger distance, which is about the log-likelihood that a unit loses."""
+    return 2 * (np.sqrt(density) - np.sqrt(original)) ** 2 @ width
+
+
+def _em_step(
+    shape: Normals, noise: float, u: Array, width: Array, original: Array, narrowest: float
+) -> Normals:
+    """A step of EM towards the original density, from differences so that errors cancel."""
+    densities = _densities(shape, noise, u)
+    excess = densities * (width * (original / densities.sum(axis=(0, 1)) - 1))
+    deviation = np.array([u, -u])[: len(densities), None] - shape.means[:, None]
+    variance = shape.sds**2 + noise**2
+    weights = np.maximum(shape.weights + excess.sum(axis=(0, 2)), shape.weights / 2)
+    shift = (
+        (excess * deviation).sum(axis=(0, 2))
+        / weights
+        * (shape.means != 0 if shape.mirrored else 1)
+    )
+    growth = (excess * (deviation**2 - variance[:, None])).sum(axis=(0, 2)) / weights - shift**2
+    sds = np.sqrt(np.maximum(shape.sds**2 + growth, narrowest**2))
+    return Normals(weights / weights.sum(), shape.means + shift, sds, shape.mirrored)
+
+
+def _densities(shape: Normals, noise: float, u: Array) -> Array:
+    """The weighted densities with the noise added, as mirror images × components × points."""
+    points = np.array([u, -u] if shape.mirrored else [u])[:, None]
+    logs = log_normal(points - shape.means[:, None], shape.sds[:, None] ** 2 + noise**2)
+    return shape.weights[:, None] * np.exp(np.maximum(logs, -300)) / len(points)

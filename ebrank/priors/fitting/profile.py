@@ -14,8 +14,8 @@ from ebrank.core.errors import FitError
 from ebrank.core.types import Array
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.evidence import Evidence, quantile
-from ebrank.priors.fitting.dictionary import Components
-from ebrank.priors.fitting.marginal import Scores, likelihood_columns, mixture_scores
+from ebrank.priors.fitting.dictionary import Normals
+from ebrank.priors.fitting.marginal import MixtureScores, likelihood_columns, mixture_scores
 from ebrank.priors.mixture import NormalMixture
 
 # One coefficient of a ``Dependence``: its curve, and its power of x.
@@ -39,8 +39,8 @@ class Shape(NamedTuple):
     sds: Array
     mirrored: bool = False
 
-    def weighted(self, weights: Array) -> Components:
-        return Components(weights, *self)
+    def weighted(self, weights: Array) -> Normals:
+        return Normals(weights, *self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +66,12 @@ class Fit:
         return bool(self.curves.centre[..., 1:].any() or self.curves.log_scale[..., 1:].any())
 
     @property
-    def components(self) -> Components:
+    def components(self) -> Normals:
         """Those that have any weight."""
         return self.shape.weighted(self.weights).take(self.weights > 0)
 
     @cached_property
-    def scores(self) -> Scores:
+    def scores(self) -> MixtureScores:
         """Those of ``components``."""
         evidence, used = self.evidence, self.components
         centre, scale = (curve[0] for curve in self.curves(evidence.design_se))

@@ -19,8 +19,8 @@ from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL, Penalties, Regressors
 from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink
 from ebrank.priors.evidence import LINK_CENTRE_SD, LINK_SPREAD
-from ebrank.priors.fitting.dictionary import Components, P
-from ebrank.priors.fitting.marginal import Scores, mixture_scores
+from ebrank.priors.fitting.dictionary import Normals
+from ebrank.priors.fitting.marginal import MixtureScores, mixture_scores
 
 # Newton's method stops when a step promises less log-likelihood than this for each parameter ...
 GAIN = 0.01
@@ -29,7 +29,7 @@ GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
 # The variance of a flat prior on the centre, in squared spreads.
 FLAT_VARIANCE = 1e6
 # The prior variances of the log scale's constant and of each log weight, about the shape's own.
-SCALE_VARIANCE, WEIGHT_VARIANCE = P("SV", 0.7), 1.0
+SCALE_VARIANCE, WEIGHT_VARIANCE = 0.7, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class Problem:
     def penalties(self) -> list[Penalties]:
         return [self.regressors.penalties(curve, self.count) for curve in CURVES]
 
-    def largeness(self, shape: Components) -> Array:
+    def largeness(self, shape: Normals) -> Array:
         """From 0 for a component of small effects to 1 for one far beyond the spread."""
         return shape.sizes**2 / (shape.sizes**2 + self.spread**2)
 
@@ -131,7 +131,7 @@ class State:
     """
 
     problem: Problem
-    shape: Components
+    shape: Normals
     coefficients: Array
     offset: Array | float = 0.0
     blur: Array | float = 0.0
@@ -145,7 +145,7 @@ class State:
         return self.problem.spread * centre + self.offset, scale, share
 
     @cached_property
-    def scores(self) -> Scores:
+    def scores(self) -> MixtureScores:
         problem, (centre, scale, share) = self.problem, self.curves
         log_weight = np.log(self.shape.weights)[:, None]
         if share is not None:
