@@ -164,13 +164,13 @@ def test_a_centre_that_is_too_steep_in_se_is_dropped_with_a_note():
     assert prior.dependence is None and "give the counts" in str(prior)
 
 
-@pytest.mark.parametrize("power", [0, 1])
-def test_overstated_errors_do_not_rule_out_effects_among_noisy_units(power):
-    # DESeq2's standard errors are too large for low counts. A scale that rises is real all the same.
+@pytest.mark.parametrize(("power", "overstated"), [(0, 0.4), (1, 0.2)])
+def test_overstated_errors_do_not_rule_out_effects_among_noisy_units(power, overstated):
+    # DESeq2's standard errors are too large for low counts. A rising scale is kept.
     rng = np.random.default_rng(0)
     se = log_uniform(6000, rng)
     theta = (rng.random(6000) < 0.1) * rng.normal(0, 1.5, 6000) * se**power
-    prior = ebrank.fit(rng.normal(theta, se * np.minimum(1, se**-0.2)), se, by="magnitude")
+    prior = ebrank.fit(rng.normal(theta, se * np.minimum(1, se**-overstated)), se, by="magnitude")
     precise, noisy = prior.components([0.5, 2]).pooled().moments()[1]
     assert noisy >= (1.5 if power else 1) * precise
     assert ("vary less than their standard errors" in str(prior)) == (not power)
@@ -203,7 +203,7 @@ def test_relative_lifts_are_ranked_as_log_ratios(whole):
 def test_a_study_with_hardly_any_events_blames_no_one(events, expected):
     table = pd.DataFrame({"observed": [events] + [0] * 79, "expected": expected})
     ratios = ebrank.rank(table).posterior_mean.values
-    assert 0.001 < ratios.min() and ratios[1:].max() < 1
+    assert ratios.min() > 0.001 and ratios[1:].max() < 1
 
 
 def test_one_low_outlier_does_not_inflate_the_ratios_of_small_units():
