@@ -11,14 +11,26 @@ import rdata
 
 
 class Source(NamedTuple):
-    """A file in the ``data`` folder of a GitHub repository."""
+    """A file in a folder of a GitHub repository. Without a checksum, its commit alone pins it."""
 
     repository: str
     commit: str
-    sha256: str
+    sha256: str | None
+    folder: str = "data"
 
 
+MAGENPY = ("shz9/magenpy", "769cd9404429b1dade1043354c281c36ccb04ab2")
+PANEL_CHECKSUMS = {
+    "bed": "cf332d6d6f90cc530973afaf1bfd43ae933ef9bf8384fb32ab7dba54dac7dbab",
+    "bim": "4ebfa331015618bac6be0641903af2698bd1a5472ad4dbd7028a196ceaf5bf24",
+    "fam": "49914de00ca0603b336734397f65aa7ff347de498873288cbebbba9ae3139f75",
+}
 SOURCES = {
+    "ukb_height_chr22.fastGWA.gz": Source(*MAGENPY, None, "magenpy/data"),
+    **{
+        f"1000G_eur_chr22.{end}": Source(*MAGENPY, checksum, "magenpy/data")
+        for end, checksum in PANEL_CHECKSUMS.items()
+    },
     "michailidou19.rda": Source(
         "cran/RapidoPGS",
         "d94580031acbf8c6746f6659951a58419ae6e7b0",
@@ -59,11 +71,11 @@ SOURCES = {
 
 def fetch(name: str) -> Path:
     """The file's place in the cache, which is the folder ``EBRANK_DATA`` if that is set."""
-    repository, commit, sha256 = SOURCES[name]
-    url = f"https://raw.githubusercontent.com/{repository}/{commit}/data/{name}"
+    repository, commit, sha256, place = SOURCES[name]
+    url = f"https://raw.githubusercontent.com/{repository}/{commit}/{place}/{name}"
     folder = os.environ.get("EBRANK_DATA") or pooch.os_cache("ebrank")
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", name, folder))
+        return Path(pooch.retrieve(url, sha256 and f"sha256:{sha256}", name, folder))
     except ValueError as error:
         raise OSError(f"The download from {url} has the wrong checksum. Try again.") from error
     except OSError as error:

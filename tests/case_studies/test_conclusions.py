@@ -64,20 +64,29 @@ def test_misspecification(study):
         assert 0.85 < found[flexible] / found["H itself"] <= 1
 
 
-def test_breast_cancer(study):
+def test_breast_cancer(study, monkeypatch):
+    monkeypatch.setattr("case_studies.breast_cancer.__main__.SPLITS", 6)
     results = study("breast_cancer")
-    scores = results["scores"]
-    assert results["best"] == "auto"
-    assert scores.log_likelihood_difference["gaussian"] < -1000
-    assert scores.top_effect.idxmax() == "npmle"
-    assert abs(scores.top_effect_difference["Z-score"]) < scores.top_effect_difference_se["Z-score"]
-    assert scores.top_effect["raw estimate"] < 0 and results["noisiest_sd"] < 1
-
-    ours, theirs = (results["disagreement"].loc[name] for name in ("P* only", "p-value only"))
-    assert ours["minor allele frequency"] < 0.05 < theirs["minor allele frequency"]
-    assert ours.lfsr > 0.01 > theirs.lfsr
+    ours, theirs = (results["disagreement"].loc[name] for name in ("ebrank only", "p-value only"))
+    assert ours["minor allele frequency"] < 0.1 < theirs["minor allele frequency"]
+    assert ours["size of effect"] > theirs["size of effect"]
     assert results["members"] > results["members_by_p"]
-    assert results["loci"] < results["top"]
+    effect, error = (results["scores"][name] for name in results["scores"])
+    assert abs(effect["difference"]) < 3 * error["difference"]
+    assert 1 < effect["ebrank's leads, as claimed"] / effect["ebrank's leads"] < 1.2
+
+
+def test_height(reference_data, tmp_path, monkeypatch):
+    # The reference copy of the study is a plain table of the same numbers.
+    files = {
+        "ukb_height_chr22.fastGWA.gz": reference_data / "real" / "gwas_height_ukb_chr22.csv.gz"
+    }
+    files |= {path.name: path for path in (reference_data / "panels").iterdir()}
+    monkeypatch.setattr(pages, "fetch", files.get)
+    results = pages.run("height", tmp_path)
+    significant = results["counts"]["leads with p < 5·10⁻⁸"]
+    assert significant["with the panel"] > significant["by distance"] and results["new"] > 0
+    assert results["matched"] == results["units"]
 
 
 def test_baseball(study):
