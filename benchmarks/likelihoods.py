@@ -95,6 +95,14 @@ def growing_sd(units, rng):
     return means(truth, 0.5 * truth, rng), truth, None
 
 
+def waiting_times(units, rng):
+    truth, n = rng.lognormal(3, 0.5, units), rng.integers(2, 31, units)
+    times = np.where(
+        np.arange(30) < n[:, None], rng.exponential(truth[:, None], (units, 30)), np.nan
+    )
+    return {"mean": np.nanmean(times, 1), "sd": np.nanstd(times, 1, ddof=1), "n": n}, truth, None
+
+
 def genes(units, rng):
     truth = np.where(rng.random(units) < 0.2, rng.standard_t(4, units), rng.normal(0, 0.1, units))
     return student(truth, 4, rng), truth, None
@@ -116,6 +124,7 @@ TRUTHS = {
     "1–1,000 trials, rare": beta_proportions(2, 200, 1000),
     "means of 2–30": school_scores,
     "means whose sd grows": growing_sd,
+    "means of exponential values": waiting_times,
     "4 degrees of freedom": genes,
     "two arms": lifts,
 }

@@ -15,6 +15,9 @@ from ebrank.likelihoods.scales import MEAN, Scale
 from ebrank.likelihoods.student import FEWEST_DF, Student
 from ebrank.likelihoods.variances import Variances, pool_variances
 
+# The shift for a trend in the variance is a first-order one, so it levels off at this many se.
+LARGEST_SHIFT = 2.0
+
 
 @dataclass(frozen=True)
 class Means(Student):
@@ -22,7 +25,13 @@ class Means(Student):
 
     The pooled variance follows a trend in the mean. Each mean is roughly shrunk before it is placed
     on the trend: otherwise one rating of 5 out of 5 would get the tiny variance of the units whose
-    many ratings are all near 5. A unit's ``extra`` coordinate is log n.
+    many ratings are all near 5.
+
+    Where the variance grows with the mean, a mean that is high by chance also looks noisier, and
+    would be shrunk too far. The true likelihood is then skewed upwards, and the t is centred on its
+    mean, which is se² times the slope of the log variance above the unit's own.
+
+    A unit's ``extra`` coordinate is log n.
 
     Attributes
     ----------
@@ -76,7 +85,7 @@ class Means(Student):
             sd=math.sqrt(within),
             prior_size=within * (size - size_squares / size) / excess,
         )
-        variances = pool_variances(study, rough._sample)
+        variances = pool_variances(study, rough._sample, noisy_positions=True)
         if not variances.df and units > 1:
             # One unit alone has a variance, and lends it to the rest.
             variances = variances._replace(df=min(df, 4.0), log_variance=(math.log(within),))
@@ -86,15 +95,18 @@ class Means(Student):
 
     def units(self, *columns: Array) -> Units:
         mean, _, n = columns
-        variance, _ = self.variances.moderate(self._sample(*columns))
-        return self._units(mean, variance / n, np.log(n))
+        sample = self._sample(*columns)
+        variance = self.variances.moderate(sample)[0] / n
+        se = np.sqrt(variance * self.overdispersion)
+        shift = se * self.variances.slope(sample.position) * n / (n + self.prior_size)
+        shift /= np.sqrt(1 + (shift / LARGEST_SHIFT) ** 2)
+        return self._units(mean + se * shift, variance, np.log(n))
 
     def design_se(self, units: Units) -> Array:
-        n = (
-            self.df(units) - self.variances.df + 1
-            if units.extra is None
-            else np.exp(units.extra[0])
-        )
+        if units.extra is None:
+            n = self.df(units) - self.variances.df + 1
+        else:
+            n = np.exp(units.extra[0])
         return self.sd * np.sqrt(self.overdispersion / n)
 
     def _tails_at(self, extra: Array) -> Array:

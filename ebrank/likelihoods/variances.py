@@ -58,6 +58,12 @@ class VariancePrior(NamedTuple):
         # The nodes of a compressed study can lie where no sample variance would put them.
         return np.maximum(moderated.variance + change, 1e-6 * moderated.variance)
 
+    def slope(self, position: Array) -> Array:
+        """The derivative of the trend in log variance, smoothed over the knots."""
+        if len(self.knots) < 2:
+            return np.zeros(len(position))
+        return np.interp(position, self.knots, np.gradient(self.log_variance, self.knots))
+
     def _trend(self, sample: Variances) -> Array:
         return np.exp(np.interp(sample.position, self.knots, self.log_variance))
 
@@ -65,13 +71,20 @@ class VariancePrior(NamedTuple):
 UNPOOLED = VariancePrior()
 
 
-def pool_variances(study: MapColumns, sample: Callable[..., Variances]) -> VariancePrior:
-    """Fit the prior by marginal likelihood. ``sample`` turns a block's columns into variances."""
+def pool_variances(
+    study: MapColumns, sample: Callable[..., Variances], *, noisy_positions: bool = False
+) -> VariancePrior:
+    """Fit the prior by marginal likelihood. ``sample`` turns a block's columns into variances.
+
+    With ``noisy_positions``, units with large variances reach both ends by chance alone. A rise
+    that the two ends share is then no trend, and is taken out.
+    """
     positions = np.concatenate(list(study(partial(_positions, sample))))
     if len(positions) < 2:
         return UNPOOLED
     positions.sort()
-    knots = np.unique(positions[np.rint(np.multiply(KNOTS, len(positions) - 1)).astype(int)])
+    quantiles = positions[np.rint(np.multiply(KNOTS, len(positions) - 1)).astype(int)]
+    knots, places = np.unique(quantiles, return_inverse=True)
     tallies = zip(*study(partial(_tally, sample, knots)), strict=True)
     keys, sums = _added(*map(np.concatenate, tallies))
     count = sums[:, 0]
@@ -79,8 +92,19 @@ def pool_variances(study: MapColumns, sample: Callable[..., Variances]) -> Varia
     variance = np.where(log_variance < -700, 0.0, np.exp(log_variance))
     if not variance.any():
         return UNPOOLED
-    df, curve = _fit(count, variance, np.exp(log_df), place, len(knots))
+    cells = Variances(variance, np.exp(log_df), place)
+    df, curve = _fit(count, cells, len(knots))
+    if noisy_positions and (rise := _shared_rise(curve[places])).any():
+        curve[places] -= rise
+        trend = np.exp(np.interp(place, np.arange(len(knots)), curve))
+        df, level = _fit(count, Variances(variance / trend, cells.df, np.zeros(len(count))), 1)
+        curve += level
     return VariancePrior(df, tuple(knots.tolist()), tuple(curve.tolist()))
+
+
+def _shared_rise(curve: Array) -> Array:
+    """How far a curve over ``KNOTS`` rises from its middle towards both ends alike."""
+    return np.maximum(np.minimum(curve, curve[::-1]) - curve[len(curve) // 2], 0)
 
 
 def _informative(sample: Variances) -> Variances:
@@ -119,10 +143,11 @@ def _cell_middles(keys: Array) -> Array:
     return ((keys[:, None] >> _SHIFTS) % (1 << CELL_BITS) - _MIDDLE) / _PER_UNIT
 
 
-def _fit(count: Array, variance: Array, df: Array, place: Array, knots: int) -> tuple[float, Array]:
-    """The prior's degrees of freedom, and its log variance at the knots."""
+def _fit(count: Array, cells: Variances, knots: int) -> tuple[float, Array]:
+    """The prior's degrees of freedom and log variances. The cells' positions count knots."""
     from scipy.optimize import minimize
 
+    variance, df, place = cells
     basis = np.maximum(1 - np.abs(place[:, None] - np.arange(knots)), 0)
     slopes, bends = (np.diff(np.eye(knots), order, axis=0) for order in (1, 2))
     penalty = slopes.T @ slopes / SLOPE_SD**2 + bends.T @ bends / BEND_SD**2

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import ebrank
-from benchmarks.likelihoods import TRUTHS, school_scores
+from benchmarks.likelihoods import TRUTHS, school_scores, waiting_times
 from ebrank.io.coercion import as_study
 
 
@@ -37,6 +37,12 @@ def test_one_perfect_rating_does_not_beat_many_good_ones():
     once, twice, often = ranks["posterior_mean"].values[-3:]
     assert (ranks["status"] == "ok").all()
     assert once < twice < often == pytest.approx(4.67, abs=0.03)
+
+
+def test_means_whose_sd_grows_with_them_are_not_biased_low():
+    data, truth, _ = waiting_times(800, np.random.default_rng(5))
+    error = ebrank.rank(pl.DataFrame(data), prior="gaussian")["posterior_mean"].values - truth
+    assert abs(error.mean()) < 0.1 * truth.std()
 
 
 def test_hidden_counts_do_not_make_small_units_look_bad():
