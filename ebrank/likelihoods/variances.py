@@ -18,6 +18,8 @@ from ebrank.likelihoods.base import MapColumns
 KNOTS = (0.002, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 0.998)
 # Prior sds of the change in log variance from knot to knot, and of the change in that change.
 SLOPE_SD, BEND_SD = 1.0, 0.15
+# A trend gains about this much log-likelihood when there is none.
+CHANCE_GAIN = 2.0
 # The limits of the prior's degrees of freedom. The lower one keeps a fit from collapsing onto
 # sample variances of 0.
 FEWEST_DF, MOST_DF = 0.5, 1e4
@@ -93,13 +95,16 @@ def pool_variances(
     if not variance.any():
         return UNPOOLED
     cells = Variances(variance, np.exp(log_df), place)
-    df, curve = _fit(count, cells, len(knots))
-    if noisy_positions and (rise := _shared_rise(curve[places])).any():
-        curve[places] -= rise
+    fit, curve = _fit(count, cells._replace(position=np.zeros(len(count))), 1), np.zeros(len(knots))
+    if len(knots) > 1:
+        free = _fit(count, cells, len(knots))
+        # James and Stein's rule: the trend is shrunk by the share of its gain that is chance.
+        curve = free.curve * (1 - CHANCE_GAIN / max(free.height - fit.height, CHANCE_GAIN))
+        if noisy_positions:
+            curve[places] -= _shared_rise(curve[places])
         trend = np.exp(np.interp(place, np.arange(len(knots)), curve))
-        df, level = _fit(count, Variances(variance / trend, cells.df, np.zeros(len(count))), 1)
-        curve += level
-    return VariancePrior(df, tuple(knots.tolist()), tuple(curve.tolist()))
+        fit = _fit(count, Variances(variance / trend, cells.df, np.zeros(len(count))), 1)
+    return VariancePrior(fit.df, tuple(knots.tolist()), tuple((curve + fit.curve).tolist()))
 
 
 def _shared_rise(curve: Array) -> Array:
@@ -143,8 +148,16 @@ def _cell_middles(keys: Array) -> Array:
     return ((keys[:, None] >> _SHIFTS) % (1 << CELL_BITS) - _MIDDLE) / _PER_UNIT
 
 
-def _fit(count: Array, cells: Variances, knots: int) -> tuple[float, Array]:
-    """The prior's degrees of freedom and log variances. The cells' positions count knots."""
+class _Optimum(NamedTuple):
+    """The prior's degrees of freedom, its log variance at each knot, and the log-likelihood."""
+
+    df: float
+    curve: Array
+    height: float
+
+
+def _fit(count: Array, cells: Variances, knots: int) -> _Optimum:
+    """Maximise the penalised likelihood. The cells' positions are counted in knots."""
     from scipy.optimize import minimize
 
     variance, df, place = cells
@@ -171,8 +184,8 @@ def _fit(count: Array, cells: Variances, knots: int) -> tuple[float, Array]:
 
     bounds = [(np.log(FEWEST_DF), np.log(MOST_DF)), *[(-50.0, 50.0)] * knots]
     start, options = np.append(np.log(4), np.zeros(knots)), {"ftol": 1e-14, "gtol": 1e-8}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    prior_df = float(np.exp(best[0]))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    prior_df = float(np.exp(best.x[0]))
     # The trend is itself an estimate, with the degrees of freedom that the other units lend it.
     lent = count @ (df * prior_df / (df + prior_df)) * (1 - 1 / units)
-    return float(1 / (1 / prior_df + 1 / lent)), best[1:] + level
+    return _Optimum(float(1 / (1 / prior_df + 1 / lent)), best.x[1:] + level, -best.fun * units)
