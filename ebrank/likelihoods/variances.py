@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, gammaln
 
+from ebrank.core.cells import weighted_quantile
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import MapColumns
 
@@ -20,8 +21,7 @@ KNOTS = (0.002, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 0.998)
 SLOPE_SD, BEND_SD = 1.0, 0.15
 # A trend gains about this much log-likelihood when there is none.
 CHANCE_GAIN = 2.0
-# The limits of the prior's degrees of freedom. The lower one keeps a fit from collapsing onto
-# sample variances of 0.
+# The limits of the prior's degrees of freedom.
 FEWEST_DF, MOST_DF = 0.5, 1e4
 # Units are tallied in cells: this many to a knot, to a unit of log variance and to one of log df.
 # That changes the fitted variances by under 0.1%.
@@ -94,7 +94,7 @@ def pool_variances(
     variance = np.where(log_variance < -700, 0.0, np.exp(log_variance))
     if not variance.any():
         return UNPOOLED
-    cells = Variances(variance, np.exp(log_df), place)
+    cells = _without_zeros(count, Variances(variance, np.exp(log_df), place))
     fit, curve = _fit(count, cells._replace(position=np.zeros(len(count))), 1), np.zeros(len(knots))
     if len(knots) > 1:
         free = _fit(count, cells, len(knots))
@@ -103,8 +103,21 @@ def pool_variances(
         if noisy_positions:
             curve[places] -= _shared_rise(curve[places])
         trend = np.exp(np.interp(place, np.arange(len(knots)), curve))
-        fit = _fit(count, Variances(variance / trend, cells.df, np.zeros(len(count))), 1)
+        fit = _fit(count, Variances(cells.variance / trend, cells.df, np.zeros(len(count))), 1)
     return VariancePrior(fit.df, tuple(knots.tolist()), tuple((curve + fit.curve).tolist()))
+
+
+def _without_zeros(count: Array, cells: Variances) -> Variances:
+    """Give a variance of 0 the size that rounding could hide. The fit would collapse onto it.
+
+    Values that all agree lie on a grid, such as stars. The smallest sums of squares are about the
+    square of its step, and a twelfth of that is Sheppard's correction.
+    """
+    squares = cells.variance * cells.df
+    # Arithmetic can leave a trace where there should be 0.
+    varied = squares > 1e-20 * weighted_quantile(squares[squares > 0], count[squares > 0], 0.9)
+    step_squared = weighted_quantile(squares[varied], count[varied], 0.05)
+    return cells._replace(variance=np.where(varied, cells.variance, step_squared / 12))
 
 
 def _shared_rise(curve: Array) -> Array:
@@ -164,7 +177,7 @@ def _fit(count: Array, cells: Variances, knots: int) -> _Optimum:
     basis = np.maximum(1 - np.abs(place[:, None] - np.arange(knots)), 0)
     slopes, bends = (np.diff(np.eye(knots), order, axis=0) for order in (1, 2))
     penalty = slopes.T @ slopes / SLOPE_SD**2 + bends.T @ bends / BEND_SD**2
-    level = np.average(np.log(variance[variance > 0]), weights=count[variance > 0])
+    level = np.average(np.log(variance), weights=count)
     squares, units = df * variance / np.exp(level), count.sum()
 
     def loss(parameters: Array) -> tuple[float, Array]:

@@ -96,6 +96,13 @@ def test_a_single_value_gets_the_variance_of_units_like_it():
     np.testing.assert_allclose(single.se, [2, 9], rtol=0.15)
 
 
+def test_many_sds_of_0_do_not_make_their_means_look_exact():
+    stars = 5 - np.random.default_rng(5).binomial(4, 0.06, (2000, 2))
+    columns = stars.mean(axis=1), stars.std(axis=1, ddof=1), np.full(2000, 2.0)
+    se = calibrated(Means(), *columns).units(*columns).se
+    assert np.mean(columns[1] == 0) > 0.6 and se.min() > 0.1
+
+
 def test_means_with_no_spread_at_all_are_refused():
     with pytest.raises(InputError, match="No unit has two values that differ"):
         calibrated(Means(), [1, 2, 3], [np.nan, 0, np.nan], [1, 2, 1])
