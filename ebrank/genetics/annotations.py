@@ -12,7 +12,7 @@ import numpy as np
 from ebrank.core.types import Array
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior, null_factor
 from ebrank.likelihoods.selection import Selection
-from ebrank.priors.design.basis import Design, Points
+from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design, Points
 from ebrank.priors.design.shrinkage import group_variances, membership, shrink
 
 # Fisher scoring ends when no log odds moves by the first number. None moves by over the second.
@@ -102,6 +102,8 @@ class _Scoring:
 
 def _in_words(points: Points, effect: Array, values: Array) -> str:
     """What one covariate does to the odds of being causal."""
+    if len(points.levels) > MOST_COLUMN_LEVELS:
+        return f"{points.name} is not used for loci, as it has over {MOST_COLUMN_LEVELS} levels."
     if not effect.any():
         return f"{points.name} does not change a variant's odds of being causal."
     if points.knots is not None:

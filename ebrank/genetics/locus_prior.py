@@ -172,8 +172,7 @@ def _fit_weights(
     # Two imaginary loci, one with no effect and one with some, keep both chances above 0. So even a
     # null study has leads and ranks.
     kinds = np.array([np.arange(mass.shape[1]) == 0, np.arange(mass.shape[1]) > 0])
-    typical = mass.mean(axis=0)
-    likelihood, mass = np.vstack([likelihood, kinds * typical]), np.vstack([mass, typical, typical])
+    likelihood, mass = np.vstack([likelihood, kinds]), np.vstack([mass, np.ones(kinds.shape)])
     best = likelihood.max(axis=1)
     columns = Columns(likelihood.T / best, None if np.allclose(mass, 1) else mass.T, np.log(best))
     weights = columns.best_weights(np.ones(len(best)))
