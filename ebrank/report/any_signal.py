@@ -16,6 +16,7 @@ from scipy.special import bdtrc, chdtr, chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
+from ebrank.data.compression import Compressed
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.counted import Counted
 from ebrank.likelihoods.selection import Selection
@@ -35,8 +36,6 @@ TOO_ALIKE = 0.9
 FDR = 0.05
 # Sizes of z are counted in bins this fine, which miscounts about 1 discovery in 1,000.
 Z_STEP, LARGEST_Z = 0.001, 40
-# Of each block's counts, this many with the largest Pearson residuals get a likelihood ratio test.
-CANDIDATES = 20
 MOST_NEWTON_STEPS = 30
 
 
@@ -67,7 +66,9 @@ def any_signal(result: Result) -> Answer:
     def names(units: Array) -> str:
         return in_a_sentence([str(name) for name in result.rows(units)["id"]], words)
 
-    return any_difference(posterior.blocks, evidence.selection if evidence else None, words, names)
+    return any_difference(
+        posterior.compressed, evidence.selection if evidence else None, words, names
+    )
 
 
 def evidence_of(result: Result) -> Evidence | None:
@@ -109,15 +110,16 @@ def any_verdict(result: Result, words: Words) -> Answer:
 
 
 def any_difference(
-    blocks: Blocks, selection: Selection | None, words: Words, names: Callable[[Array], str]
+    study: Compressed, selection: Selection | None, words: Words, names: Callable[[Array], str]
 ) -> Answer:
     """Do the units differ from each other? ``names`` puts some of them in a sentence."""
+    blocks = study.blocks
     if not isinstance(blocks.likelihood, Counted):
         if len(outliers := far_outliers(blocks)):
             return _check_the_data(names(outliers), len(outliers))
         spread, values = _spread_of_estimates(blocks), "estimates"
     else:
-        spread, values = _spread_of_counts(blocks, selection), "counts"
+        spread, values = _spread_of_counts(study.signed, selection), "counts"
     # The χ² finds many small differences, the maximum a lone one; each gets half the level.
     overall = float(chdtrc(spread.df, max(spread.statistic, 0)))
     extreme = blocks.count * math.erfc(spread.largest / math.sqrt(2))
@@ -142,22 +144,13 @@ def any_difference(
 
 def any_effect(blocks: Blocks, cutoff: float) -> Answer:
     """Does any effect differ from 0? Only rows with p below ``cutoff`` are present."""
-    count, histogram = blocks.count, np.sum(list(blocks.map_units(_histogram)), axis=0)
-    occupied = np.flatnonzero(histogram)[::-1]
-    units, beyond = histogram[occupied], np.cumsum(histogram[occupied])
-    # Under the null p/cutoff is uniform, so these are the sizes of standard normal scores.
-    log_tail = log_ndtr(-Z_STEP * (occupied + 0.5)) - math.log(cutoff)
-    z = -ndtri_exp(np.minimum(log_tail, -math.log(2)))
-
-    def discoveries(null_sd: float) -> int:
-        """The length of Benjamini and Hochberg's list."""
-        return int(beyond[z / null_sd >= -ndtri(FDR / 2 * beyond / count)].max(initial=0))
-
-    found = robust = discoveries(1.0)
-    null_median = ndtri(0.75)
+    count, null_median = blocks.count, ndtri(0.75)
+    z, units = _sizes_of_z(blocks, cutoff)
+    found = robust = _discoveries(z, units)
     bulk_is_wide = bdtrc(units[z > null_median].sum() - 1, count, 0.5) < REAL
-    if bulk_is_wide and found <= count / 2:
-        robust = discoveries(z[np.searchsorted(beyond, count / 2)] / null_median)
+    if bulk_is_wide and 0 < found <= count / 2:
+        widening = z[np.searchsorted(np.cumsum(units), count / 2)] / null_median
+        robust = _discoveries(*_sizes_of_z(blocks, cutoff, widening))
     if robust:
         grounds = f"{found:,} of the {count:,} {'stands' if found == 1 else 'stand'} out from noise"
         if robust < found:
@@ -240,48 +233,42 @@ def _squared_z(mean: float, units: Units) -> tuple[float, float]:
     return float(z @ z), float(np.abs(z).max(initial=0))
 
 
-def _spread_of_counts(blocks: Blocks, selection: Selection | None) -> Spread:
-    """The score test of no variance between units, at their common value.
+def _spread_of_counts(nodes: Units, selection: Selection | None) -> Spread:
+    """The score test of no variance between units, at their common value, from the study's nodes.
 
     Its null law is a χ² with the same three cumulants. For large counts that is Pearson's test,
     which would be far too liberal where few events are expected.
     """
-    common = blocks.likelihood.scale.origin
+    common, units = nodes.likelihood.scale.origin, nodes.counts
     for _ in range(MOST_NEWTON_STEPS):
-        parts = np.array(list(blocks.map_units(partial(_count_sums, common, selection))))
-        score, information, excess, weight, second, third = parts[:, :-1].sum(axis=0)
-        if score**2 <= 0.01 * information:
+        score, information = _score_and_information(common, selection, nodes)
+        if (units @ score) ** 2 <= 0.01 * (units @ information):
             break
-        common += float(np.clip(score / information, -1, 1))
-    if second <= 0:
+        common += float(np.clip(units @ score / (units @ information), -1, 1))
+    # Pearson would divide by the information alone, and let a rare event count for thousands.
+    weight = 1 / (information + 1)
+    share = weight * information
+    # A Poisson count with mean m has (count − m)² − count with cumulants 0, 2m² and 8m³ + 4m².
+    second, third = 2 * units @ share**2, units @ (share**2 * (8 * share + 4 * weight))
+    if third <= 0:
         return Spread(0.0, 1.0, 0.0, 0.0)
     # Fitting the common value takes about one unit's share from the sum.
-    excess += second / 2 / weight
-    df = 8 * second**3 / third**2
-    ratio = math.sqrt(max(1 + excess / weight, 0))
-    return Spread(df + excess * math.sqrt(2 * df / second), df, ratio, parts[:, -1].max())
+    excess = units @ (weight * (score**2 - information)) + second / 2 / (units @ share)
+    df, ratio = 8 * second**3 / third**2, math.sqrt(max(1 + excess / (units @ share), 0))
+    # A count that is shown only because it is large would look extreme.
+    largest = 0.0 if selection else _largest_root_deviance(common, nodes)
+    return Spread(df + excess * math.sqrt(2 * df / second), df, ratio, largest)
 
 
-def _count_sums(common: float, selection: Selection | None, units: Units) -> list[float]:
+def _score_and_information(
+    common: float, selection: Selection | None, units: Units
+) -> tuple[Array, Array]:
     at = units, np.array(common), np.array(0.0)
     _, score, by_variance = units.likelihood.slopes(*at)
     if selection is not None:
         shown = selection.slopes(*at)
         score, by_variance = score - shown.by_mean, by_variance - shown.by_variance
-    information = np.maximum(score**2 - 2 * by_variance, 0)
-    # Pearson would divide by the information alone, and let a rare event count for thousands.
-    weight = 1 / (information + 1)
-    share = weight * information
-    largest = 0.0
-    # A count that is shown only because it is large would look extreme.
-    if selection is None and len(units):
-        candidates = min(CANDIDATES, len(units))
-        rows = np.argpartition(weight * score**2, -candidates)[-candidates:]
-        largest = _largest_root_deviance(common, units[rows])
-    # A Poisson count with mean m has (count − m)² − count with cumulants 0, 2m² and 8m³ + 4m².
-    second, third = 2 * share @ share, share**2 @ (8 * share + 4 * weight)
-    excess = weight @ (score**2 - information)
-    return [score.sum(), information.sum(), excess, share.sum(), second, third, largest]
+    return score, np.maximum(score**2 - 2 * by_variance, 0)
 
 
 def _largest_root_deviance(common: float, units: Units) -> float:
@@ -289,6 +276,22 @@ def _largest_root_deviance(common: float, units: Units) -> float:
     return math.sqrt(2 * np.max(at(units.estimate) - at(np.array(common)), initial=0))
 
 
-def _histogram(units: Units) -> Array:
-    bins = np.minimum(np.abs(units.likelihood.z_scores(units)), LARGEST_Z) / Z_STEP
+def _sizes_of_z(blocks: Blocks, cutoff: float, widening: float = 1.0) -> tuple[Array, Array]:
+    """Each |z| that occurs, from the largest, and how often; with standard errors so much wider."""
+    histogram = sum(blocks.map_units(partial(_histogram, widening)), np.zeros(1, int))
+    occupied = np.flatnonzero(histogram)[::-1]
+    # Under the null p/cutoff is uniform, so these are the sizes of standard normal scores.
+    log_tail = log_ndtr(-Z_STEP * (occupied + 0.5)) - math.log(cutoff)
+    return -ndtri_exp(np.minimum(log_tail, -math.log(2))), histogram[occupied]
+
+
+def _histogram(widening: float, units: Units) -> Array:
+    z = units.likelihood.z_scores(replace(units, se=units.se * widening))
+    bins = np.minimum(np.abs(z), LARGEST_Z) / Z_STEP
     return np.bincount(bins.astype(np.intp), minlength=round(LARGEST_Z / Z_STEP) + 1)
+
+
+def _discoveries(z: Array, units: Array) -> int:
+    """The length of Benjamini and Hochberg's list."""
+    beyond = np.cumsum(units)
+    return int(beyond[z >= -ndtri(FDR / 2 * beyond / beyond[-1])].max(initial=0))

@@ -15,7 +15,7 @@ Tone = Literal["", "good", "doubt", "bad"]
 
 # Beyond these sizes, fixed decimals would be too long to read.
 MOST_DECIMALS, LARGEST = 7, 1e10
-LONGEST_NAME = 36
+LONGEST_NAME = 60
 
 
 class TextColumn(NamedTuple):

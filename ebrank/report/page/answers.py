@@ -21,7 +21,7 @@ from ebrank.report.wording import (
 
 NAMED = 5
 # The names on the first screen take at most about this many letters.
-NAMES_LENGTH = 110
+NAMES_LENGTH = 125
 # A unit with this chance of the top needs no confirming.
 SURE = 0.9
 # Lists that share this much differ only at their edge, differ noticeably, or are other lists.
@@ -42,7 +42,8 @@ def leaders(analysis: Analysis, found: Answer) -> Answer:
         return Answer("None stands out.", f"The best {guess} {in_a_sentence(names, words)}.")
     if within := analysis.result.settings.within:
         groups = [shortened(str(group), LONGEST_NAME) for group in rows[within].head(3)]
-        firsts = [f"{in_a_sentence([n], words)} ({g})" for n, g in zip(names, groups, strict=False)]
+        labels = shortened_apart(names, LONGEST_NAME)
+        firsts = [f"{name} ({group})" for name, group in zip(labels, groups, strict=False)]
         return Answer(
             f"Each {within} has its own list.", f"Their leaders include {joined(firsts)}."
         )
@@ -67,7 +68,7 @@ def expected_members(analysis: Analysis, found: Answer) -> Answer:
     """How many of the list belong there, given the answer on signal?"""
     listed, groups = analysis.ranking.listed, analysis.groups
     probability = analysis.ranking["chance_in_top"]
-    expected, luck = probability[analysis.listed].sum(), listed**2 / analysis.count
+    expected, luck = analysis.ranking.promised(), listed**2 / analysis.count
     if groups:
         luck = (groups.sizes**2 / [len(members) for members in groups.members]).sum()
     if listed == 1:

@@ -31,7 +31,9 @@ def sample(values: Array) -> Array:
 
 def tick(value: float, _position: object = None) -> str:
     """A tick label in plain digits, unless they would be too many."""
-    plain = value == 0 or 1e-4 <= abs(value) < 1e9
+    plain = value == 0 or 1e-6 <= abs(value) < 1e9
+    if plain and 0 < abs(value) < 1e-4:
+        return np.format_float_positional(value, 12).rstrip("0").replace("-", "−")
     return (f"{value:z,.10g}" if plain else f"{value:.3g}").replace("-", "−")
 
 
