@@ -261,7 +261,9 @@ class Analysis:
         names = rows["id"].cast(pl.String).fill_null("").to_list()
         if getattr(self.study, "dataset", True) is None:
             return [f"unit {name}" for name in names]
-        return [re.sub(r"^(rs\d+):.*", r"\1", n) for n in names] if self.study.genetic else names
+        # In a table of genes and variants, the rest of the id tells the rows apart.
+        whole = "gene" in self.study.names
+        return names if whole else [re.sub(r"^(rs\d+):\d+:.*", r"\1", name) for name in names]
 
     def __repr__(self) -> str:
         return f"<Analysis: top {self.top:,} of {self.count:,} by {self.by}>\n{self.prior or ''}"

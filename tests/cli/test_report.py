@@ -28,13 +28,13 @@ def test_a_gwas_report_shows_loci_and_its_command_makes_it_again(run, study):
     status, out, _ = run(*arguments)
     assert (status, out) == (0, "Wrote r.html. Open it in a browser.\n")
     page = study.with_name("r.html").read_text("utf-8")
-    for part in ("<strong>rs100.</strong>", "lie in 1 locus", "Where in the genome", "λ = "):
+    for part in ("<strong>rs100, ", "named by its lead", "Where in the genome", "λ = "):
         assert part in page
     command = html.unescape(re.findall("<pre>(.*)</pre>", page)[-1])
     assert shlex.split(command) == ["ebrank", *arguments]
 
 
-@pytest.mark.parametrize(("window", "said"), [("50", "lie in 3 loci"), ("0", "rs102 and rs101.")])
+@pytest.mark.parametrize(("window", "said"), [("50", "of 200 loci"), ("0", "rs102 and rs101.")])
 def test_the_report_of_rank_follows_its_window(run, study, monkeypatch, window, said):
     monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     assert not run("rank", study.name, "--report", "r.html", "--top", "3", "--window", window)[0]
@@ -74,7 +74,7 @@ def test_each_warning_is_said_once_and_reaches_the_page(run, study, arguments):
         (["-o", "my study.tsv"], "is an input"),
         (["-o", "r.pdf"], ".html"),
         (["-o", "nowhere/r.html"], "no folder"),
-        (["-o", "r.html", "--top", "200"], "top list"),
+        (["-o", "r.html", "--top", "200", "--window", "0"], "top list"),
         (["-o", "r.html", "--prior", "gausian"], "not known"),
     ],
 )
@@ -82,3 +82,12 @@ def test_a_mistake_is_one_line_and_writes_nothing(run, study, arguments, cause):
     status, _, err = run("report", study.name, *arguments)
     assert status and cause in err.splitlines()[-1] and "Traceback" not in err
     assert list(study.parent.iterdir()) == [study]
+
+
+def test_the_terminal_gives_the_pages_answer_on_signal(run, study, monkeypatch):
+    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
+    study.write_text("id,estimate,se,year\na,1,1,x\nb,0,1,x\nc,0.5,1,x\nd,-1,1,x\ne,9,1,y\n")
+    arguments = ["rank", study.name, "--where", "year=x", "--report", "r.html"]
+    out, page = run(*arguments)[1], study.with_name("r.html").read_text("utf-8")
+    assert "Signal  No sign of it." in out and "<strong>No sign of it.</strong>" in page
+    assert "--where year=x" in page

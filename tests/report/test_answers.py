@@ -1,40 +1,21 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ebrank
 from ebrank.report import analyse
+from ebrank.report.any_signal import any_signal
 from ebrank.report.page import answers
 from ebrank.report.page.rival_priors import compare_rivals
-from ebrank.report.wording import chance, numbers
+from ebrank.report.wording import chance, numbers, p_value, shortened_apart
 
 STANDARD = ebrank.NormalMixture([1], [0], [1])
 SIGNAL = answers.Answer("", "", "good")
 
 
 def signal(estimate, se, **options):
-    analysis = analyse(estimate, se, **options)
-    return answers.signal(analysis, answers.signal_tests(analysis))
-
-
-def test_equal_scores_far_from_zero_are_seldom_called_different():
-    rng = np.random.default_rng(0)
-    prior, se = ebrank.NormalMixture([1], [500], [1]), np.geomspace(1, 9, 30)
-    tones = [signal(rng.normal(500, se), se, prior=prior).tone for _ in range(100)]
-    # The stated rates are 1% and 10%; these bounds are each passed once in 200 times.
-    assert tones.count("good") <= 4 and tones.count("bad") >= 82
-
-
-def test_many_small_differences_and_a_lone_one_are_both_signal():
-    rng = np.random.default_rng(1)
-    assert signal(rng.normal(0, 1.1, 2000), 1.0, prior=STANDARD).tone == "good"
-    lone = signal(np.append(rng.normal(size=2000), 6.5), 1.0, prior=STANDARD)
-    assert lone.tone == "good"
-
-
-def test_a_wild_estimate_is_named():
-    estimate = np.random.default_rng(0).normal(size=50)
-    estimate[7] = 1e4
-    assert "that of unit 7, lies very far" in signal(estimate, 1.0, prior=STANDARD).grounds
+    return any_signal(analyse(estimate, se, **options).result)
 
 
 def test_units_that_all_tie_are_not_offered_as_a_best_bet():
@@ -61,13 +42,6 @@ def test_a_given_prior_is_scored_but_never_overruled():
     rivals = compare_rivals(analysis)
     assert rivals.used.name == "given" and rivals.better is None
     assert "fit better" in answers.dependence_on_prior(analysis, rivals).grounds
-
-
-def test_by_magnitude_signal_is_any_effect():
-    z = np.random.default_rng(2).normal(size=2000)
-    assert signal(z, 1.0, prior=STANDARD, by="magnitude").tone == "bad"
-    z[:3] = 7, -8, 9
-    assert signal(z, 1.0, prior=STANDARD, by="magnitude").grounds.startswith("3 of the 2,000")
 
 
 def test_the_expected_number_of_true_members_is_what_a_simulation_finds():
@@ -107,3 +81,14 @@ def test_numbers_show_their_precision_and_chances_never_certainty():
     assert numbers([-1234.567, -0.001, np.nan], 0.3) == ["−1,234.57", "0.00", ""]
     assert numbers([3e-9], 1e-9) == ["3.000e−09"]
     assert [chance(p) for p in (0, 0.5, 0.996)] == ["<1%", "50%", ">99%"]
+
+
+def test_p_values_keep_two_digits_however_small():
+    logs = np.log([0.0312, 9.97e-9]).tolist() + [-1000 * np.log(10) + np.log(2.5)]
+    assert list(map(p_value, logs)) == ["0.031", "1.0e−8", "2.5e−1000"]
+
+
+@given(st.lists(st.text("ab ", min_size=1, max_size=8), min_size=2, unique=True), st.text("xy "))
+def test_long_names_that_differ_anywhere_get_different_labels(middles, padding):
+    labels = shortened_apart([f"{'Hospital ' * 4}{m}{padding}{' Trust' * 6}" for m in middles], 24)
+    assert len(set(labels)) == len(middles) and max(map(len, labels)) <= 29

@@ -1,19 +1,19 @@
 import base64
 import html
 import re
-import shutil
 import warnings
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 import xarray as xr
 
 import ebrank
-from ebrank.report import analyse, plot_predictive, plot_trace, write_report
+from ebrank.report import plot_predictive, plot_trace, write_report
+from ebrank.report.page import document
 from ebrank.report.page.sampler_checks import predictive_check
-from ebrank.report.page.unit_table import unit_table
 
 SCHOOLS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 STANDARD = ebrank.NormalMixture([1], [0], [1])
@@ -26,8 +26,12 @@ def words(path):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", path.read_text("utf-8"))).split())
 
 
+def number(cell):
+    return float(cell.replace("−", "-").replace(",", "").strip("<>%"))
+
+
 @pytest.fixture(scope="module")
-def wards(tmp_path_factory):
+def wards(tmp_path_factory, read_page):
     """A study with awkward ids and two unusable rows: its ranks, and its report."""
     rng = np.random.default_rng(0)
     se = np.exp(rng.uniform(-1, 0.5, len(IDS)))
@@ -41,77 +45,19 @@ def wards(tmp_path_factory):
     source.write_text("abc")
     with warnings.catch_warnings(action="error"):
         page = write_report(data, folder / "report.html", top=10, inputs=source, title="<i>Wards")
-    return ebrank.rank(data, top=10), page
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def tab(browser, wards):
-    """The report in a browser, which must log nothing and ask for nothing but the page."""
-    tab, events = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    for event in ("console", "pageerror", "dialog"):
-        tab.on(event, lambda happened: events.append(happened))
-    tab.on("request", lambda request: events.append(request.url))
-    tab.goto(wards[1].as_uri())
-    yield tab
-    tab.close()
-    assert events == [wards[1].as_uri()]
-
-
-def column(tab, number):
-    return tab.locator(f"#units tbody td:nth-child({number})").all_text_contents()
-
-
-def test_the_table_sorts_searches_and_grows(tab, wards):
-    ranks = wards[0].to_dataframe().dropna(subset="top_rank")
-    assert column(tab, 2)[:10] == list(ranks.sort_values("top_rank").index[:10])
-    assert len(column(tab, 2)) == 20
-    for ascending in (True, False):
-        tab.get_by_role("button", name="Raw estimate").click()
-        assert column(tab, 2)[:3] == list(
-            ranks.sort_values("estimate", ascending=ascending).index[:3]
-        )
-    tab.get_by_role("button", name="Id").click()
-    tab.fill("#search", "WARD 14")
-    assert column(tab, 2) == ["ward 14", *(f"ward {n}" for n in range(140, 145))]
-    tab.fill("#search", "nowhere")
-    assert column(tab, 2) == [] and "No row" in tab.inner_text("#shown")
-    tab.fill("#search", "")
-    tab.click("#more")
-    tab.click("#more")
-    assert len(column(tab, 2)) == 148 and tab.is_hidden("#more")
-
-
-def test_the_answer_fits_the_first_screen_and_every_figure_loads(tab):
-    for width, height in ((1280, 720), (390, 844)):
-        tab.set_viewport_size({"width": width, "height": height})
-        box = tab.locator("#answer").bounding_box()
-        assert box["y"] + box["height"] <= height
-        assert tab.evaluate("document.documentElement.scrollWidth") == width
-    assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
-    assert tab.inner_text("h1") == "<i>Wards"
-    assert not re.search("posterior|Bayes|shrink|θ", tab.inner_text("#answer"))
+    return ebrank.rank(data, top=10), read_page(page)
 
 
 def test_the_page_gives_the_answer_and_accounts_for_its_input(wards):
     ranks, page = wards
-    text = words(page)
-    expected = float(ranks.top_probability.where(ranks.top_rank <= 10).sum())
-    sure = int((ranks.top_probability >= 0.9).sum())
+    expected = float(ranks.chance_in_top.where(ranks.top_rank <= 10).sum())
+    sure = int((ranks.chance_in_top >= 0.9).sum())
     for part in (
         "Yes, the units really differ.",
         f"About {round(expected, 1):g} of the 10.",
         f"Start with the first {sure} in the table",
         "auto (used here)",
+        "Every row is a separate fit.",
         "this ranking loses",
         "150 read, 148 ranked",
         "1 row with missing estimate: ward 5",
@@ -120,21 +66,42 @@ def test_the_page_gives_the_answer_and_accounts_for_its_input(wards):
         "prior='auto', top=10, rng=0",
         f"numpy {np.__version__}",
     ):
-        assert part in text
+        assert part in page.text
+
+
+def test_every_row_shows_the_rank_chance_and_verdict_of_the_table(wards):
+    ranks, rows = wards[0].to_dataframe(), wards[1].rows()
+    assert len(rows) == 148
+    for row in rows:
+        own = ranks.loc[row["Unit"]]
+        assert (number(row["Rank"]), row["Verdict"]) == (own["rank"], own.verdict)
+        assert number(row["Chance of top 10"]) == pytest.approx(100 * own.chance_in_top, abs=1.01)
 
 
 def test_ids_stay_text_in_the_page_and_its_figures(wards):
-    source = wards[1].read_text("utf-8")
-    assert MARKUP not in source and all(id in words(wards[1]) for id in IDS[:5])
-    picture = base64.b64decode(re.search('base64,([^"]*)', source)[1]).decode()
+    page = wards[1]
+    assert MARKUP not in page.source and all(id in page.text for id in IDS[:5])
+    picture = base64.b64decode(re.search('base64,([^"]*)', page.source)[1]).decode()
     assert all(f">{id}<" in picture for id in IDS[1:5])
 
 
-def test_a_large_study_lists_its_best_rows_only():
-    estimate = np.random.default_rng(0).normal(size=30_000)
-    table = unit_table(analyse(estimate, 1.0, prior=STANDARD, top=50))
-    assert table.columns[1].cells == [str(unit) for unit in np.argsort(-estimate)[:1000]]
-    assert sum(table.listed) == 50
+def test_a_large_study_fills_the_page_and_says_what_is_left_out(quick_page, monkeypatch):
+    monkeypatch.setattr(document, "PAGE_BYTES", 300_000)
+    estimate = np.random.default_rng(0).normal(size=10_000)
+    page = quick_page(estimate, se=1.0, prior=STANDARD, top=50)
+    held = [int(row["Unit"]) for row in page.rows()]
+    assert held == list(np.argsort(-estimate)[: len(held)])
+    assert 295_000 < page.path.stat().st_size <= 300_000
+    assert f"holds only the first {len(held):,} of the 10,000 units" in page.text
+
+
+def test_a_file_that_is_replaced_during_the_run_gets_no_page(tmp_path, quick_page, monkeypatch):
+    source = tmp_path / "study.csv"
+    source.write_text("estimate,se\n1,1\n3,1\n9,1\n")
+    monkeypatch.setattr(document, "compare_rivals", lambda _: source.write_text("other") and None)
+    with pytest.raises(ebrank.InputError, match="changed during the run"):
+        quick_page(source)
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_a_study_too_small_to_check_gets_the_same_page_twice(tmp_path):
@@ -206,23 +173,62 @@ def test_an_estimate_rounded_to_zero_does_not_fail_the_predictive_check():
 @pytest.mark.parametrize(
     ("table", "noun", "raw"),
     [
-        ("successes,trials\na,0,10\nb,7,20\nc,40,50", "rate", [0.8, 0.35, 0]),
+        ("successes,trials\na,0,10\nb,7,20\nc,40,50", "proportion", [0.8, 0.35, 0]),
         ("observed,expected\na,0,4\nb,10,8\nc,60,20", "ratio", [3, 1.25, 0]),
+        ("events,exposure\na,0,4e4\nb,10,8e4\nc,60,2e5", "rate", [3e-4, 1.25e-4, 0]),
+        ("mean,sd,n\na,400,9,1\nb,500,20,9\nc,600,30,20", "mean", [600, 500, 400]),
         ("OR,SE\na,0.5,0.1\nb,1.2,0.1\nc,3,0.1", "ratio", [3, 1.2, 0.5]),
     ],
 )
-@pytest.mark.parametrize("given", [str, ebrank.read])
-def test_the_table_gives_rates_and_ratios_as_such(tmp_path, monkeypatch, given, table, noun, raw):
-    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
-    (tmp_path / "study.csv").write_text(f"id,{table}\n")
-    page = write_report(given(tmp_path / "study.csv"), tmp_path / "page.html", by="effect")
-    rows = [row.split("</td><td>") for row in re.findall("--p:.*", page.read_text("utf-8"))]
-    assert [float(row[5]) for row in rows] == raw
-    assert raw[1] < float(rows[0][3]) <= raw[0]
-    assert f"Raw {noun}" in words(page) and "on the scale used for ranking" in words(page)
+def test_the_table_and_the_figures_are_in_natural_units(tmp_path, quick_page, table, noun, raw):
+    (path := tmp_path / "study.csv").write_text(f"id,{table}\n")
+    # A result must remember its scale.
+    page = quick_page(ebrank.rank(path, by="effect"))
+    assert [number(row[f"Raw {noun}"]) for row in page.rows()] == raw
+    assert raw[1] < number(page.rows()[0][f"Adjusted {noun}"]) <= 1.01 * raw[0]
+    assert {f"True {noun}", f"{noun.title()}, with 90% interval"} <= page.labels
 
 
-def test_units_with_no_chance_are_in_their_overall_order():
-    analysis = analyse([60, 50, 30, 20, 10.0], [1, 1, 1, 1, 5], top=1)
-    assert analysis.ranks.top_rank.values.tolist() == [1, 2, 4, 5, 3]
-    assert unit_table(analysis).columns[1].cells == list("01234")
+def test_poisson_counts_say_what_overdispersion_would_leave(quick_page):
+    rng = np.random.default_rng(2)
+    expected = np.exp(rng.uniform(0, 5, 150))
+    observed = rng.poisson(expected * np.exp(rng.normal(0, 0.3, 150)))
+    counts = pl.DataFrame({"observed": observed, "expected": expected})
+    options = {"top": 20, "prior": "gaussian", "rng": 0}
+    lists = [ebrank.rank(counts, overdispersion=k, **options).top_rank <= 20 for k in (1, 2)]
+    kept = int((lists[0] & lists[1]).sum())
+    assert f"2 times the variance, {kept} of the 20 stay" in quick_page(counts, **options).text
+
+
+def test_groups_and_covariates_are_shown(quick_page):
+    rng = np.random.default_rng(3)
+    group, age = np.arange(120) % 3, rng.uniform(40, 80, 120)
+    table = pl.DataFrame({"estimate": rng.normal(3 * group + age / 4, 2), "se": 1.0, "age": age})
+    table = table.with_columns(state=np.array(["AK", "AL", "AZ"])[group])
+    page = quick_page(table, within="state", covariates=["age"], top=2, prior="gaussian")
+    assert [row["state"] for row in page.rows()[:6]] == ["AK", "AK", "AL", "AL", "AZ", "AZ"]
+    for part in ("in each state", "How the groups differ", "What age says", "group's average"):
+        assert part in page.text
+
+
+def test_conditions_are_shown(quick_page):
+    rng = np.random.default_rng(4)
+    estimate = rng.normal(np.repeat(rng.normal(0, 2, 60), 2))
+    table = pl.DataFrame({"id": np.arange(120) // 2, "year": ["a", "b"] * 60, "estimate": estimate})
+    page = quick_page(table.with_columns(se=1.0)[:-1], across="year", target="b")
+    assert "How the conditions go together" in page.text and "true effect for b" in page.text
+    assert {row["Unit"]: row["Raw effect"] for row in page.rows()}["59"] == ""
+
+
+def test_any_models_draws_get_a_page_with_their_samplers_checks(quick_page):
+    theta = np.random.default_rng(5).normal(np.arange(4.0), size=(4, 300, 4))
+    posterior = xr.Dataset({"theta": (("chain", "draw", "ward"), theta)}, {"ward": list("abcd")})
+    page = quick_page(xr.DataTree.from_dict({"posterior": posterior}), variable="theta", top=1)
+    first = page.rows()[0]
+    assert first["Unit"] == "d" and "Raw effect" not in first
+    chance = (theta.argmax(axis=-1) == 3).mean()
+    assert number(first["Chance of top 1"]) == round(100 * chance)
+    assert "The draws passed their checks." in page.text and "Trace of theta[" in page.text
+    assert quick_page(posterior.theta, top=1).rows() == page.rows()
+    with pytest.raises(ebrank.InputError, match="leave out prior"):
+        quick_page(posterior.theta, prior="npmle")

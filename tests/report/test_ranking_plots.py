@@ -2,19 +2,21 @@ import io
 
 import matplotlib
 import numpy as np
+import polars as pl
 import pytest
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from scipy import stats
 from scipy.special import ndtr
 
 import ebrank
 from ebrank import report
 from ebrank.report import style
 from ebrank.report.plots.axes import AxisScale, tally
+from ebrank.report.plots.funnel_plots import boundaries, control_limits
 from ebrank.report.plots.prior_plots import expected_below
-from ebrank.report.plots.ranking_plots import boundaries
 
 PLOTS = ["prior", "fit", "shrinkage", "funnel", "intervals", "rank_intervals"]
 STANDARD = ebrank.NormalMixture([1], [0], [1])
@@ -90,7 +92,7 @@ def test_each_boundary_parts_its_list_from_the_rest(by, centre):
     estimate, se = study(400)
     prior = ebrank.NormalMixture([0.7, 0.3], [centre, centre], [0.3, 2])
     analysis = report.analyse(estimate, se, prior=prior, top=25, by=by)
-    height = np.abs(estimate) if analysis.study.folded else estimate
+    height = np.abs(estimate) if analysis.posterior.folded else estimate
     turn = {"effect": np.positive, "lowest": np.negative, "magnitude": np.abs}[by]
     ranks = {"top_rank": analysis.ranks.top_rank.values, "rank": analysis.ranks["rank"].values}
     for method, score in (("z", turn(estimate / se)), ("estimate", turn(estimate))):
@@ -124,7 +126,7 @@ def test_predicted_counts_match_the_closed_form(cutoff):
 def test_the_prior_plot_draws_the_prior_with_its_atom():
     prior = ebrank.NormalMixture([0.8, 0.2], [0, 0], [0, 1])
     ax = draw("prior", *study(300), prior=prior, by="magnitude")
-    density, edges, _ = labelled(ax, "These units (ensemble)").get_data()
+    density, edges, _ = labelled(ax, "These units").get_data()
     exact = 0.4 * np.diff(ndtr(edges))
     exact[0] += 0.8
     assert labelled(ax, "Prior").get_ydata() * np.diff(edges) == pytest.approx(exact, abs=1e-9)
@@ -202,3 +204,28 @@ def test_manhattan_names_cover_neither_points_nor_each_other():
     boxes = [Text.get_window_extent(text) for text in ax.texts]
     assert len(boxes) >= 5
     assert all(box.count_overlaps(boxes) == 1 and not box.count_contains(points) for box in boxes)
+
+
+@pytest.mark.parametrize("names", [("observed", "expected"), ("successes", "trials")])
+def test_a_count_is_beyond_its_control_limit_when_its_exact_test_says_so(names):
+    size = np.arange(1, 400)
+    count = np.random.default_rng(0).binomial(size, np.tile([0.2, 0.3, 0.4], 133))
+    analysis = report.analyse(pl.DataFrame(dict(zip(names, (count, size), strict=True))), above=0.3)
+    law = stats.poisson(0.3 * size) if "expected" in names else stats.binom(size, 0.3)
+    lower, upper = control_limits(analysis, size, 0.95)
+    assert np.array_equal(count / size <= lower, law.cdf(count) <= 0.025)
+    assert np.array_equal(count / size >= upper, law.sf(count - 1) <= 0.025)
+    ax = draw("funnel", analysis)
+    assert np.array_equal(ax.collections[0].get_offsets(), np.c_[size, count / size])
+    assert {"95% limits", "99.8% limits"} <= set(ax.get_legend_handles_labels()[1])
+
+
+def test_a_covariates_plot_shows_its_effect():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(40, 80, 300)
+    table = pl.DataFrame({"estimate": rng.normal(age / 4, 1.4), "se": 1.0, "age": age})
+    x, y = labelled(draw("covariate", table, covariates=["age"]), "Typical").get_data()
+    # The ends of a fitted line have an sd of 0.16.
+    assert y == pytest.approx(x / 4, abs=0.6)
+    with pytest.raises(ebrank.InputError, match="No covariate"):
+        draw("covariate", *study(20), prior=STANDARD)

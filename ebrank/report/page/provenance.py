@@ -107,7 +107,7 @@ def _unusable(study: Study) -> list[str]:
     examples: dict[str, list[str]] = {reason: [] for reason in counts}
     for frame in study.frames(["id", "status"]) if counts else ():
         for reason, ids in examples.items():
-            ids += frame["id"].filter(frame["status"] == reason).head(EXAMPLES - len(ids))
+            ids.extend(frame["id"].filter(frame["status"] == reason).head(EXAMPLES - len(ids)))
     lines = []
     for reason, count in counts.most_common():
         ids = shortened_apart(list(map(str, examples[reason])), LONGEST_EXAMPLE)
