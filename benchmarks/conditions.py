@@ -118,7 +118,13 @@ def correlated(correlation, sd, centre=0.0):
     return effects
 
 
+def _opposed(units, conditions, rng):
+    """Strongly correlated, with signs and sizes that no standard pattern has."""
+    return correlated(0.9, 1)(units, conditions, rng) * np.resize([1.5, -3, 1], conditions)
+
+
 SMALL_TRUTHS = {
+    "opposed": _opposed,
     "unrelated normals": correlated(0, 1),
     "correlated, off centre": correlated(0.8, 1, 2),
     "weak": correlated(0.5, 0.5),

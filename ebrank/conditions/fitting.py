@@ -18,8 +18,8 @@ from ebrank.core.mixtures import log_sum
 from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
 
-# A prior is fitted to this many units, or to a tenth of a large study, up to a limit in cells.
-SAMPLE, MOST_SAMPLE_CELLS = 5000, 400_000
+# A prior is fitted to this many units, or to a tenth of a large study, up to these limits.
+SAMPLE, MOST_SAMPLE, MOST_SAMPLE_CELLS = 5000, 25_000, 400_000
 # The strongest units are all in the sample.
 STRONGEST = 100
 # A learnt pattern is offered at these multiples of its size.
@@ -88,7 +88,7 @@ def sampled(cells: CellMatrix) -> tuple[Array, Array]:
     together = (squares.sum(axis=0) - shown) / np.sqrt(2 * shown)
     strength = np.maximum(together, (squares.max(axis=0) - 2 * np.log(shown)) / 3)
     order = np.lexsort((together, strength))
-    size = max(SAMPLE, min(len(cells) // 10, MOST_SAMPLE_CELLS // len(squares)))
+    size = max(SAMPLE, min(len(cells) // 10, MOST_SAMPLE, MOST_SAMPLE_CELLS // len(squares)))
     if len(cells) <= size:
         return order, np.ones(len(cells))
     chance = 1 + strength[order].clip(0, 3) ** 2 + strength[order].clip(3, 23) - 3
