@@ -5,6 +5,7 @@ import sys
 import time
 
 import numpy as np
+from scipy import special
 
 import ebrank
 from benchmarks.league import rivals
@@ -142,6 +143,21 @@ def coverage(effects, conditions, seeds, units=50):
         yield np.mean((low <= theta[:, 0]) & (theta[:, 0] <= high))
 
 
+def count_error(expected, sd, units=2000):
+    """Squared error of a rate under the true prior, over that of exact importance sampling."""
+    rng, effects = np.random.default_rng(0), correlated(0.8, sd, -(sd**2) / 2)
+    ratio, draws = np.exp(effects(units, 3, rng)), np.exp(effects(20_000, 3, rng))
+    observed = rng.poisson(expected * ratio)
+    rows = long_table(observed, np.full(ratio.shape, expected), names(3))
+    prior = ebrank.JointPrior.of(names(3), 1, -(sd**2) / 2, sd**2 * (0.8 + 0.2 * np.eye(3)))
+    rows = rows.rename({"estimate": "observed", "se": "expected"})
+    ours = ebrank.rank(rows, across="condition", target="c0", prior=prior)["posterior_mean"].values
+    distinct, which = np.unique(observed, axis=0, return_inverse=True)
+    chances = special.softmax(distinct @ np.log(draws).T - expected * draws.sum(axis=1), axis=1)
+    exact, second = (chances @ np.column_stack([draws[:, 0], draws[:, 0] ** 2]))[which].T
+    return 1 + np.mean((ours - exact) ** 2) / np.mean(second - exact**2)
+
+
 def seconds(units, conditions, equal_se, clock=time.perf_counter):
     """The time from a long table to its ranks, once the code is loaded."""
     _, estimate, se = simulate("blocks", units, conditions, equal_se=equal_se)
@@ -177,6 +193,10 @@ def measure(quick):
         shares = [np.mean([*coverage(effects, count, 5 if quick else 60)]) for count in (3, 10)]
         found = "{:.1%} in 3 conditions, {:.1%} in 10".format(*shares)
         yield f"Coverage at 90%, 50 units: {name}", found, "87%", min(shares) >= 0.87
+    for sd in (0.5, 1.0):
+        errors = ", ".join(f"{count_error(expected, sd):.3f}" for expected in (0.1, 1.0, 5.0))
+        what = f"Counts: error over the exact posterior's at 0.1, 1 and 5 events, log sd {sd}"
+        yield what, errors, "", None
     for conditions, equal_se, target in [(5, False, 20), (44, True, 50)][: 1 if quick else 2]:
         units = 2000 if quick else 20_000
         ours = min(seconds(units, conditions, equal_se) for _ in range(3))
