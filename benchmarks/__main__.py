@@ -17,6 +17,7 @@ NAMES = (
     "likelihoods",
     "league",
     "loci",
+    "conditions",
     "hierarchical",
     "uncertainty",
     "preposterior",

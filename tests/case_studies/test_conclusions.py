@@ -101,6 +101,13 @@ def test_baseball(study):
         assert abs(table.gap["raw average, regulars"]) < 2.5
 
 
+def test_seasons(study):
+    results = study("seasons")
+    (across, pooled, one), (_, error, _) = results["table"].iloc[:, :2].T.values
+    assert across < 2 / 3 * one and 0 < pooled - across < min(2 * error, one - pooled)
+    assert results["neighbours"] > results["apart"]
+
+
 def test_dialysis(study):
     results = study("dialysis")
     poisson, widened = (results["certainty"].loc[name] for name in ("Poisson", "widened"))
