@@ -23,9 +23,9 @@ LARGEST_SHIFT = 2.0
 class Means(Student):
     """Student's t for a mean of n values, measured from the mean of all the values.
 
-    The pooled variance follows a trend in the mean. Each mean is roughly shrunk before it is placed
-    on the trend: otherwise one rating of 5 out of 5 would get the tiny variance of the units whose
-    many ratings are all near 5.
+    The pooled variance follows a trend in the mean. In skewed data, noise moves a unit along that
+    trend: two ratings of 5 out of 5 have no variance. So each pooled variance is carried along the
+    trend to where the unit's mean lies once it has been roughly shrunk.
 
     Where the variance grows with the mean, a mean that is high by chance also looks noisier, and
     would be shrunk too far. The true likelihood is then skewed upwards, and the t is centred on its
@@ -96,9 +96,11 @@ class Means(Student):
     def units(self, *columns: Array) -> Units:
         mean, _, n = columns
         sample = self._sample(*columns)
-        variance = self.variances.moderate(sample)[0] / n
+        reliability = n / (n + self.prior_size)
+        shrunk, trend = reliability * sample.position, self.variances.trend
+        variance = self.variances.moderate(sample)[0] * trend(shrunk) / trend(sample.position) / n
         se = np.sqrt(variance * self.overdispersion)
-        shift = se * self.variances.slope(sample.position) * n / (n + self.prior_size)
+        shift = se * self.variances.slope(shrunk) * reliability
         shift /= np.sqrt(1 + (shift / LARGEST_SHIFT) ** 2)
         return self._units(mean + se * shift, variance, np.log(n))
 
@@ -113,8 +115,7 @@ class Means(Student):
         return 1 / np.maximum(np.expm1(extra) + self.variances.df, FEWEST_DF)
 
     def _sample(self, mean: Array, sd: Array, n: Array) -> Variances:
-        position = (mean - self.scale.origin) * n / (n + self.prior_size)
-        return Variances(np.where(n > 1, sd**2, 0.0), n - 1, position)
+        return Variances(np.where(n > 1, sd**2, 0.0), n - 1, mean - self.scale.origin)
 
 
 def _size(mean: Array, sd: Array, n: Array) -> Array:

@@ -52,11 +52,11 @@ class VariancePrior(NamedTuple):
         if not self.df:
             return sample.variance, df
         share = self.df / df
-        return share * self._trend(sample) + (1 - share) * sample.variance, df
+        return share * self.trend(sample.position) + (1 - share) * sample.variance, df
 
     def unpooled(self, moderated: Variances) -> Array:
         """The sample variances that ``moderate`` would turn into these."""
-        change = (moderated.variance - self._trend(moderated)) * self.df / moderated.df
+        change = (moderated.variance - self.trend(moderated.position)) * self.df / moderated.df
         # The nodes of a compressed study can lie where no sample variance would put them.
         return np.maximum(moderated.variance + change, 1e-6 * moderated.variance)
 
@@ -66,8 +66,9 @@ class VariancePrior(NamedTuple):
             return np.zeros(len(position))
         return np.interp(position, self.knots, np.gradient(self.log_variance, self.knots))
 
-    def _trend(self, sample: Variances) -> Array:
-        return np.exp(np.interp(sample.position, self.knots, self.log_variance))
+    def trend(self, position: Array) -> Array:
+        """The prior's variance at these positions."""
+        return np.exp(np.interp(position, self.knots, self.log_variance))
 
 
 UNPOOLED = VariancePrior()
