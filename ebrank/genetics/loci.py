@@ -21,7 +21,7 @@ from ebrank.data.datasets import is_dataset, to_dataset
 from ebrank.data.study import Study
 from ebrank.genetics.fine_mapping import COVERAGE
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
-from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, map_loci
+from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, has_places, map_loci
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.selection import Selection
 from ebrank.posterior.indexed import indexed
@@ -33,7 +33,7 @@ from ebrank.ranking.ranks import VERDICTS, Ranking
 if TYPE_CHECKING:
     import xarray as xr
 
-# What a locus takes from its lead's row, if the study has it.
+# The columns of a lead's row that stand before its locus's results.
 OF_LEAD = ("chromosome", "position", "gene", "effect_allele", "other_allele")
 VARIANT_COLUMNS = ("locus", "lead", "pip", "in_credible_set")
 # Sequenced and imputed studies have variants closer together than this, in base pairs.
@@ -72,16 +72,16 @@ class RankedLoci:
         """A row for each of the ranking's units."""
         study, loci = self.study, self.loci
         cut, causal = loci.cut, loci.causal
-        names = dict.fromkeys(name for name in (*OF_LEAD, self.within) if name in study.names)
-        leads = study.rows(self.leads, ["id", *map(str, names)])
+        leads = study.rows(self.leads, ["id", *self._carried])
+        first = [name for name in OF_LEAD if name in leads]
         results = {name: self.ranking[name] for name in self.ranking.columns}
         results["verdict"] = np.array(VERDICTS).take(results["verdict"])
         position = study.column("position").cast(pl.Int64, strict=False)
-        return pl.DataFrame(
+        table = pl.DataFrame(
             {
                 "locus": np.argsort(self.order) + 1,
                 "lead": leads["id"],
-                **leads.drop("id").to_dict(),
+                **leads[first].to_dict(),
                 "estimate": loci.z * loci.se,
                 "se": loci.se,
                 **results,
@@ -92,6 +92,15 @@ class RankedLoci:
                 "end": position.gather(cut.rows[cut.starts[1:] - 1]),
             }
         )
+        return table.hstack(leads.drop("id", *table.columns, strict=False))
+
+    @property
+    def _carried(self) -> list[str]:
+        """The study's columns that a locus takes from its lead. Not those of an earlier ranking."""
+        names = [name for name in self.study.names if name not in ("id", "status")]
+        if "top_rank" in names:
+            return [name for name in names if name in (*OF_LEAD, self.within)]
+        return names
 
     def listed(self) -> pl.DataFrame:
         """The top list alone, in order of ``rank``."""
@@ -132,8 +141,8 @@ class RankedLoci:
             f"{table.height:,} loci, each taken to hold one effect or none. {self.loci.cut.words} "
             f"A {COVERAGE:.0%} credible set concerns only the variants present"
         )
-        gaps = table["variants"].sum() - table.height
-        spacing = (table["end"] - table["start"]).sum() / max(gaps, 1)
+        gaps = self.study.count - table.height
+        spacing = float((table["end"] - table["start"]).sum()) / max(gaps, 1)
         if spacing > THINNED:
             words += (
                 f": these are about {spacing / 1000:,.0f} kb apart, so the causal one may be absent"
@@ -188,7 +197,7 @@ def rank_study_loci(
         components=effects.mean.shape[1],
         has_atoms=True,
     )
-    groups = study.rows(loci.leads, [within])[within] if within else None
+    groups = study.column(within).gather(loci.leads) if within else None
     return RankedLoci(study, loci, rank_list(posterior, top, by, groups, **extras), options, within)
 
 
@@ -251,7 +260,8 @@ def rank_loci(
     above = None if above is None else number(above, "above")
     covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
     if keep := [*covariates, *([within] if within else [])]:
-        reading["keep"] = keep
+        kept = reading.get("keep") or ()
+        reading["keep"] = [*([kept] if isinstance(kept, str) else kept), *keep]
     study = as_study(data, **reading)
     loci = rank_study_loci(
         *(study, options, top, resolve_by(by, genetic=True)),
@@ -305,8 +315,8 @@ def mark_loci(
     _require_columns(ranks, "chromosome", "position")
     top = ranks.attrs.get("top_loci") if top is None else whole(top, "top")
     columns = None
-    if order is None and "estimate" in ranks:
-        study = as_study(ranks)
+    has_estimates = "estimate" in ranks and not {"shrunk", "across"} & set(ranks.attrs)
+    if order is None and has_estimates and has_places(study := as_study(ranks)):
         by = resolve_by(ranks.attrs.get("by"), genetic=True)
         cutoff = selection_of(study, ranks.attrs.get("cutoff"))
         if loci := rank_study_loci(study, options, top, by, cutoff=cutoff):

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -37,7 +36,8 @@ COMMONEST = 0.05
 WELL_MATCHED = 0.5
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cut:
     """The variants in the order of their loci, and within each along the genome.
 
     ``rows`` gives their positions in the study, ``starts`` where each locus starts among them, and

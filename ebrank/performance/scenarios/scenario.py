@@ -82,7 +82,8 @@ class Scenario:
         errors = [value for value in checked.values() if isinstance(value, StandardErrors)]
         signless = any(p.by == "magnitude" for p in priors) or any(se.genetic for se in errors)
         checked["by"] = resolve_by(self.by, genetic=signless)
-        if others := {part.likelihood for part in (*priors, *errors)} - {None, "normal"}:
+        likelihoods = {prior.likelihood for prior in priors} | {se.likelihood for se in errors}
+        if others := likelihoods - {None, "normal"}:
             warnings.warn(
                 f"The pre-posterior laws are Gaussian, so these {min(map(str, others))} data are "
                 "taken as normal estimates on their link's scale.",
