@@ -40,6 +40,8 @@ CENTRED = 0.3
 # The plug-in fit's components are joined by others, up to this many in all, and by at least a few.
 # The sampler's time grows as about the square of their number.
 COMPONENTS, FEWEST_ADDED = 11, 2
+# Their variances differ from the others' by at least this many times the narrowest's.
+LEAST_GAP = 12.0
 # The sampler's work grows as the square of the number of coefficients.
 MOST_LEVELS = 1000
 # Predictive checks use at most this many units. With 4,000 draws, each of their groups takes 32 MB.
@@ -281,7 +283,11 @@ def _components(state: State, *, placed: bool) -> Normals:
         chosen = np.append(chosen, grid)
     extra = every.take(chosen)
     distance = np.hypot(extra.means[:, None] - used.means, extra.sds[:, None] - used.sds)
-    extra = extra.take((distance > 0.3 * used.sds).all(axis=1))
+    # Among many units, two components that cannot be told apart would trade all their weight along
+    # a narrow ridge with a sharp end. The narrowest sd is about the least that can be detected.
+    gap = np.abs(extra.sds[:, None] ** 2 - used.sds**2) + (extra.means[:, None] - used.means) ** 2
+    least = every.sds[0] ** 2 * min(np.sqrt(problem.count) / 10, LEAST_GAP)
+    extra = extra.take(((distance > 0.3 * used.sds) & (gap > least)).all(axis=1))
     room = min(max(COMPONENTS - len(used.sds), FEWEST_ADDED), len(extra.sds))
     extra = extra.take(np.rint(np.linspace(0, len(extra.sds) - 1, room)).astype(int))
     means, sds = np.append(used.means, extra.means), np.append(used.sds, extra.sds)
