@@ -167,6 +167,13 @@ variable = click.option(
     metavar="NAME",
     help="Rank this variable of a model's draws: ArviZ's .nc file, or CmdStan's .csv files.",
 )
+show = click.option(
+    "--show",
+    metavar="ROWS",
+    type=click.IntRange(min=0),
+    default=15,
+    help="How much of the list to print. Default: 15.",
+)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

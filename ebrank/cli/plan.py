@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ebrank.data.study import Study
     from ebrank.discovery.stages import FollowUp
 
-SHOWN = 15
 POSITIVE = click.FloatRange(0, 1e15, min_open=True)
 
 
@@ -49,13 +48,7 @@ POSITIVE = click.FloatRange(0, 1e15, min_open=True)
 @options.fitting
 @options.columns
 @options.loci
-@click.option(
-    "--show",
-    metavar="ROWS",
-    type=click.IntRange(min=0),
-    default=SHOWN,
-    help=f"How much of the list to print. Default: {SHOWN}.",
-)
+@options.show
 def command(
     files: tuple[str, ...],
     output: Path | None,

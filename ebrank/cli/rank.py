@@ -8,8 +8,6 @@ import click
 from ebrank.cli import options
 from ebrank.cli.printing import output_name
 
-SHOWN = 15
-
 
 @click.command("rank")
 @options.files
@@ -44,13 +42,7 @@ SHOWN = 15
 @options.columns
 @options.keep
 @options.loci
-@click.option(
-    "--show",
-    metavar="ROWS",
-    type=click.IntRange(min=0),
-    default=SHOWN,
-    help=f"How much of the list to print. Default: {SHOWN}.",
-)
+@options.show
 @click.option(
     "--report",
     metavar="PAGE.html",
