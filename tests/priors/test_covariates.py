@@ -137,3 +137,15 @@ def test_counts_take_covariates_and_their_prior_keeps_its_scale(tmp_path):
     assert error(ebrank.rank(table, prior=prior), truth) < 0.4 * error(ebrank.rank(table), truth)
     with pytest.raises(InputError, match="for each unit's proportion"):
         ebrank.rank(study(20)[0].with_columns(age=0.0), prior=prior)
+
+
+@pytest.mark.parametrize("gap", [15, 1000])
+def test_a_group_far_from_the_rest_is_not_taken_for_a_tail(gap):
+    rng = np.random.default_rng(0)
+    group = rng.choice(list("abcd"), 300)
+    theta = rng.normal(gap * (group == "a"), 0.5)
+    table = pl.DataFrame(
+        {"id": range(300), "estimate": rng.normal(theta), "se": 1.0, "group": group}
+    )
+    ranks = ebrank.rank(table, covariates=["group"])
+    assert error(ranks, theta) < 1.1 * oracle_error(table, theta, gap * (group == "a"), 0.5)

@@ -50,6 +50,9 @@ def fit_design(
     peak, so that groups which a covariate explains are not taken for peaks of the shape.
     """
     fitter = _Fitter(evidence, dependence and not evidence.lopsided, share)
+    if evidence.covariates and not evidence.symmetric:
+        # A group far from the rest would be taken for a heavy tail, so least squares goes first.
+        fitter.alternate("gaussian", final=False)
     fitter.alternate("scale-mixture", final=False)
     kept, doubt = plausibility(evidence, fitter.state)
     if kept < 1:

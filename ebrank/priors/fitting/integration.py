@@ -18,7 +18,7 @@ from ebrank.priors.mixture import NormalMixture
 # Where fewer would be called for, the parameters are as good as known.
 PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = 600, 4, 12
 # A large study gets no more pairs than this over its size. It gets one pair all the same if it
-# has this many parameters for each unit.
+# has so many parameters that the centres' variance is this share of the prior's.
 PAIRED_UNITS, CROWDED = 60_000, 0.05
 # A component's variance is the mode under a gamma prior with this power, which keeps it from 0.
 WIDENING = 0.75
@@ -151,7 +151,7 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     count = laplace.state.problem.counts.sum()
     share = (laplace.freedom + sum(factor.freedom for factor in fit.intercepts)) / count
     pairs = int(min(PAIRS_PER_SHARE * share, MOST_PAIRS, PAIRED_UNITS / count))
-    if pairs < FEWEST_PAIRS and share < CROWDED:
+    if pairs < FEWEST_PAIRS and share < CROWDED * _signal_share(laplace.state):
         return DrawnCurves(laplace.state.coefficients[None], [f.mean[None] for f in fit.intercepts])
 
     sizes = [len(posterior.live) for posterior in laplace.posteriors]
@@ -176,6 +176,15 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     return DrawnCurves(
         coefficients, [f.mean + np.sqrt(f.variance) * error.T for f, error in intercepts]
     )
+
+
+def _signal_share(state: State) -> float:
+    """The share of a typical estimate's variance that is not noise."""
+    problem, variance = (
+        state.problem,
+        state.shape.weights @ state.shape.sizes**2 * state.curves[1] ** 2,
+    )
+    return float(np.average(variance / (variance + problem.noise**2), weights=problem.counts))
 
 
 def _balanced_normals(rows: int, pairs: int) -> Array:
