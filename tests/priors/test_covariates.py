@@ -142,10 +142,8 @@ def test_counts_take_covariates_and_their_prior_keeps_its_scale(tmp_path):
 @pytest.mark.parametrize("gap", [15, 1000])
 def test_a_group_far_from_the_rest_is_not_taken_for_a_tail(gap):
     rng = np.random.default_rng(0)
-    group = rng.choice(list("abcd"), 300)
+    group = rng.choice(list("abcd"), 1500)
     theta = rng.normal(gap * (group == "a"), 0.5)
-    table = pl.DataFrame(
-        {"id": range(300), "estimate": rng.normal(theta), "se": 1.0, "group": group}
-    )
+    table = pl.DataFrame({"estimate": rng.normal(theta), "se": 1.0, "group": group})
     ranks = ebrank.rank(table, covariates=["group"])
     assert error(ranks, theta) < 1.1 * oracle_error(table, theta, gap * (group == "a"), 0.5)

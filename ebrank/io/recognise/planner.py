@@ -200,6 +200,9 @@ def _with_ids(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -
         ids: Ids = (tuple(map(Field, several(options.id, names))),)
     else:
         taken = {column.label for column in columns.values()} | {*several(options.apart, names)}
+        # A kept column whose values repeat is a covariate. With conditions, ids repeat too.
+        kept = () if options.apart else several(options.keep, names)
+        taken |= {name for name in kept if sample[name].n_unique() < sample.height / 2}
         ids = choose_ids(row, columns, sample, taken, genetic=plan.genetic)
     labels = [part.label for way in ids for part in way]
     symbols = [name for name in matching(SYMBOLS, names) if name not in labels]

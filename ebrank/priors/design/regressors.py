@@ -15,8 +15,8 @@ POLYNOMIAL = 8
 # The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
 # far smaller than the noise, the likelihood alone would hardly limit them.
 MOST_SD, MOST_COVARIATE_SD = 0.6, 2.0
-# Those of the centre, in spreads, are this many times as large.
-CENTRE_REACH = 10.0
+# That of the centre in log se, in spreads. It keeps rounding errors in equal se from being fitted.
+MOST_CENTRE_SD = 6.0
 # The squared z-scores that a line in log se, its two broad bends and its four fine ones must pass.
 SE_HURDLES = (4.5, 6.0, 10.0)
 # With n units each hurdle is higher by this over n, since z-scores then have long tails.
@@ -48,6 +48,8 @@ class Regressors:
     design: Design
     precision: bool
     share: bool
+    #: Whether the centre alone may vary, for now.
+    centre_only: bool = False
 
     @classmethod
     def of(
@@ -83,24 +85,23 @@ class Regressors:
         # The more covariates there are, the larger the largest z-score that chance gives. The
         # group of all the lines is a single trial.
         many = HURDLE + 2 * np.log(max(len(self.design.points), 1))
+        of_covariates, of_se = (
+            (np.inf, MOST_CENTRE_SD) if curve == "centre" else (MOST_COVARIATE_SD, MOST_SD)
+        )
         groups = [
-            (
-                POLYNOMIAL + group.columns,
-                HURDLE if group.covariate is None else many,
-                MOST_COVARIATE_SD,
-            )
+            (POLYNOMIAL + group.columns, HURDLE if group.covariate is None else many, of_covariates)
             for group in self.design.groups
             if curve != "share" or (self.share and group.kind != "bends")
         ]
         if self.precision and curve != "share":
-            groups.append((np.array([1]), SE_HURDLES[0], MOST_SD))
-            groups.append((np.arange(2, 4), SE_HURDLES[1], MOST_SD))
-            groups.append((np.arange(4, POLYNOMIAL), SE_HURDLES[2], MOST_SD))
+            degrees = np.split(np.arange(1, POLYNOMIAL), [1, 3])
+            groups += [(*group, of_se) for group in zip(degrees, SE_HURDLES, strict=True)]
+        groups = [] if self.centre_only and curve != "centre" else groups
         indices = [group[0] for group in groups]
         hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
         columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))
         members = membership(indices, POLYNOMIAL + self.design.width)[:, columns]
-        most = (most_sd * (CENTRE_REACH if curve == "centre" else 1)) ** 2
+        most = most_sd**2
         return Penalties(
             columns, members, hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count, most
         )

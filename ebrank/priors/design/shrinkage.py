@@ -18,6 +18,8 @@ from ebrank.core.types import Array
 HURDLE = 4.0
 # Fisher scoring stops when no variance moves by this share of itself, or after this many steps.
 SETTLED, SCORING_STEPS = 0.02, 8
+# This share of the information keeps columns that add up to 0 from making it singular.
+RIDGE = 1e-11
 
 
 class Shrunk(NamedTuple):
@@ -32,7 +34,8 @@ def shrink(score: Array, information: Array, variances: Array) -> Shrunk:
     """The posterior under independent normal priors with mean 0 and these variances."""
     live = np.flatnonzero(variances > 0)
     sds = np.outer(np.sqrt(variances[live]), np.sqrt(variances[live]))
-    covariance = sds * np.linalg.inv(np.eye(len(live)) + sds * information[np.ix_(live, live)])
+    scaled = sds * information[np.ix_(live, live)]
+    covariance = sds * np.linalg.inv(scaled + np.diag(1 + RIDGE * scaled.diagonal()))
     mean = np.zeros(len(score))
     mean[live] = covariance @ score[live]
     return Shrunk(mean, live, covariance)
@@ -54,28 +57,38 @@ def group_variances(
     *,
     fixed: Array | float = 0.0,
     hurdle: Array | float = HURDLE,
+    most: Array | float = np.inf,
 ) -> Array:
     """Each group's prior variance. The coefficients' variances are ``fixed + result @ members``.
 
     Give coefficients that are in no group, such as an intercept, a large ``fixed`` variance.
+    No group's variance is above ``most``.
     """
     variances = np.zeros(len(members)) if start is None else start
     hurdle = np.broadcast_to(hurdle, len(members))
     for _ in range(SCORING_STEPS if len(members) else 0):
-        mean, live, covariance = shrink(score, information, fixed + variances @ members)
-        # What is left of the score, and its variance if the groups' variances are right.
-        squares = members @ (score - information @ mean) ** 2
-        explained = covariance @ information[live]
+        total = fixed + variances @ members
+        mean, live, covariance = shrink(score, information, total)
+        # What is left of the score, and its covariance if the groups' variances are right. For live
+        # coefficients these differences nearly cancel, so they come from equivalent products.
+        residual, explained = score - information @ mean, covariance @ information[live]
         diagonal = information.diagonal() - (information[live] * explained).sum(axis=0)
+        of_live = explained / total[live, None]
+        residual[live], diagonal[live] = mean[live] / total[live], of_live[:, live].diagonal()
+        squares = members @ residual**2
         trace = np.maximum(members @ diagonal, 1e-100)
         # Most groups are plainly short of their hurdles, and need no more work.
         short = squares <= trace + (hurdle - 1) * np.sqrt(members @ diagonal**2) + 1e-100
+        short |= squares < 1e-6 / most  # These could make no difference, as when all se are equal.
         if not (active := ~short | (variances > 0)).any():
             break
         used = np.flatnonzero(members[active].any(axis=0))
         expected = (
             information[np.ix_(used, used)] - information[np.ix_(used, live)] @ explained[:, used]
         )
+        alive = total[used] > 0
+        expected[alive] = of_live[np.ix_(np.searchsorted(live, used[alive]), used)]
+        expected[:, alive] = expected[alive].T
         own = members[np.ix_(active, used)]
         previous, variances = variances, variances.copy()
         variances[active] = _scoring_step(
@@ -85,6 +98,7 @@ def group_variances(
             own @ expected**2 @ own.T,
             hurdle[active],
         )
+        variances = np.minimum(variances, most)
         if (np.abs(variances - previous) <= SETTLED * variances).all():
             break
     return variances
@@ -100,6 +114,7 @@ def _scoring_step(
     # The group's squared z-score, as if it had not been fitted. Clear effects are spared.
     evidence = squares / trace / np.maximum(1 - variances * size**2 / trace, 1e-12)
     hurdle = 1 + (hurdle - 1) * (hurdle / np.maximum(evidence, hurdle)) ** 2
-    # The ridge settles how a variance is shared between groups that overlap.
-    curvature = curvature / np.outer(size, size) + 0.02 * np.eye(len(size))
+    # The ridge settles how a variance is shared between groups that overlap, and offsets rounding.
+    curvature = curvature / np.outer(size, size)
+    curvature += (0.02 - min(np.linalg.eigvalsh(curvature)[0], 0)) * np.eye(len(size))
     return nonnegative_step(curvature, (squares / hurdle - trace) / size, variances * size) / size

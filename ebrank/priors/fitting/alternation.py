@@ -1,7 +1,7 @@
 """Fitting a prior on a design, by turns: the shape given the curves, and the curves given it."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -52,7 +52,9 @@ def fit_design(
     fitter = _Fitter(evidence, dependence and not evidence.lopsided, share)
     if evidence.covariates and not evidence.symmetric:
         # A group far from the rest would be taken for a heavy tail, so least squares goes first.
+        fitter.allow(centre_only=True)
         fitter.alternate("gaussian", final=False)
+        fitter.allow(centre_only=False)
     fitter.alternate("scale-mixture", final=False)
     kept, doubt = plausibility(evidence, fitter.state)
     if kept < 1:
@@ -122,13 +124,18 @@ class _Fitter:
                 break
         return laplace
 
+    def allow(self, **terms: Any) -> None:
+        """Change which terms are estimated, by the fields of ``Regressors``. The rest are held."""
+        problem = self.state.problem
+        problem = replace(problem, regressors=replace(problem.regressors, **terms))
+        self.state, self.laplace = replace(self.state, problem=problem), None
+
     def hold_dependence(self, share: float) -> None:
         """Keep this share of the dependence on se, and estimate it no further."""
-        problem, coefficients = self.state.problem, self.state.coefficients.copy()
+        coefficients = self.state.coefficients.copy()
         coefficients[:, 1:POLYNOMIAL] *= share
-        problem = replace(problem, regressors=replace(problem.regressors, precision=False))
-        self.state = replace(self.state, problem=problem, coefficients=coefficients)
-        self.laplace = None
+        self.state = replace(self.state, coefficients=coefficients)
+        self.allow(precision=False)
 
     def _refit_intercepts(self) -> None:
         """Refit them on every unit. The other steps see each unit's level without that unit."""

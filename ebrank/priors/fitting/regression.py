@@ -27,7 +27,7 @@ GAIN = 0.01
 # ... plus this for each unit, or after this many steps.
 GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
 # The variance of a flat prior on the centre, in squared spreads.
-FLAT_VARIANCE = 1e6
+FLAT_VARIANCE = 1e14
 # The prior variances of the log scale's constant and of each log weight, about the shape's own.
 SCALE_VARIANCE, WEIGHT_VARIANCE = 0.7, 1.0
 
@@ -185,9 +185,14 @@ class Block(NamedTuple):
         """From the present values: the groups' variances, the parameters', and their posterior."""
         score = self.gradient + self.information @ values
         variances = group_variances(
-            score, self.information, self.members, variances, fixed=self.fixed, hurdle=self.hurdle
+            score,
+            self.information,
+            self.members,
+            variances,
+            fixed=self.fixed,
+            hurdle=self.hurdle,
+            most=self.most,
         )
-        variances = np.minimum(variances, self.most)
         own = self.fixed + variances @ self.members
         return variances, own, shrink(score, self.information, own)
 
