@@ -44,7 +44,8 @@ def check_likelihood(likelihood: Likelihood, *columns: ArrayLike) -> None:
 def _marks_rows(likelihood: Likelihood, columns: list[Array]) -> bool:
     """It must pass usable rows, and mark missing ones."""
     missing = np.full(len(columns[0]), np.nan)
-    return not likelihood.status(*columns).any() and likelihood.status(missing, *columns[1:]).all()
+    marked = likelihood.status(missing, *columns[1:])
+    return bool(marked.all() and not likelihood.status(*columns).any())
 
 
 def _portable(units: Units) -> bool:

@@ -48,7 +48,7 @@ def test_means_whose_sd_grows_with_them_are_not_biased_low():
 def test_equal_films_near_the_top_of_the_scale_stay_equal():
     stars = 5 - np.random.default_rng(6).binomial(4, 0.075, (1000, 4))
     films = pl.DataFrame({"mean": stars.mean(axis=1), "sd": stars.std(axis=1, ddof=1), "n": 4})
-    shrunk = ebrank.rank(films, prior="gaussian")["posterior_mean"]
+    shrunk = ebrank.rank(films)["posterior_mean"]
     np.testing.assert_allclose(shrunk, 4.7, atol=0.1)
 
 
