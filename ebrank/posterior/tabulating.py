@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from ebrank.core.refining import tabulate_twice
 from ebrank.core.slabs import Slabs, tabulate_slabs
 from ebrank.core.table import Axes, Table, tabulate
@@ -50,7 +52,16 @@ def _range_of_extra(units: Units) -> tuple[float, float]:
 def _at_points(
     summary: Summary, likelihood: Likelihood, estimate: Array, se: Array, third: Array | None = None
 ) -> Array:
-    return summary(Units(likelihood, estimate, se, None if third is None else third[None]))
+    """The summary at these coordinates. Small counts repeat, and each is evaluated once."""
+    units = Units(likelihood, estimate, se, None if third is None else third[None])
+    points = np.array([estimate, se] if third is None else [estimate, se, third])
+    order = np.lexsort(points)
+    fresh = np.diff(points[:, order], prepend=np.nan).any(axis=0)
+    if fresh.all():
+        return summary(units)
+    distinct = np.empty(len(order), np.intp)
+    distinct[order] = np.cumsum(fresh) - 1
+    return summary(units[order[fresh]]).take(distinct, axis=1)
 
 
 def _from_table(table: Table | Slabs, units: Units) -> Array:
