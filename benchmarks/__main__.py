@@ -23,6 +23,7 @@ NAMES = (
     "preposterior",
     "discovery",
     "reading",
+    "people",
     "report",
 )
 VERDICTS = {True: "yes", False: "**no**", None: ""}

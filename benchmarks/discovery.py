@@ -14,6 +14,7 @@ from scipy.special import ndtr
 
 import ebrank
 from benchmarks.peers import run_r
+from benchmarks.shell import timed, write_study
 from ebrank import discovery
 from ebrank.discovery.signal.rails import simultaneous_level
 
@@ -42,6 +43,22 @@ def measure(quick: bool) -> Iterator[Row]:
     yield from calibration(*((6, 2) if quick else (30, 8)))
     with tempfile.TemporaryDirectory() as folder:
         yield from trend(Path(folder), *((500, 10_000) if quick else (5_000, 100_000)))
+        yield large_study(Path(folder), 10**5 if quick else 10**7)
+
+
+def large_study(folder: Path, count: int) -> Row:
+    rng = np.random.default_rng(0)
+    # A null that is too narrow calls for the empirical null too, which takes the most memory.
+    z = rng.normal(0, 1.1, count) + rng.normal(0, 3, count) * (rng.random(count) < 0.02)
+    se = rng.uniform(0.5, 2, count)
+    path = write_study(folder / "study.tsv", z * se, se)
+    taken, gigabytes = timed("-m", "ebrank", "discover", path, "-o", folder / "findings.parquet")
+    return (
+        f"ebrank discover, {count:,} rows",
+        f"{taken:.1f} s, {gigabytes:.2f} GB",
+        "2 GB",
+        gigabytes <= 2,
+    )
 
 
 def methods(count: int) -> Iterator[Row]:

@@ -1,7 +1,8 @@
 """From one row a person to one row a unit, in one pass and with memory only for the units."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -182,7 +183,7 @@ def per_unit(
     keys, register = list(dict.fromkeys(["id", *apart])), _Register()
     people = no_unit = no_value = 0
     summary: _Means | _Ratios | None = None
-    for batch in batches:
+    for batch in _read_ahead(batches):
         if summary is None:
             roles = [name for name in ("outcome", "expected") if name in batch.columns]
             summary = _Ratios() if "expected" in roles else _Means()
@@ -212,6 +213,16 @@ def per_unit(
             _warn(f"Rows with no {lacking} ({count:,} of {people:,}) were left out.")
     columns, attrs = summary.finish()
     return _joined(pl.concat(register.keys).hstack(kept.columns()), columns), attrs
+
+
+def _read_ahead(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The batches, each read while the one before it is summed."""
+    rest = iter(batches)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, rest, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, rest, None)
+            yield batch
 
 
 def _joined(labels: pl.DataFrame, columns: dict[str, Array]) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from ebrank import EbrankWarning, InputError
+from ebrank import EbrankWarning, InputError, discovery, read
 from ebrank.io.people import per_unit
 
 
@@ -80,3 +80,18 @@ def test_a_condition_splits_a_unit():
 def test_refusals(columns, cause):
     with pytest.raises(InputError, match=cause):
         summed(**columns)
+
+
+def test_expected_values_are_used_only_if_named():
+    people = {"ward": list("aabb"), "days": [1, 4, 2, 7], "e": [3.0] * 4}
+    assert read(people, unit="ward", outcome="days").likelihood == "means"
+    assert read(people, unit="ward", outcome="days", expected="e").likelihood == "poisson"
+
+
+def test_skewed_values_from_one_law_look_like_noise():
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(20):
+        people = {"unit": rng.geometric(0.03, 1500) % 60, "outcome": rng.lognormal(2, 0.8, 1500)}
+        scores.append(discovery.pvalues(people).z)
+    # Each of the two has a standard error of about 0.03.
+    assert (np.hstack(scores).mean(), np.hstack(scores).std()) == pytest.approx((0, 1), abs=0.08)

@@ -57,6 +57,9 @@ def make_plan(table: RawTable, sample: pl.DataFrame, options: Options) -> Plan:
         raise InputError("There are no columns. Give an estimate and an se for each unit.")
     given = named_roles(options, sample.columns)
     row, columns = assign_roles(sample, given, options.need)
+    if "outcome" in given and "expected" not in given:
+        # Expected values would turn the mean that was asked for into a ratio.
+        columns.pop("expected", None)
     if not options.id and "index" in table.attrs:
         options = replace(options, id=table.attrs["index"])
     base = _with_ids(_base_plan(table, sample, row, columns, options), sample, row, options)
