@@ -12,16 +12,26 @@ from matplotlib.figure import Figure
 from benchmarks.shell import Line, timed, write_study, write_wide_gwas
 from benchmarks.studies import SHAPES
 from ebrank import report
+from ebrank.io.coercion import as_study
+from ebrank.pipeline.settings import Settings
+from ebrank.pipeline.steps import run
 from ebrank.report import style
+from ebrank.report.any_signal import any_signal
 
-SECONDS, MEGABYTES = 15, 5
+SECONDS, MEGABYTES, GIGABYTES = 15, 5, 2
 
 
-def page(what: str, study: Path) -> Iterator[Line]:
+def page(what: str, study: Path, limit: float = SECONDS) -> Iterator[Line]:
     output = study.with_name("report.html")
-    seconds, _ = timed("-m", "ebrank", "report", study, "-o", output)
+    seconds, gigabytes = timed("-m", "ebrank", "report", study, "-o", output)
     size = output.stat().st_size / 1e6
-    yield f"Report of {what}", f"{seconds:.1f} s", f"under {SECONDS} s", seconds < SECONDS
+    yield f"Report of {what}", f"{seconds:.1f} s", f"under {limit} s", seconds < limit
+    yield (
+        f"Report of {what}, memory",
+        f"{gigabytes:.2f} GB",
+        f"{GIGABYTES} GB",
+        gigabytes < GIGABYTES,
+    )
     yield f"Report of {what}, size", f"{size:.2f} MB", f"under {MEGABYTES} MB", size < MEGABYTES
 
 
@@ -29,7 +39,7 @@ def measure(quick: bool) -> Iterator[Line]:
     rows, rng = 10**5 if quick else 10**6, np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # The largest page lists every unit of a small study. It also fills Numba's cache.
+        # This also fills Numba's cache.
         yield from page(
             "10,000 units", write_study(folder / "a.tsv", *SHAPES["sparse"](10**4, rng))
         )
@@ -39,6 +49,19 @@ def measure(quick: bool) -> Iterator[Line]:
         yield from page(
             f"a GWAS of {rows:,} variants", write_wide_gwas(folder / "gwas.tsv.gz", rows)
         )
+        if not quick:
+            large = write_study(folder / "study.tsv", *SHAPES["sparse"](10 * rows, rng))
+            yield from page(f"{10 * rows:,} units", large, 12 * SECONDS)
+            large = write_wide_gwas(folder / "gwas.tsv.gz", 10 * rows)
+            yield from page(f"a GWAS of {10 * rows:,} variants", large, 12 * SECONDS)
+
+    study = as_study(*SHAPES["sparse"](rows, rng))
+    start = time.process_time()
+    result = run(study, Settings())
+    ranked = time.process_time()
+    any_signal(result)
+    share = (time.process_time() - ranked) / (ranked - start)
+    yield "The answer on signal, as a share of a ranking", f"{share:.0%}", "under 15%", share < 0.15
 
     analysis = report.analyse(*SHAPES["sparse"](10 * rows, rng))
     start = time.perf_counter()

@@ -18,35 +18,33 @@ TOP = 100
 def study(figures: Figures, path: Path) -> dict[str, Any]:
     source = read_rda(path)
     counts = pd.DataFrame(
-        {"id": source.ID.str.strip('"'), "observed": source.O, "expected": source.E}
+        {"facility": source.ID.str.strip('"'), "observed": source.O, "expected": source.E}
     )
-    analysis = report.analyse(counts, top=TOP, by="lowest")
-    ax = report.plot_funnel(analysis, ax=figures.new("funnel", height=5))
-    ax.set_ylabel("√(observed / expected) − 1")
+    analysis = report.analyse(counts, top=TOP, by="lowest", interval=0.9)
+    report.plot_funnel(analysis, ax=figures.new("funnel", height=5))
     report.plot_rank_intervals(analysis, ax=figures.new("ranks", height=5))
-    poisson = ebrank.uncertainty(counts, prior=analysis.prior, top=TOP, by="lowest").to_dataframe()
+    poisson = analysis.ranks.to_dataframe()
 
-    # If true ratios vary alike at every size, a squared deviation averages τ² + φ·se², where φ is
-    # the counts' variance over Poisson's. Its sd is proportional to that, hence the weights.
-    squares, variance = (poisson.estimate - poisson.estimate.mean()) ** 2, poisson.se**2
+    # If true ratios vary alike at every size, a squared deviation averages τ² + φ/expected, where φ
+    # is the counts' variance over Poisson's. Its sd is proportional to that, hence the weights.
+    squares, variance = (poisson.estimate - poisson.estimate.mean()) ** 2, 1 / poisson.expected
     line = np.polyfit(variance, squares, 1)
     dispersion, _ = np.polyfit(variance, squares, 1, w=1 / np.polyval(line, variance))
-    noisier = poisson[["estimate"]].assign(se=poisson.se * np.sqrt(dispersion))
-    widened = ebrank.uncertainty(noisier, top=TOP, by="lowest").to_dataframe()
+    noisier = ebrank.uncertainty(counts, top=TOP, by="lowest", overdispersion=dispersion)
 
-    by_id = counts.set_index("id")
+    by_id = counts.set_index("facility")
     ratios = discovery.ordered_ratios(by_id.observed, by_id.expected)
     report.plot_ordered_ratios(ratios, ax=figures.new("ordered"))
-    tests = discovery.pvalues(observed=counts.observed, expected=counts.expected)
+    tests = discovery.pvalues(counts)
 
-    raw = (poisson.observed / poisson.expected).nsmallest(TOP).index
+    raw = poisson.estimate.nsmallest(TOP).index
     listed = poisson.nsmallest(TOP, "top_rank").index
-    errors = {"Poisson": poisson, "widened": widened}
+    errors = {"Poisson": poisson, "overdispersed": noisier.to_dataframe()}
     return {
         "units": len(counts),
         "top": TOP,
         "prior": analysis.prior,
-        "best": best(poisson.loc[listed[:10]]),
+        "best": best(poisson.loc[listed].nsmallest(10, "rank")),
         "raw_shared": len(raw.intersection(listed)),
         "raw_size": poisson.expected[raw].median(),
         "listed_size": poisson.expected[listed].median(),
@@ -65,10 +63,9 @@ def best(ranks: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "observed": ranks.observed,
         "expected": ranks.expected,
-        "ratio": ranks.observed / ranks.expected,
-        # The posterior mean of the ratio, (1 + θ)².
-        "shrunk": (1 + ranks.posterior_mean) ** 2 + ranks.posterior_sd**2,
-        f"pr(top {TOP})": ranks.top_probability,
+        "raw ratio": ranks.estimate,
+        "adjusted": ranks.posterior_mean,
+        f"chance of top {TOP}": ranks.chance_in_top,
         "rank from": ranks.rank_lower,
         "to": ranks.rank_upper,
     }
@@ -78,9 +75,10 @@ def best(ranks: pd.DataFrame) -> pd.DataFrame:
 def certainty(ranks: pd.DataFrame, listed: pd.Index) -> dict[str, float]:
     own = ranks.nsmallest(TOP, "top_rank")
     return {
-        "true members": own.top_probability.sum(),
+        "true members": own.chance_in_top.sum(),
         "surely members": (ranks.rank_upper <= TOP).sum(),
         "median interval": (ranks.rank_upper - ranks.rank_lower).median(),
+        "verdicts": (ranks.verdict != "unclear").sum(),
         "shared with the Poisson list": len(own.index.intersection(listed)),
     }
 

@@ -102,9 +102,7 @@ def any_verdict(result: Result, words: Words) -> Answer:
         grounds = f"None of the {count:,} {words.units} is clearly high or low."
         return Answer("No sign of it.", grounds, "bad")
     grounds = f"{clear:,} of the {count:,} {'is' if clear == 1 else 'are'} clearly high or low"
-    # Without any shrinkage, noise alone would earn this share of the units a verdict.
-    by_luck = bdtrc(clear - 1, count, 2 * FALSE_SIGN_RATE) >= REAL
-    if by_luck and result.prior is None:
+    if not (result.prior or result.conditions) and _could_be_luck(result, clear):
         return Answer("Perhaps.", f"{grounds}, which among so many could be luck.", "doubt")
     return Answer(f"Yes, the {words.units} really differ.", f"{grounds}, by this model.", "good")
 
@@ -187,6 +185,15 @@ def z_from(value: float, units: Units) -> Array:
     """Each unit's evidence against θ being this value on the link's scale, as a normal score."""
     likelihood = replace(units.likelihood, scale=replace(units.likelihood.scale, origin=value))
     return likelihood.z_scores(replace(units, likelihood=likelihood))
+
+
+def _could_be_luck(result: Result, clear: int) -> bool:
+    """Whether noise could earn these verdicts from another's model, which may shrink nothing."""
+    ranking, count = result.ranking, result.posterior.count
+    if bdtrc(clear - 1, count, 2 * FALSE_SIGN_RATE) < REAL / 2:
+        return False
+    distance = np.abs(ranking["posterior_mean"] - ranking.reference)
+    return not (distance > -ndtri(REAL / 4 / count) * ranking["posterior_sd"]).any()
 
 
 def _check_the_data(names: str, count: int) -> Answer:

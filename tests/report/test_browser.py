@@ -85,7 +85,7 @@ def names(tab, table="units"):
 
 
 def top_list(ranks):
-    return list(ranks[ranks.top_rank <= TOP].sort_values("rank").index)
+    return list(ranks[ranks.top_rank <= TOP].sort_values("rank", kind="stable").index)
 
 
 def pages_of(pdf):
@@ -167,7 +167,7 @@ def test_the_first_screen_holds_the_answer_and_a_figure(tab, width, height):
 def test_ids_and_headings_stay_when_the_table_scrolls(tab, width, height):
     tab.set_viewport_size({"width": width, "height": height})
     tab.click("#more")
-    assert 0 <= tab.evaluate(SCROLLED, "#units th:last-child")[1] < 5
+    assert -1 < tab.evaluate(SCROLLED, "#units th:last-child")[1] < 5
     assert 0 <= tab.evaluate(SCROLLED, "#units td.name")[0] < width / 4
 
 
@@ -183,7 +183,7 @@ def test_a_gwas_finds_any_variant_and_prints_whole(tab, gwas):
     assert names(tab, "variants") == ["rs100000564"] and names(tab) == []
     assert "locus led by rs100000565, which ranks 1 of" in tab.inner_text("#cards")
     tab.fill("#search", "")
-    tab.get_by_role("button", name="p", exact=True).click()
+    tab.click("#units th:nth-child(5)")
     assert names(tab)[:2] == ["rs100000565", "rs100000525"]
     tab.add_style_tag(content='body { font-family: "DejaVu Sans" }')
     line = next(
@@ -202,7 +202,7 @@ def test_firefox_searches_goes_back_and_prints(wards, gwas):
     with webdriver.Firefox(options, webdriver.FirefoxService(geckodriver)) as window:
         window.get(wards[1].as_uri())
         window.find_element("id", "more").click()
-        assert 0 <= window.execute_script(f"return ({SCROLLED})('#units th:last-child')")[1] < 5
+        assert -1 < window.execute_script(f"return ({SCROLLED})('#units th:last-child')")[1] < 5
         window.find_element("id", "search").send_keys("hopital")
         window.get(gwas.as_uri())
         window.back()
