@@ -116,7 +116,7 @@ def test_selected_rows_are_noted(tmp_path):
     with pytest.warns(ebrank.EbrankWarning, match="0.05") as raised:
         page = write_report(z[abs(z) > 1.96], tmp_path / "cut.html", se=1.0, by="magnitude")
     assert len(raised) == 1 and str(raised[0].message) in words(page)
-    assert "It needs a whole study" in words(page)
+    assert "Only rows with p below 0.05 are present" in words(page)
 
 
 def test_a_refusal_leaves_an_earlier_page_alone(tmp_path):

@@ -153,7 +153,7 @@ def _content(analysis: Analysis) -> dict[str, Any]:
         and not analysis.loci,
         "prior_pictures": list(figures.prior_pictures(analysis)),
         "rivals": rivals,
-        "wrong_prior": _attempt(wrong_prior, analysis, rivals),
+        "wrong_prior": wrong_prior(analysis, rivals),
         "checks": checks,
         "sampler_pictures": list(figures.sampler_pictures(checks)) if checks else [],
         "versions": provenance.versions(sampled=checks is not None),

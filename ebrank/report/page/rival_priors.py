@@ -162,6 +162,7 @@ def compare_rivals(analysis: Analysis) -> Rivals | None:
         analysis.seed,
         cutoff=analysis.cutoff if analysis.cutoff < 1 else settings.cutoff,
         known=known,
+        lopsided=bool(analysis.study.attrs.get("lopsided")),
     )
     ours, words = top_list(-analysis.ranking["top_rank"], top), posterior.prior.describe()
     families = [
