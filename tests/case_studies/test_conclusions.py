@@ -110,7 +110,7 @@ def test_seasons(study):
 
 def test_dialysis(study):
     results = study("dialysis")
-    poisson, widened = (results["certainty"].loc[name] for name in ("Poisson", "widened"))
+    poisson, widened = (results["certainty"].loc[name] for name in ("Poisson", "overdispersed"))
     assert results["raw_size"] < results["listed_size"] < results["size"]
     assert results["dispersion"] > 1.5
     assert widened["true members"] < 40 < poisson["true members"] < 60
