@@ -172,7 +172,7 @@ def _mass_frame(layout: Layout) -> tuple[Array, Array]:
     """The masses' typical values, and the square root of their information there."""
     mean, variance = layout.moments()
     size, counts, concentration = layout.masses, layout.nodes.counts, layout.concentration
-    joint, shown, peak = likelihood_columns(layout.nodes, layout.selection, [mean], variance)
+    joint, shown, _ = likelihood_columns(layout.nodes, layout.selection, [mean], variance)
     pairing = (layout.mass == np.arange(size)[:, None]) * layout.portion
     joint = pairing @ joint
     # At the mode in log mass, the hyperprior acts as units known to come from each component.
@@ -180,7 +180,8 @@ def _mass_frame(layout: Layout) -> tuple[Array, Array]:
     if shown is not None:
         shown = pairing @ shown
     total = None if shown is None else np.hstack([shown, np.ones((size, size))])
-    mass = Columns(known, total, peak).best_weights(np.append(counts, np.full(size, concentration)))
+    columns = Columns(known, total, np.zeros(known.shape[1]))
+    mass = columns.best_weights(np.append(counts, np.full(size, concentration)))
 
     def squared_shares(parts: Array) -> Array:
         shares = parts * mass[:, None] / (mass @ parts)
