@@ -33,8 +33,9 @@ from ebrank.priors.mixture import NormalMixture
 # scale of the centre's other coefficients. On a log or logit scale, the spread is taken as 1/2.
 MU_SD, TAU_SCALE, CENTRE_SD, LINK_SPREAD = 10.0, 2.0, 2.5, 0.5
 LOG_SCALE_SD = 1.0
-# Centred components whose sds are all within this ratio stand for one normal between the rungs.
-ONE_NORMAL = 1.7
+# The shape is Gaussian unless the plug-in fit gains this much log-likelihood for each component,
+# and for each unit.
+COMPONENT_GAIN, UNIT_GAIN = 2.5, 2e-5
 # A component is centred if its mean is within this many of its sds of the centre.
 CENTRED = 0.3
 # The plug-in fit's components are joined by others, up to this many in all, and by at least a few.
@@ -68,6 +69,7 @@ class Specification:
     """A study's model.
 
     ``places`` go with the layout's terms, and ``held`` has the coefficients that are not sampled.
+    ``drift`` is an sd by which every draw is widened.
     """
 
     options: Options
@@ -76,6 +78,7 @@ class Specification:
     fit: DesignFit
     places: tuple[Array | int, ...]
     held: Array
+    drift: float
     observed: Observed
     fingerprint: Array
 
@@ -98,9 +101,10 @@ class Specification:
             else:
                 unit = spread if term.curve == "centre" else 1.0
                 coefficients[:, CURVES.index(term.curve), place] = values / unit
+        sds = layout.sds if layout.tau else np.hypot(layout.sds, self.drift)
         if layout.tau is not None:
-            coefficients[:, 1, 0] = np.log(draws["tau"])
-        shape = Normals(np.asarray(draws.get("weights", [1.0])), layout.means, layout.sds)
+            coefficients[:, 1, 0] = np.log(np.hypot(draws["tau"], self.drift))
+        shape = Normals(np.asarray(draws.get("weights", [1.0])), layout.means, sds)
         return as_prior(self.fit, shape, DrawnCurves(coefficients, intercepts), **details)
 
 
@@ -113,7 +117,7 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     spread = evidence.spread if linear else LINK_SPREAD
     centre = float(state.coefficients[0, 0] * state.problem.spread)
     if shape == "gaussian" and not evidence.symmetric:
-        centre += float(state.shape.weights @ state.shape.means)
+        centre += _mean_and_sd(state.shape)[0]
 
     placed = []
     if shape != "nonparametric" and not evidence.symmetric:
@@ -133,7 +137,7 @@ def specify(evidence: Evidence, options: Options) -> Specification:
 
     components, tau = Normals(np.ones(1), np.zeros(1), np.ones(1)), None
     if shape == "gaussian":
-        fitted = float(np.sqrt(state.shape.weights @ state.shape.sds**2))
+        fitted = _mean_and_sd(state.shape)[1]
         tau = Tau(fitted, options.tau_scale or TAU_SCALE * spread, options.tau_df or HALF_T_DF)
     else:
         components = _components(state, placed=shape == "nonparametric")
@@ -141,8 +145,9 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
     form = means, sds, mass, portion, options.concentration, tau
     layout = Layout(nodes, evidence.selection, curves, terms, *form)
+    drift = _drift(evidence, fit)
     study = _observed(evidence.observed), _fingerprint(evidence)
-    return Specification(options, shape, _shown_shares(layout), fit, places, held, *study)
+    return Specification(options, shape, _shown_shares(layout), fit, places, held, drift, *study)
 
 
 def _fingerprint(evidence: Evidence) -> Array:
@@ -171,14 +176,39 @@ def _plug_in(evidence: Evidence, options: Options) -> tuple[str, DesignFit]:
     state = fit.laplace.state
     if not state.problem.regressors.precision and state.coefficients[:, 1:POLYNOMIAL].any():
         # A dependence that is held in check, as partly an artefact, must not be sampled freely.
-        return _plug_in(evidence, replace(options, dependence=False))
+        shape, level = _plug_in(evidence, replace(options, dependence=False))
+        return shape, level._replace(notes=fit.notes)
     needed = "scale-mixture" if _centred(state.shape, state).all() else "nonparametric"
-    weights, means, sds, mirrored = state.shape
-    away = np.abs(means - (0 if mirrored else weights @ means)).max()
     # Under a cut-off, a Gaussian would leave no room for the nulls that passed it by chance.
-    if sds.max() <= ONE_NORMAL * sds.min() and away <= CENTRED * sds.min() and not evidence.cutoff:
+    if not evidence.cutoff and _is_about_normal(state):
         needed = "gaussian"
     return needed if needed in shapes else shapes[-1], fit
+
+
+def _is_about_normal(state: State) -> bool:
+    """Whether a normal with the shape's mean and variance is nearly as likely as the shape."""
+    problem, (mean, sd) = state.problem, _mean_and_sd(state.shape)
+    normal = replace(state, shape=Normals(np.ones(1), np.array([mean]), np.array([sd])))
+    gain = (problem.counts / problem.repeats) @ (state.scores.value - normal.scores.value)
+    return bool(gain <= COMPONENT_GAIN * (len(state.shape.sds) - 0.5) + UNIT_GAIN * problem.count)
+
+
+def _mean_and_sd(shape: Normals) -> tuple[float, float]:
+    mean = 0.0 if shape.mirrored else float(shape.weights @ shape.means)
+    return mean, float(np.sqrt(shape.weights @ (shape.sds**2 + (shape.means - mean) ** 2)))
+
+
+def _drift(evidence: Evidence, fit: DesignFit) -> float:
+    """How far the centre may be off, if the standard errors were computed from the estimates.
+
+    The fit then leans towards the precise units, and leaves the noise with a mean other than 0.
+    """
+    state = fit.laplace.state
+    if evidence.symmetric or evidence.likelihood.name != "normal" or not fit.notes:
+        return 0.0
+    se = state.problem.nodes.se
+    noise = state.by_centre[0] * se * np.minimum(se, evidence.se_quantile(0.9))
+    return abs(float(np.average(noise, weights=state.problem.counts)))
 
 
 def _centred(shape: Normals, state: State) -> Array:
