@@ -23,13 +23,15 @@ LARGEST_SHIFT = 2.0
 class Means(Student):
     """Student's t for a mean of n values, measured from the mean of all the values.
 
-    The pooled variance follows a trend in the mean. In skewed data, noise moves a unit along that
-    trend: two ratings of 5 out of 5 have no variance. So each pooled variance is carried along the
-    trend to where the unit's mean lies once it has been roughly shrunk.
+    The pooled variance follows a trend in the mean. A trend has three consequences, which are
+    allowed for about each unit's roughly shrunk mean:
 
-    Where the variance grows with the mean, a mean that is high by chance also looks noisier, and
-    would be shrunk too far. The true likelihood is then skewed upwards, and the t is centred on its
-    mean, which is se² times the slope of the log variance above the unit's own.
+    - In skewed data, noise moves a unit along the trend: two ratings of 5 out of 5 have no
+      variance. So the pooled variance is carried along it, back to the shrunk mean.
+    - That noise is skewed too. The rest of the way from the shrunk mean is put on the scale
+      ∫ variance^(−1/3), where it is nearly normal, and keeps its expectation of 0.
+    - The likelihood leans towards larger variances, so the t is moved to its mean. Otherwise a mean
+      that is high by chance would also look noisy, and be shrunk too far.
 
     A unit's ``extra`` coordinate is log n.
 
@@ -95,14 +97,18 @@ class Means(Student):
 
     def units(self, *columns: Array) -> Units:
         mean, _, n = columns
-        sample = self._sample(*columns)
+        sample, trend = self._sample(*columns), self.variances.trend
         reliability = n / (n + self.prior_size)
-        shrunk, trend = reliability * sample.position, self.variances.trend
-        variance = self.variances.moderate(sample)[0] * trend(shrunk) / trend(sample.position) / n
+        shrunk = reliability * sample.position
+        noise, expected = sample.position - shrunk, trend(shrunk)
+        variance = self.variances.moderate(sample)[0] * expected / trend(sample.position) / n
         se = np.sqrt(variance * self.overdispersion)
-        shift = se * self.variances.slope(shrunk) * reliability
+        skewness = se * self.variances.slope(shrunk)
+        # The first term is the likelihood's lean, and the second recentres the stretched noise.
+        shift = skewness * (reliability + (1 - reliability) / 6)
         shift /= np.sqrt(1 + (shift / LARGEST_SHIFT) ** 2)
-        return self._units(mean + se * shift, variance, np.log(n))
+        stretch = np.cbrt(expected / trend(shrunk + noise / 2))
+        return self._units(mean + (stretch - 1) * noise + se * shift, variance, np.log(n))
 
     def design_se(self, units: Units) -> Array:
         if units.extra is None:

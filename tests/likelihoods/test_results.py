@@ -45,12 +45,11 @@ def test_means_whose_sd_grows_with_them_are_not_biased_low():
     assert abs(error.mean()) < 0.1 * truth.std()
 
 
-def test_equal_films_near_the_top_of_the_scale_show_no_winner():
+def test_equal_films_near_the_top_of_the_scale_stay_equal():
     stars = 5 - np.random.default_rng(6).binomial(4, 0.075, (1000, 4))
     films = pl.DataFrame({"mean": stars.mean(axis=1), "sd": stars.std(axis=1, ddof=1), "n": 4})
     shrunk = ebrank.rank(films)["posterior_mean"]
-    # Every film's true mean is 4.7. The noise is skewed, so the few lowest are shrunk too little.
-    assert shrunk.max() < 4.8 and shrunk.std() < 0.2 * films["mean"].std()
+    np.testing.assert_allclose(shrunk, 4.7, atol=0.1)
 
 
 def test_hidden_counts_do_not_make_small_units_look_bad():
