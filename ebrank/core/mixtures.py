@@ -29,7 +29,7 @@ _KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
 TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
 # Behind ``vector_normal_above``: a high root of 1/(2·tail) is nearly a polynomial, as in
 # Abramowitz & Stegun 7.1.28. It is exactly 1 at 0, so that ties are split evenly.
-SQUARINGS, ROOT_DEGREE = 5, 12
+SQUARINGS, ROOT_DEGREE = 5, 16
 _SLOPE = Chebyshev.interpolate(
     lambda x: np.expm1(-(log_ndtr(-x) + math.log(2)) / 2**SQUARINGS) / x,
     ROOT_DEGREE - 1,
@@ -156,7 +156,7 @@ def quick_normal_above(x: float) -> float:
 
 @kernel
 def vector_normal_above(x: float) -> float:
-    """``normal_above`` to 1e-6 of itself, by arithmetic alone, so that loops over it vectorise."""
+    """``normal_above`` to 1e-8 of itself, by arithmetic alone, so that loops over it vectorise."""
     size, root = min(abs(x), REACH), 0.0
     for power in range(ROOT_DEGREE + 1):
         root = root * size + _ROOT[power]
