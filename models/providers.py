@@ -13,6 +13,7 @@ import pandas as pd
 import pymc as pm
 
 import ebrank
+from ebrank.report import write_report
 
 
 def model(patients, hospital, outcome, risks):
@@ -65,7 +66,7 @@ def profile(patients, hospital, outcome, risks, top, page):
     ranks = ebrank.rank_draws(trace, top=top, variable="rate")
     columns = ["posterior_mean", "posterior_lower", "posterior_upper", "chance_in_top", "verdict"]
     print(ranks.to_dataframe().nsmallest(top, "top_rank")[columns].round(3))
-    ebrank.write_report(trace, page, variable="rate", top=top, title="Risk-adjusted rates")
+    write_report(trace, page, variable="rate", top=top, title="Risk-adjusted rates")
     return trace, ranks
 
 

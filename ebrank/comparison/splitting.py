@@ -90,11 +90,9 @@ def _deal_trials(binomial: Binomial, units: Units, rng: np.random.Generator) -> 
 
 def _proportions(binomial: Binomial, units: Units) -> tuple[Array, Array]:
     successes, trials = binomial.effective(units)
-    share = np.clip(successes / trials, 0, 1)
-    average = binomial.scale.natural(np.zeros(1))
-    # One trial says nothing of its own variance.
-    variance = np.where(trials > 1.5, share * (1 - share), average * (1 - average))
-    return share, np.sqrt(variance / np.maximum(trials - 1, 1))
+    # The variance is taken nearer ½, since a list favours units whose few trials all went one way.
+    smoothed = (successes + 1) / (trials + 2)
+    return successes / trials, np.sqrt(smoothed * (1 - smoothed) / trials)
 
 
 def _thin_arms(two_arm: TwoArm, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
