@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.core.forking import refuse_if_forked
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,6 +32,7 @@ def is_table(value: object) -> bool:
 
 def to_series(name: str, values: Any) -> pl.Series:
     """A column from any sequence. One of mixed Python objects becomes text."""
+    refuse_if_forked()
     if hasattr(values, "iloc"):
         # Polars would need pyarrow for pandas' own types.
         gappy = values.dtype.kind in "iufb" and values.hasnans

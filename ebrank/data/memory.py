@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ebrank.core.forking import refuse_if_forked
 from ebrank.core.status import STATUS
 from ebrank.core.types import Array
 from ebrank.data.blocks import Held, Result, map_arrays
@@ -81,6 +82,7 @@ class StudyInMemory(Study):
         return Held(self.units)
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        refuse_if_forked()
         yield pl.DataFrame([self._series(name) for name in columns or self.names])
 
     def rows(self, units: Array, columns: list[str]) -> pl.DataFrame:

@@ -139,11 +139,12 @@ def normal_score(t: Array, df: Array) -> Array:
     series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
     size = (1 + (series + y + 3) / b) * np.sqrt(y)
     hard = np.flatnonzero(y > np.minimum(df - 3.5, 2) * df)
-    size[hard] = _by_tail_area(np.abs(t[hard]), df[hard])
+    size[hard] = score_by_tail_area(np.abs(t[hard]), df[hard])
     return np.copysign(size, t)
 
 
-def _by_tail_area(size: Array, df: Array) -> Array:
+def score_by_tail_area(size: Array, df: Array) -> Array:
+    """`normal_score` of a t of 0 or more, to full precision."""
     tail = stdtr(df, -size)
     deep = tail < 1e-300
     log_tail = np.log(np.where(deep, 1, tail))

@@ -1,7 +1,7 @@
 """The tests of a study's rows: its own p-values, or else those that its likelihood gives."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,11 +11,12 @@ from ebrank.core.checks import check_rate, number
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import join, map_arrays
+from ebrank.data.memory import StudyInMemory
 from ebrank.data.study import Study, is_usable
 from ebrank.discovery.inputs.count_tests import binomial_test, poisson_test
 from ebrank.discovery.inputs.p_scales import Alternative, PValues, log_p_of
 from ebrank.discovery.inputs.zeros import without_zeros
-from ebrank.likelihoods.student import normal_score
+from ebrank.likelihoods.student import score_by_tail_area
 
 # Past this |z| a p-value underflows, and some programs then write 1 in its place.
 UNDERFLOWING_Z = 37.5
@@ -28,7 +29,8 @@ def _of_estimates(likelihood: Any, null: float, side: str, *columns: Array) -> A
     estimate, se, *df = columns
     z = (estimate - null) / (se * np.sqrt(likelihood.overdispersion))
     if df:
-        z = normal_score(z, np.where(df[0] > 0, np.minimum(df[0], MOST_DF), MOST_DF))
+        degrees = np.where(df[0] > 0, np.minimum(df[0], MOST_DF), MOST_DF)
+        z = np.copysign(score_by_tail_area(np.abs(z), degrees), z)
     return np.array([log_p_of(z, side), z])
 
 
@@ -84,10 +86,9 @@ def study_tests(
         stated = _column(study, "log_p")
         stated = None if np.isnan(stated).all() else stated
     has_estimates = any(
-        (is_usable(frame) & frame["estimate"].is_finite()).any()
-        for frame in study.frames(["estimate", "status"])
+        np.isfinite(estimate[usable]).any() for usable, estimate in _stretches(study, ["estimate"])
     )
-    dataset = getattr(study, "dataset", None)
+    dataset = study.dataset if isinstance(study, StudyInMemory) else None
     given = PValues(alternative, dataset=dataset, study=study, has_estimates=has_estimates)
     if study.attrs.get("shrunk") or not has_estimates:
         if stated is None and study.attrs.get("shrunk"):
@@ -111,10 +112,21 @@ def study_tests(
     return replace(given, given_log_p=log_p, given_z=np.copysign(z, sign, out=z))
 
 
+def _stretches(study: Study, names: Sequence[str]) -> Iterator[list[Array]]:
+    """For each stretch of rows, which are usable, and then these columns as floats."""
+    if isinstance(study, StudyInMemory):
+        carried: Any = study.dataset
+        own = {**study.columns, "estimate": study.raw[0]}
+        columns = [own[name] if name in own else carried[name].values for name in names]
+        yield [study.codes == 0, *(np.asarray(column, float) for column in columns)]
+        return
+    for frame in study.frames([*names, "status"]):
+        yield [is_usable(frame).to_numpy(), *(frame[n].cast(float).to_numpy() for n in names)]
+
+
 def _column(study: Study, name: str) -> Array:
     """A copy of a column of every row."""
-    parts = (frame[name].cast(float).to_numpy() for frame in study.frames([name]))
-    return join(parts, study.tally.total())
+    return np.concatenate([values for _, values in _stretches(study, [name])])
 
 
 def _computed(given: PValues, study: Study, against: float | None) -> PValues:
@@ -133,14 +145,8 @@ def _computed(given: PValues, study: Study, against: float | None) -> PValues:
         results[:, usable] = test(likelihood, null, given.alternative, *kept)
         return results
 
-    names = list(likelihood.columns)
-    parts = (
-        part
-        for frame in study.frames([*names, "status"])
-        for part in map_arrays(
-            rows, is_usable(frame).to_numpy(), *(frame[n].cast(float).to_numpy() for n in names)
-        )
-    )
+    stretches = _stretches(study, likelihood.columns)
+    parts = (part for stretch in stretches for part in map_arrays(rows, *stretch))
     log_p, z = join(parts, study.tally.total())
     return replace(given, given_log_p=log_p, given_z=z, basis=basis, discrete=discrete)
 
