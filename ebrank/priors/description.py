@@ -96,10 +96,8 @@ def _digits(value: float, spread: float) -> int:
 
 def _quantiles(laws: Mixture, levels: tuple[float, ...]) -> Array:
     """Levels × units, for mixtures that are units × components."""
-    parts = [np.array(part) for part in (laws.weight, laws.mean, laws.sd)]
-    return np.array(
-        [[upper_quantile(*law, 1 - q, False) for law in zip(*parts, strict=True)] for q in levels]
-    )
+    units = list(zip(laws.weight, np.array(laws.mean), np.array(laws.sd), strict=True))
+    return np.array([[upper_quantile(w, m, s, 1 - q, False) for w, m, s in units] for q in levels])
 
 
 def _profiled(prior: PriorLaw) -> list[tuple[Profile, Effect]]:

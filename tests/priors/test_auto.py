@@ -145,7 +145,7 @@ def test_a_normal_sample_is_not_given_humps():
 
 def test_a_dozen_units_seldom_show_a_false_dependence():
     rng = np.random.default_rng(0)
-    studies = [(rng.normal(0, np.hypot(1, se)), se) for se in log_uniform((40, 12), rng)]
+    studies = [(rng.normal(0, np.hypot(1, se)), se) for se in log_uniform((100, 12), rng)]
     assert sum(bool(ebrank.fit(*study).dependence) for study in studies) <= 1
 
 
@@ -223,3 +223,22 @@ def test_outliers_are_left_out_of_the_description_and_can_be_named():
     assert "sd 0.03" in str(prior) and "3 units lie far outside" in str(prior)
     units = NORMAL.units(estimate, np.full(100, 0.03))
     assert list(np.flatnonzero(prior.is_outlier(units))) == [0, 1, 2]
+
+
+def test_a_single_event_among_rare_ones_is_not_taken_for_a_huge_ratio():
+    table = pd.DataFrame({"observed": [1, 1] + [0] * 198, "expected": 0.01})
+    assert ebrank.rank(table).posterior_mean.max() < 5
+
+
+def test_units_that_never_have_events_do_not_make_the_others_sds_absurd():
+    rng = np.random.default_rng(0)
+    expected = np.exp(rng.uniform(-4, 3, 1500))
+    ratios = (rng.random(1500) < 0.5) * rng.gamma(4, 0.5, 1500)
+    table = pd.DataFrame({"observed": rng.poisson(ratios * expected), "expected": expected})
+    assert ebrank.rank(table).posterior_sd.max() < ratios.max()
+
+
+def test_the_draws_carry_the_uncertainty_of_the_centre():
+    estimate = np.random.default_rng(0).normal(0, 3, 100)
+    centres = ebrank.fit(estimate, 1.0).components(1.0).moments()[0]
+    assert centres.std() == pytest.approx(estimate.std() / 10, rel=0.2)

@@ -2,8 +2,8 @@
 
 Maximum likelihood alone would fit the noise with narrow components. Akaike's argument says by how
 much: a component with k parameters that is fitted to m units flatters each of them by about k/m.
-So each component's likelihood is discounted by that much. The problem stays convex, its solution
-is sparse, and a narrow or outlying component is used only if enough units call for it.
+So the likelihood of each one away from the centre is discounted by that much. The problem stays
+convex, its solution is sparse, and such a component is used only if enough units call for it.
 """
 
 from typing import NamedTuple, Self
@@ -19,12 +19,12 @@ RUNGS = 3
 # Other components are this many sds apart, counting the noise of the more precise units. Each width
 # has at most this many of them, where the units are densest.
 SPACING, MOST_PLACES = 0.8, 24
-# The log-likelihood that a component costs if it is centred, and if it is not. The second is for
-# one as wide as the study, and grows as the square root of how much narrower it is.
-CENTRED_COST, PLACED_COST = 1.0, 3.5
+# The log-likelihood that a component away from the centre costs, if it is as wide as the study. It
+# grows as the square root of how much narrower the component is.
+PLACED_COST = 3.0
 # It is higher by this for each unit, since very many units can tell apart shapes that rank alike.
 DETAIL_COST = 1e-4
-# The narrowest component, as a share of the sd that the data could just tell from an atom.
+# The dictionary starts at this share of the sd that the data could just tell from an atom.
 FLOOR = 0.8
 # On a log or logit scale, no component is wider than this unless the bulk of the units is.
 WIDEST_LOG_SD = 3.0
@@ -137,7 +137,7 @@ class Residuals(NamedTuple):
             more = places(u, se, units, floor, noise, spread, mirrored)
             means, sds = np.append(means, more[0]), np.append(sds, more[1])
         detail = PLACED_COST * np.sqrt(spread / sds) + DETAIL_COST * units.sum()
-        costs = np.where(means == 0, CENTRED_COST, detail)
+        costs = np.where(means == 0, 0.0, detail)
         if known:  # On a log scale, each sd has a standard half-normal prior.
             costs += sds**2 / 2
         means = np.where(means == 0, -lean * sds**2, means)

@@ -161,6 +161,8 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     for (mean, live, covariance), error in zip(laplace.posteriors, errors, strict=False):
         steps.append(np.zeros((error.shape[1], len(mean))))
         steps[-1][:, live] = (np.linalg.cholesky(covariance) @ error).T
+    for step, block, values in zip(steps, laplace.blocks, laplace.values, strict=True):
+        step[:, (values == 0) & (block.fixed == 0)] = 0  # Terms too faint to have been fitted.
     # The posterior of the scale's cube root is nearer to normal than that of its log.
     steps[1][:, 0] = 3 * np.log(np.maximum(1 + steps[1][:, 0] / 3, 0.3))
     coefficients = np.array(

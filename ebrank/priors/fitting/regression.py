@@ -208,7 +208,8 @@ def _worth(problem: Problem, squares: Array) -> float:
 def _centre_block(state: State) -> Block:
     problem, (used, members, hurdle, most) = state.problem, state.problem.penalties[0]
     if problem.symmetric:  # The centre is held at 0.
-        return Block(np.empty(0), np.empty((0, 0)), np.empty((0, 0)), *np.empty((3, 0)), 1.0)
+        vector, matrix = np.empty(0), np.empty((0, 0))
+        return Block(vector, matrix, matrix, vector, vector, vector, 1.0)
     score, information = state.by_centre
     worth = _worth(problem, information)
     columns = problem.columns[used]
