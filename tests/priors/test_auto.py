@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ebrank
-from benchmarks import accuracy, priors
+from benchmarks import accuracy, likelihoods, priors
 from benchmarks.studies import SHAPES, TRUTHS, draw, log_uniform
 from ebrank.likelihoods.normal import NORMAL
 
@@ -36,7 +36,7 @@ def test_pure_noise_is_not_certain_or_tied(n):
 
 
 @pytest.mark.parametrize("expected", [(20, 30), (10, 100), (5, 500)])
-@pytest.mark.parametrize("sd", [0.15, 0.5])
+@pytest.mark.parametrize("sd", [0.15, 0.25, 0.5])
 def test_se_from_observed_counts_gives_no_false_certainty(expected, sd):
     assert accuracy.count_coverage(*expected, sd, np.random.default_rng(0)) >= 0.85
 
@@ -206,15 +206,6 @@ def test_a_study_with_hardly_any_events_blames_no_one(events, expected):
     assert ratios.min() > 0.001 and ratios[1:].max() < 1
 
 
-def test_one_low_outlier_does_not_inflate_the_ratios_of_small_units():
-    rng = np.random.default_rng(0)
-    expected = np.append(200, np.exp(rng.uniform(-4, 3, 400)))
-    observed = np.append(0, rng.poisson(expected[1:]))
-    ranks = ebrank.rank(pd.DataFrame({"observed": observed, "expected": expected}))
-    rate = observed.sum() / expected[1:].sum()
-    assert np.median(ranks.posterior_mean.values[expected < 0.1]) == pytest.approx(rate, abs=0.02)
-
-
 def test_outliers_are_left_out_of_the_description_and_can_be_named():
     rng = np.random.default_rng(0)
     estimate = np.append([2.3, -1.9, 2.1], rng.normal(0, 0.05, 97))
@@ -242,3 +233,16 @@ def test_the_draws_carry_the_uncertainty_of_the_centre():
     estimate = np.random.default_rng(0).normal(0, 3, 100)
     centres = ebrank.fit(estimate, 1.0).components(1.0).moments()[0]
     assert centres.std() == pytest.approx(estimate.std() / 10, rel=0.2)
+
+
+def test_noise_gives_at_most_a_gentle_slope_in_the_scale():
+    rng = np.random.default_rng(101)
+    se = rng.uniform(0.5, 2, 500)
+    precise, noisy = ebrank.fit(se * rng.normal(size=500), se).components([0.6, 1.8]).pooled().moments()[1]
+    assert 0.5 < noisy / precise < 2
+
+
+def test_a_wide_component_for_a_low_outlier_keeps_the_mean_ratio():
+    table, truth, oracle = likelihoods.few_bad(2000, np.random.default_rng(12))
+    means = ebrank.rank(pd.DataFrame(table)).posterior_mean.values
+    assert np.mean((means - truth) ** 2) < 1.1 * np.mean((oracle - truth) ** 2)

@@ -39,6 +39,23 @@ class DesignFit(NamedTuple):
     laplace: Laplace
     intercepts: list[Intercepts]
     notes: tuple[str, ...]
+    #: The share of an apparent dependence on se that was not believed.
+    doubted: float
+
+    @property
+    def bias(self) -> float:
+        """How far off the centre may be, if the se follows the estimate.
+
+        The fit then leans towards the precise units, and leaves the noise with a mean other than 0.
+        """
+        state = self.laplace.state
+        nodes = state.problem.nodes
+        if state.problem.symmetric or not self.doubted:
+            return 0.0
+        # By Tweedie's formula the noise is se² times the score. The noisiest count for less.
+        se = np.minimum(nodes.se, quantile(nodes.se, nodes.counts, 0.9))
+        noise = np.average(state.by_centre[0] * nodes.se * se, weights=nodes.counts)
+        return self.doubted * abs(float(noise))
 
 
 def fit_design(
@@ -67,7 +84,7 @@ def fit_design(
         notes += (
             f"By magnitude, text with over {MOST_COLUMN_LEVELS} levels is not used: {names}.",
         )
-    return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes)
+    return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes, 1 - kept)
 
 
 class _Fitter:

@@ -47,7 +47,7 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
     """The prior, allowing for what the data leave unknown of its shape and its coefficients."""
     state = fit.laplace.state
     count = state.problem.counts.sum()
-    sds = _widened(state)
+    sds = np.hypot(_widened(state), fit.bias)
     means = state.shape.means - state.problem.lean * (sds**2 - state.shape.sds**2)
     shape = state.shape._replace(means=means, sds=sds)
     shape = shape.take(np.argsort(shape.sizes, kind="stable"))
