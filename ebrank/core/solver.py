@@ -112,7 +112,8 @@ def _descend(root: Array, pull: Array, point: Array) -> Array:
     """Move ``point`` by d to lower ½d′Hd − pull′d, for H = root·root′, with no entry below 0.
 
     It heads for the minimum over the free entries, fixes the first that reaches 0, and goes on.
-    SciPy's ``nnls`` would do, but importing it takes a tenth of a short run.
+    SciPy's ``nnls`` would do, but importing scipy.optimize took 0.17 s, where the default's whole
+    fit takes 0.01 s for 50 units and 0.07 s for a million.
     """
     size = len(point)
     free, move = np.arange(size), np.empty(size)

@@ -238,7 +238,9 @@ def test_the_draws_carry_the_uncertainty_of_the_centre():
 def test_noise_gives_at_most_a_gentle_slope_in_the_scale():
     rng = np.random.default_rng(101)
     se = rng.uniform(0.5, 2, 500)
-    precise, noisy = ebrank.fit(se * rng.normal(size=500), se).components([0.6, 1.8]).pooled().moments()[1]
+    precise, noisy = (
+        ebrank.fit(se * rng.normal(size=500), se).components([0.6, 1.8]).pooled().moments()[1]
+    )
     assert 0.5 < noisy / precise < 2
 
 

@@ -145,7 +145,7 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
     form = means, sds, mass, portion, options.concentration, tau
     layout = Layout(nodes, evidence.selection, curves, terms, *form)
-    drift = _drift(evidence, fit)
+    drift = fit.bias
     study = _observed(evidence.observed), _fingerprint(evidence)
     return Specification(options, shape, _shown_shares(layout), fit, places, held, drift, *study)
 
@@ -196,19 +196,6 @@ def _is_about_normal(state: State) -> bool:
 def _mean_and_sd(shape: Normals) -> tuple[float, float]:
     mean = 0.0 if shape.mirrored else float(shape.weights @ shape.means)
     return mean, float(np.sqrt(shape.weights @ (shape.sds**2 + (shape.means - mean) ** 2)))
-
-
-def _drift(evidence: Evidence, fit: DesignFit) -> float:
-    """How far the centre may be off, if the standard errors were computed from the estimates.
-
-    The fit then leans towards the precise units, and leaves the noise with a mean other than 0.
-    """
-    state = fit.laplace.state
-    if evidence.symmetric or evidence.likelihood.name != "normal" or not fit.notes:
-        return 0.0
-    se = state.problem.nodes.se
-    noise = state.by_centre[0] * se * np.minimum(se, evidence.se_quantile(0.9))
-    return abs(float(np.average(noise, weights=state.problem.counts)))
 
 
 def _centred(shape: Normals, state: State) -> Array:

@@ -22,13 +22,13 @@ from ebrank.priors.mixture import NormalMixture
 SPACING, CLASSICAL_SPACING = 0.35, 0.1
 GRID_LOSS = 2e-4
 MOST_COMPONENTS, MOST_ATOMS = 150, 800
-# The bandwidth is the widest whose log-likelihood is within this of the narrowest's, or within
-# ½ log n for a few units, whose narrowest fit has less to gain by chance.
+# The chosen bandwidth is the widest that loses at most this much log-likelihood against the
+# narrowest. With few units the limit is ½ log n, since the narrowest then gains less by chance.
 SLACK = 3.0
 # A grid over all the units is laid for bandwidths down to this share of their spread.
 COARSE, REFINEMENTS = 0.05, 3
-# A component fitted to few units sits on their noise. So one of m units gains (FEW/m)² times their
-# variance about it, up to MOST_WIDENING times. In a small study, FEW is this share of the units.
+# A component fitted to m units partly fits their noise. So its variance is raised by (FEW/m)² times
+# theirs, or by MOST_WIDENING times if that is less. In a small study, FEW is this share of n.
 FEW, FEW_SHARE, MOST_WIDENING = 30, 0.05, 4.0
 # The search ends when it has the bandwidth within this ratio.
 BANDWIDTH_RATIO = 1.06

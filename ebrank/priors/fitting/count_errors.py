@@ -59,8 +59,9 @@ def _wholeness(share: float, estimate: Array, se: Array) -> Array:
 
 
 def _se_falls_by_half(evidence: Evidence) -> bool:
-    """An honest 1/√n gives whole numbers too. But for 1/√observed, log se falls by half of any
-    rise in log(observed/expected).
+    """Whether the slope of log se on the estimate is −½, as it is when se is 1/√observed.
+
+    An se of 1/√n, for a sample size n, gives whole numbers too, but has no such slope.
     """
     (variance, covariance), (_, other) = np.cov(
         evidence.estimate, np.log(evidence.se), aweights=evidence.weight
