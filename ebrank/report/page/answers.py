@@ -35,7 +35,7 @@ def leaders(analysis: Analysis, found: Answer) -> Answer:
     if not _has_a_list(analysis):
         return Answer(f"None: the best {words.units} tie.", "Nothing here can tell them apart.")
     names = shortened_apart(analysis.names(rows), LONGEST_NAME)
-    rows = rows.head(np.count_nonzero(np.cumsum([len(name) for name in names]) <= NAMES_LENGTH))
+    rows = rows.filter(np.cumsum([len(name) for name in names]) <= NAMES_LENGTH)
     names = analysis.names(rows)
     if found.tone == "bad":
         guess = "guesses are" if len(names) > 1 else "guess is"

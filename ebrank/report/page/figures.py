@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebrank.data.blocks import collect_units
@@ -82,7 +83,7 @@ def first_picture(analysis: Analysis) -> Picture:
             f" A bar that crosses a dashed line may be in or out of the top {analysis.top:,}."
         )
 
-    def on_phone(ax: object) -> None:
+    def on_phone(ax: Axes) -> None:
         plot(show=FIRST_ON_PHONE, raw=False, ax=ax).set_ylabel("")
 
     sources = _source(partial(plot, show=FIRST), (WIDTH, 4.1)), _source(on_phone, PHONE_SIZE)

@@ -154,7 +154,7 @@ def _draw_limits(analysis: Analysis, ax: Axes, size: Array) -> list[Array]:
     name = "typical" if np.isnan(analysis.reference) else analysis.reference_name
     label = capital(name.removeprefix("the "))
     ax.axhline(_common_value(analysis), color=style.INK, ls=":", lw=1.2, label=label, zorder=4)
-    lines = []
+    lines: list[Array] = []
     for level, look in LIMITS.items():
         lines += (limits := control_limits(analysis, size, level))
         _draw_branches(ax, size, limits, label=f"{100 * level:g}% limits", lw=1.2, zorder=4, **look)

@@ -59,7 +59,7 @@ def plot_intervals(
         reach = np.outer([-1, 1], units.se) * ndtri((1 + analysis.level) / 2)
         limits = analysis.natural(units.estimate - units.likelihood.scale.origin + reach)
         estimate = analysis.shown(rows["estimate"])
-        limits = np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)
+        limits = np.array([np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)])
         ax.hlines(heights + 0.3, *limits, color=style.PALE, lw=1.5)
         ax.plot(estimate, heights + 0.3, "o", color=style.GREY, ms=3, label="Raw")
         values = np.append(values, limits)
