@@ -27,6 +27,9 @@ from ebrank.priors.mixture import NormalMixture
 # better known, so fewer draws serve.
 TERMS = 600_000
 FEWEST_DRAWS, MOST_DRAWS = 16, 1000
+# Under any likelihood but the normal, a term costs about this many times as much. Fewer draws are
+# then used, down to this many.
+SKEWED_COST, SKEWED_DRAWS = 10, 64
 # The cells of ``rough_nodes``, in se and in log se.
 ROUGH_CELL = (1.0, 0.7)
 # How far apart the nodes' atoms can be told, in log se.
@@ -111,8 +114,10 @@ class Independent(Posterior):
                 "excess ranks what covariates leave unexplained: name some covariates."
             )
         scale, folded = blocks.likelihood.scale, signless(blocks, by) and prior.symmetric
-        terms = blocks.count * prior.weights.shape[-1]
-        working = prior.thinned(int(np.clip(TERMS / terms, FEWEST_DRAWS, MOST_DRAWS)))
+        draws = TERMS / (blocks.count * prior.weights.shape[-1])
+        if blocks.likelihood.name != "normal":
+            draws = min(draws, max(draws / SKEWED_COST, SKEWED_DRAWS))
+        working = prior.thinned(int(np.clip(draws, FEWEST_DRAWS, MOST_DRAWS)))
         nodes = compressed.nodes(folded=folded)
         centre = 0.0 if folded else float(weighted_quantile(nodes.estimate, nodes.counts, 0.5))
         spread = float(np.median(_typical_priors(working, nodes).pooled().moments()[1]))
