@@ -27,13 +27,7 @@ MEASURES = ("estimate", "se", "df", "z", "mean", "successes", "observed", "event
 @click.command("discover")
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
-@click.option(
-    "--list",
-    "listed",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Write the findings alone, strongest first, in any format of -o.",
-)
+@options.top_list
 @options.summary
 @click.option(
     "--fdr",
@@ -61,7 +55,7 @@ MEASURES = ("estimate", "se", "df", "z", "mean", "successes", "observed", "event
 def command(
     files: tuple[str, ...],
     output: Path | None,
-    listed: Path | None,
+    top_list: Path | None,
     summary: Path | None,
     fdr: float,
     alternative: Any,
@@ -97,7 +91,7 @@ def command(
         Scratch(working_folder(output)) as scratch,
     ):
         source = open_study(files, need="pvalues", **options.reading(choices))
-        for table in filter(None, (output, listed)):
+        for table in filter(None, (output, top_list)):
             check_output(table, source.paths)
         if summary:
             check_output(summary, source.paths, suffixes=None)
@@ -117,15 +111,15 @@ def command(
         if output:
             frames = progress.through("Writing", result.frames(), study.tally.total())
             write_table(frames, output, source.paths, result.attrs, record)
-        if listed:
+        if top_list:
             findings = result.rows(tests.strongest(int(result.discovered.sum())))
-            write_table(findings, listed, source.paths, result.attrs, record)
+            write_table(findings, top_list, source.paths, result.attrs, record)
         if summary:
             write_json(record, summary, source.paths)
 
     note(f"Read {source.description}")
     _say_verdict(result, paragraphs, strongest)
-    written = " and ".join(map(output_name, filter(None, (output, listed, summary))))
+    written = " and ".join(map(output_name, filter(None, (output, top_list, summary))))
     say(f"\nWrote {written}." if written else "\nAdd -o findings.tsv to write every row's results.")
 
 

@@ -56,6 +56,13 @@ keep = click.option(
     help="More columns to copy to the output.",
 )
 
+top_list = click.option(
+    "--list",
+    "top_list",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the listed units alone, in order, in any format of -o.",
+)
 summary = click.option(
     "--summary",
     metavar="FILE.json",

@@ -12,13 +12,7 @@ from ebrank.cli.printing import output_name
 @click.command("rank")
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
-@click.option(
-    "--list",
-    "top_list",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Write the top list alone, in order, in any format of -o.",
-)
+@options.top_list
 @options.summary
 @options.top
 @options.fitting

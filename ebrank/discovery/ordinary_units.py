@@ -105,8 +105,8 @@ def _fit(observed: Array, expected: Array) -> Ordinary:
     relative_error = np.sqrt(2 / (counts @ ((variance + knee**2) / (variance + noise)) ** 2))
     ends = (variance + knee**2) * np.exp(REACH * relative_error * np.array([-1, 1])) - knee**2
     high = min(np.sqrt(ends[1]), max(LARGEST_SPREAD, 2 * np.sqrt(variance)))
-    limits = np.arcsinh(np.array([np.sqrt(max(ends[0], 0)), high]) / knee)
-    edges = knee * np.sinh(np.linspace(*limits, GRID + 1))
+    first, last = np.arcsinh(np.array([np.sqrt(max(ends[0], 0)), high]) / knee)
+    edges = knee * np.sinh(np.linspace(first, last, GRID + 1))
     spreads = (edges[1:] + edges[:-1]) / 2
 
     # One scoring step gives the best centre for each spread. It is integrated out as a normal.

@@ -16,7 +16,8 @@ from ebrank.core.errors import FitError
 from ebrank.core.types import Array
 from ebrank.discovery.rates.histogram import histogram
 
-# Values beyond the grid's 7 robust sds say nothing of the null. Its step adds 0.1% to the sd.
+# The grid spans 7 robust sds, since values further out say nothing of the null. Binning at this
+# step adds 0.1% to the fitted sd.
 STEP = 0.125
 GRID = STEP * np.arange(-56, 57)
 # No shape is exactly right, so a larger study counts as this many tests. Otherwise the groups
@@ -93,7 +94,8 @@ def _log_posterior(counts: Array, parameters: Array) -> tuple[Array, Array, Arra
     slopes = slopes.reshape(len(CENTRES), -1, GRID.size)
     expected = expected + 1e-3  # A lone stray value must not decide the shape.
 
-    # Most units are null. This pull grows with the study, as a slightly wrong shape's gains do.
+    # A penalty on the groups' sizes says that most units are null. It grows with the study, as
+    # does the likelihood that a slightly wrong shape could gain by enlarging them.
     pull = counts.sum() ** (1 / 3) / 2 * np.exp(parameters)
     pull[:, 1:] = pull[:, 0, 0] = 0
     # The prior is normal near its centre, but steeper beyond, so that each shape keeps its own.

@@ -14,11 +14,11 @@ from ebrank.core.types import Array
 from ebrank.discovery.inputs.conversion import as_pvalues
 from ebrank.discovery.signal.extremes import Significance, log_selection_allowance
 
-# The quadrature grows as 1/√(1 − a²). This is a memory of a thousand tests.
+# The cost of the quadrature grows as 1/√(1 − a²), so a is limited to a memory of a thousand tests.
 LARGEST_A = 0.999
 # The filtered values are followed from −DEPTH, which they pass with chance 1e-15, up to HEIGHT.
 DEPTH = 8.0
-# A higher maximum has p under 1e-25, and takes the effective number of tests found here.
+# A higher maximum has p under 1e-25. It is given the effective number of tests at this height.
 HEIGHT = 12.0
 # Gauss–Legendre nodes for each sd of one step. The p-value is then good to six digits.
 NODES_PER_SD = 2.5

@@ -12,7 +12,7 @@ EVERY_RANK = 50
 RANK_RATIO = 1.25
 # Counts further than this many sds from their mean are dropped, which loses under 1e-9 a step.
 REACH = 6.5
-# Below this, that loss would matter.
+# For a smaller alpha, the probability lost in that way would matter.
 SMALLEST_ALPHA = 1e-6
 # The simultaneous level is met to this relative error.
 LEVEL_ERROR = 1e-3
@@ -39,7 +39,7 @@ def simultaneous_level(count: int, alpha: float) -> float:
     """The pointwise level at which any of ``spread_ranks(count)`` is crossed with chance alpha."""
     ranks = spread_ranks(count)
     level, slope, last = alpha / ranks.size**0.7, 0.9, None
-    # On log scales the crossing probability is nearly linear in the level: secant steps.
+    # The secant method suits this, since log crossing probability is nearly linear in log level.
     for _ in range(20):
         crossing = crossing_probability(ranks, count, *pointwise_rails(ranks, count, level))
         miss = np.log(crossing / alpha)

@@ -22,7 +22,7 @@ Shape = Literal["line", "outliers", "curve", "slope"]
 
 # The plot holds each of this many top results, and beyond them ranks 1% apart.
 PLOTTED = 500
-# Among millions of tests any departure crosses a rail. The bulk must also be off by this share.
+# Among millions of tests the least departure crosses a rail, so it must also exceed this share.
 NOTICEABLE = 0.03
 # Results at this false discovery rate are set aside before the rest are judged.
 CLEAR = 0.1

@@ -20,7 +20,7 @@ BINS_PER_WIDTH = 3
 MOST_WIDTHS = 100_000
 # Simulated spectra are smoothed in batches of about this many bins.
 BATCH = 1 << 18
-# Past all but this many simulated maxima, the p-value comes from their Gumbel tail.
+# If fewer simulated maxima than this exceed the observed one, p comes from their Gumbel tail.
 TAIL = 20
 
 

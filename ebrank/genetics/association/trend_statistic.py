@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from ebrank.core.arrays import as_numbers
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.coercion import aligned
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -52,7 +51,10 @@ def trend_test(dosages: Any, status: ArrayLike, *, model: Model = "additive") ->
     >>> trend_test([[0], [1], [1], [2]], [0, 0, 1, 1]).z.values.round(3)
     array([1.414])
     """
+    # The command line needs neither of these, and they are slow to import.
     import xarray as xr
+
+    from ebrank.io.coercion import aligned
 
     status = aligned(status, dosages, "dosages and status")
     if hasattr(dosages, "iloc"):  # NumPy cannot convert the missing values of pandas' integers.
