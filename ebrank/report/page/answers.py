@@ -41,7 +41,10 @@ def leaders(analysis: Analysis, found: Answer) -> Answer:
         guess = "guesses are" if len(names) > 1 else "guess is"
         return Answer("None stands out.", f"The best {guess} {in_a_sentence(names, words)}.")
     if within := analysis.result.settings.within:
-        groups = [shortened(str(group), LONGEST_NAME) for group in rows[within].head(3)]
+        groups = [
+            shortened(str(group or f"no {within}"), LONGEST_NAME)
+            for group in rows[within].cast(str).head(3)
+        ]
         labels = shortened_apart(names, LONGEST_NAME)
         firsts = [f"{name} ({group})" for name, group in zip(labels, groups, strict=False)]
         return Answer(
@@ -71,6 +74,8 @@ def expected_members(analysis: Analysis, found: Answer) -> Answer:
     expected, luck = analysis.ranking.promised(), listed**2 / analysis.count
     if groups:
         luck = (groups.sizes**2 / [len(members) for members in groups.members]).sum()
+    if listed == analysis.count:
+        return Answer("All of them.", f"The list holds every {analysis.words.unit}.")
     if listed == 1:
         reply = f"The chance is {_spelt(chance(expected))}"
         grounds = f"For a blind pick it would be {_spelt(chance(luck))}."

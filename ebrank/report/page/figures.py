@@ -117,7 +117,12 @@ def ranking_pictures(analysis: Analysis) -> Iterator[Picture]:
             "What chance alone would allow",
             f"If every {words.unit} were the same, about 1 in 20 would fall outside the dashed "
             "limits by chance, and 1 in 500 outside the solid ones. The less data, the wider they "
-            "are. Verdicts also use what the others show, so they can differ from these limits.",
+            "are. Verdicts also use what the others show, so they can differ from these limits."
+            + (
+                " The table leaves some rows out, so the rest look extreme."
+                if analysis.selection
+                else ""
+            ),
             partial(plot_funnel, analysis),
         )
     elif varies_in_size and not analysis.loci:  # Otherwise every method picks the same list.

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from scipy.special import bdtrik, ndtri, pdtrik
+from scipy.special import bdtrik, pdtrik, stdtrit
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.poisson import Poisson
+from ebrank.likelihoods.student import Student
 from ebrank.posterior.ensembles import oriented
 from ebrank.ranking.scores import make_scorer
 from ebrank.report import style
@@ -27,6 +28,8 @@ FEW_UNITS, NAMED = 40, 5
 REACH = 100
 # Halvings of the axis that place a boundary to within a thousandth of a pixel.
 HALVINGS = 20
+# With this many degrees of freedom, a t is a normal.
+NORMAL_DF = 1e9
 # The usual levels of control limits, which are near 2 and 3 standard errors.
 LIMITS: dict[float, dict[str, Any]] = {
     0.95: {"color": style.ORANGE, "ls": "--"},
@@ -49,12 +52,7 @@ def plot_funnel(
     outside the estimates, as for test scores, Z is measured from their centre. For counts and all
     other data, the lines are 95% and 99.8% control limits about what verdicts compare with.
 
-    Parameters
-    ----------
-    data, se, **options
-        As for ``analyse``; or its result, alone.
-    ax
-        Where to draw; by default, a new figure.
+    The arguments are those of `plot_shrinkage`.
     """
     analysis = analyse(data, se, **options)
     if not analysis.has_raw:
@@ -103,7 +101,8 @@ def control_limits(analysis: Analysis, size: Array, level: float) -> tuple[Array
     """
     likelihood, common, tail = analysis.units.likelihood, _common_value(analysis), (1 - level) / 2
     if not isinstance(likelihood, Poisson | Binomial):
-        centre, reach = analysis.working(common), -ndtri(tail) * size
+        df = np.median(likelihood.df(analysis.units)) if isinstance(likelihood, Student) else np.inf
+        centre, reach = analysis.working(common), -stdtrit(min(df, NORMAL_DF), tail) * size
         return analysis.natural(centre - reach), analysis.natural(centre + reach)
     size = size / likelihood.overdispersion
 
