@@ -84,7 +84,7 @@ def test_numbers_show_their_precision_and_chances_never_certainty():
 
 
 def test_p_values_keep_two_digits_however_small():
-    logs = np.log([0.0312, 9.97e-9]).tolist() + [-1000 * np.log(10) + np.log(2.5)]
+    logs = [np.log(0.0312), np.log(9.97e-9), -1000 * np.log(10) + np.log(2.5)]
     assert list(map(p_value, logs)) == ["0.031", "1.0e−8", "2.5e−1000"]
 
 

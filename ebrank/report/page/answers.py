@@ -6,7 +6,7 @@ from ebrank.core.types import Array
 from ebrank.posterior.ensembles import oriented
 from ebrank.ranking.ranks import z_scores
 from ebrank.report.analysis import Analysis, best_rows
-from ebrank.report.page.rival_priors import Rivals
+from ebrank.report.page.rival_priors import RivalPriors
 from ebrank.report.page.sampler_checks import SamplerChecks
 from ebrank.report.wording import (
     LONGEST_NAME,
@@ -99,7 +99,7 @@ def expected_members(analysis: Analysis, found: Answer) -> Answer:
     return Answer(f"{reply}.", f"The rest are there by luck. {grounds}")
 
 
-def dependence_on_prior(analysis: Analysis, rivals: Rivals | str) -> Answer:
+def dependence_on_prior(analysis: Analysis, rivals: RivalPriors | str) -> Answer:
     """Would other assumptions give another list? ``rivals`` may be why they were not compared."""
     if isinstance(rivals, str):
         return Answer("Not known.", "Other assumptions could not be tried (see below).", "doubt")
@@ -157,7 +157,7 @@ def with_overdispersion(answer: Answer, kept: int, listed: int) -> Answer:
 
 
 def next_step(
-    analysis: Analysis, found: Answer, rivals: Rivals | str | None, sampled: bool
+    analysis: Analysis, found: Answer, rivals: RivalPriors | str | None, sampled: bool
 ) -> Answer:
     """What to do, given the answer on signal and whether any sampler passed its checks."""
     top, words = analysis.ranking.listed, analysis.words
@@ -171,14 +171,14 @@ def next_step(
             grounds += " If you must choose now, the list below is the best bet."
         reply = f"Do not treat these {words.units} as better or worse than each other."
         return Answer(reply, grounds)
-    if isinstance(rivals, Rivals) and (better := rivals.better) and better.kept < STEADY:
+    if isinstance(rivals, RivalPriors) and (better := rivals.better) and better.kept < STEADY:
         grounds = "It fits these data clearly better than the one chosen, and picks another list."
         return Answer(f"Run again with the prior “{better.name}”.", grounds)
     is_sure = analysis.ranking["chance_in_top"][analysis.listed] >= SURE
     sure = int(is_sure.sum())
     quote = f" Quote the adjusted {words.measure}: luck flatters the winners' raw ones."
     quote = quote if analysis.has_raw else ""
-    unsteady = isinstance(rivals, Rivals) and rivals.least_kept < HALF
+    unsteady = isinstance(rivals, RivalPriors) and rivals.least_kept < HALF
     if found.tone == "doubt" or unsteady or not sure:
         grounds = f"Confirm it with new data before you reward, blame or publish any {words.unit}."
         use = f"Use the {'lists' if analysis.groups else f'top {top:,}'} as a shortlist"

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ebrank.report.analysis import Analysis
-from ebrank.report.page.fields import UnitTable
+from ebrank.report.page.table_cells import UnitTable
 from ebrank.report.wording import joined
 
 PAGE_BYTES = 5_000_000

@@ -69,7 +69,7 @@ class Rival(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rivals:
+class RivalPriors:
     """The usual families, beside the report's prior. With no ``comparison``, fit is unknown."""
 
     comparison: Comparison | None
@@ -139,7 +139,7 @@ class Rivals:
         return "best" if rival is self.best else "close" if rival.plausible else "worse"
 
 
-def compare_rivals(analysis: Analysis) -> Rivals | None:
+def compare_rivals(analysis: Analysis) -> RivalPriors | None:
     """Fit the usual families to the study, and set their lists beside its own.
 
     None if the list does not come from one of their kind, as with draws, conditions and loci.
@@ -153,7 +153,7 @@ def compare_rivals(analysis: Analysis) -> Rivals | None:
     used = resolve_prior(settings.prior, settings.dependence)
     known = {name: posterior.prior for name, family in priors.items() if family == used}
     if analysis.groups or settings.excess:
-        return Rivals(None, [_by_rerun(analysis, name, name in known) for name in priors])
+        return RivalPriors(None, [_by_rerun(analysis, name, name in known) for name in priors])
     comparison = compare_on(
         posterior.compressed,
         priors,
@@ -176,7 +176,7 @@ def compare_rivals(analysis: Analysis) -> Rivals | None:
         )
         for name, prior in comparison.priors.items()
     ]
-    return Rivals(comparison, families)
+    return RivalPriors(comparison, families)
 
 
 def rerun(analysis: Analysis, study: Study, **changes: Any) -> Rerun:

@@ -11,9 +11,9 @@ from ebrank.core.status import STATUS
 from ebrank.data.study import is_usable
 from ebrank.ranking.scores import FALSE_SIGN_RATE
 from ebrank.report.analysis import MOST_ROWS, Analysis
-from ebrank.report.page.fields import (
+from ebrank.report.page.table_cells import (
     Cells,
-    Field,
+    TableField,
     UnitTable,
     count_cells,
     number_cells,
@@ -118,7 +118,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
         return lambda rows: show(analysis.shown(rows[name]))
 
     fields = [
-        Field(
+        TableField(
             "rank",
             "Rank",
             partial(rank_cells, "rank"),
@@ -127,7 +127,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
         name_field(analysis),
         *variant_fields(analysis),
         *_labels(analysis),
-        Field(
+        TableField(
             "verdict",
             "Verdict",
             lambda rows: rows["verdict"].cast(pl.String).to_list(),
@@ -136,26 +136,26 @@ def ranking_table(analysis: Analysis) -> UnitTable:
             "data cannot tell.",
             "words",
         ),
-        Field(
+        TableField(
             "adjusted",
             f"Adjusted {words.measure}" if _has_data(analysis) else capital(words.measure),
             values("posterior_mean"),
             f"The best guess at its true {words.measure}.{SHRINKAGE if analysis.has_raw else ''}",
         ),
-        Field(
+        TableField(
             "range",
             "Likely range",
             partial(range_cells, values("posterior_lower"), values("posterior_upper")),
             f"Its true {words.measure} has a {level} chance of being in this range.",
         ),
-        Field(
+        TableField(
             "chance",
             "Chance of the list" if within else f"Chance of top {analysis.top:,}",
             lambda rows: [chance(p) for p in rows["chance_in_top"].to_list()],
             f"How likely it is to be truly in {where}.",
             "chance",
         ),
-        Field(
+        TableField(
             "ranks",
             "Likely rank",
             partial(
@@ -179,10 +179,10 @@ def ranking_table(analysis: Analysis) -> UnitTable:
     return UnitTable("units", "", fields, analysis.rows, analysis.count, sentences, listed)
 
 
-def name_field(analysis: Analysis, title: str = "") -> Field:
+def name_field(analysis: Analysis, title: str = "") -> TableField:
     """The column of ids."""
     title = title or ("Lead variant" if analysis.loci else capital(analysis.words.unit))
-    return Field("name", title, partial(text_cells, "id"), kind="words searched name")
+    return TableField("name", title, partial(text_cells, "id"), kind="words searched name")
 
 
 def key_to(analysis: Analysis) -> str:
@@ -204,7 +204,7 @@ def _against(analysis: Analysis) -> str:
     return f"{analysis.reference_name}, {value_format(analysis)([analysis.reference])[0]}"
 
 
-def _raw(analysis: Analysis) -> tuple[list[Field], list[str]]:
+def _raw(analysis: Analysis) -> tuple[list[TableField], list[str]]:
     """The unit's own data."""
     data, show = data_shown(analysis), value_format(analysis)
     # An excess can be on another scale than the data: a ratio, say, of two rates.
@@ -213,16 +213,21 @@ def _raw(analysis: Analysis) -> tuple[list[Field], list[str]]:
     if excess:
         show = partial(numbers, error=float(np.nanmedian(analysis.rows["se"].to_numpy())))
     fields = [
-        Field("raw", f"Raw {measure}", lambda r: show(analysis.shown(r["estimate"])), data.meaning),
-        *(Field(name, title, partial(count_cells, name)) for name, title in data.titles.items()),
+        TableField(
+            "raw", f"Raw {measure}", lambda r: show(analysis.shown(r["estimate"])), data.meaning
+        ),
+        *(
+            TableField(name, title, partial(count_cells, name))
+            for name, title in data.titles.items()
+        ),
     ]
     if data is ESTIMATES:
         meaning = f"How noisy the raw {measure} is."
-        fields.append(Field("se", "Standard error", lambda rows: show(rows["se"]), meaning))
+        fields.append(TableField("se", "Standard error", lambda rows: show(rows["se"]), meaning))
     return fields, [data.sentence.replace("{measure}", _literal(measure))]
 
 
-def _labels(analysis: Analysis) -> list[Field]:
+def _labels(analysis: Analysis) -> list[TableField]:
     """Other names of a unit, its group, and some covariates."""
     settings = analysis.result.settings
     names = [n for n in analysis.study.names if n.lower().replace("_", "") in OTHER_NAMES]
@@ -236,10 +241,12 @@ def _labels(analysis: Analysis) -> list[Field]:
             == analysis.rows[column].count()
         )
         if is_number and name in settings.covariates:
-            fields.append(Field(f"label{number}", name, partial(number_cells, column)))
+            fields.append(TableField(f"label{number}", name, partial(number_cells, column)))
         else:
             fields.append(
-                Field(f"label{number}", name, partial(text_cells, column), kind="words searched")
+                TableField(
+                    f"label{number}", name, partial(text_cells, column), kind="words searched"
+                )
             )
     return fields
 
@@ -252,7 +259,7 @@ def _unusable_table(analysis: Analysis) -> UnitTable:
             break
     fields = [
         name_field(analysis, "Row"),
-        Field("reason", "Reason", partial(text_cells, "status"), kind="words"),
+        TableField("reason", "Reason", partial(text_cells, "status"), kind="words"),
     ]
     sentences = ["{name}", "This row was read, but could not be ranked: {reason}."]
     rows = pl.concat(frames) if frames else pl.DataFrame({"id": [], "status": STATUS[:0]})

@@ -8,31 +8,37 @@ from scipy.special import log_ndtr
 
 from ebrank.genetics.fine_mapping import COVERAGE
 from ebrank.report.analysis import MOST_ROWS, Analysis, best_rows
-from ebrank.report.page.fields import Field, UnitTable, count_cells, rank_cells, text_cells
+from ebrank.report.page.table_cells import (
+    TableField,
+    UnitTable,
+    count_cells,
+    rank_cells,
+    text_cells,
+)
 from ebrank.report.wording import chance, numbers, p_value
 
 RAW = "Each copy of allele {allele} has a raw %s of {raw}, with p = {p}."
 
 
-def variant_fields(analysis: Analysis) -> list[Field]:
+def variant_fields(analysis: Analysis) -> list[TableField]:
     """A variant's position, effect allele and p-value, as far as the study has them."""
     names, fields = analysis.study.names, []
     if {"chromosome", "position"} <= set(names):
-        fields.append(Field("position", "Position", _positions, kind="words searched"))
+        fields.append(TableField("position", "Position", _positions, kind="words searched"))
     if "effect_allele" in names:
         meaning = "The allele whose effect is given. The other allele has the opposite effect."
         cells = partial(text_cells, "effect_allele", longest=12)
-        fields.append(Field("allele", "Effect allele", cells, meaning, "words"))
+        fields.append(TableField("allele", "Effect allele", cells, meaning, "words"))
     if analysis.study.genetic and "se" in names:
         meaning = "The usual test of no effect. It measures evidence, where ranks go by size."
-        fields.append(Field("p", "p", _p_values, meaning))
+        fields.append(TableField("p", "p", _p_values, meaning))
     return fields
 
 
-def credible_set_field() -> Field:
+def credible_set_field() -> TableField:
     """How well a locus's causal variant is known."""
     meaning = f"How many variants it takes to hold the causal one with a chance of {COVERAGE:.0%}."
-    return Field("set", "Credible set", partial(count_cells, "credible_set_size"), meaning)
+    return TableField("set", "Credible set", partial(count_cells, "credible_set_size"), meaning)
 
 
 def variant_table(analysis: Analysis) -> UnitTable:
@@ -49,12 +55,12 @@ def variant_table(analysis: Analysis) -> UnitTable:
     rows = rows.with_columns(loci["lead"], loci["rank"], pip=result.added["pip"].take(units))
     show = partial(numbers, error=float(np.median(rows["se"].to_numpy())))
     fields = [
-        Field("name", "Variant", partial(text_cells, "id"), kind="words searched name"),
+        TableField("name", "Variant", partial(text_cells, "id"), kind="words searched name"),
         *variant_fields(analysis),
-        Field("raw", f"Raw {measure}", lambda rows: show(analysis.shown(rows["estimate"]))),
-        Field("lead", "Its locus's lead", partial(text_cells, "lead"), kind="words"),
-        Field("rank", "Its locus's rank", partial(rank_cells, "rank")),
-        Field(
+        TableField("raw", f"Raw {measure}", lambda rows: show(analysis.shown(rows["estimate"]))),
+        TableField("lead", "Its locus's lead", partial(text_cells, "lead"), kind="words"),
+        TableField("rank", "Its locus's rank", partial(rank_cells, "rank")),
+        TableField(
             "pip",
             "Chance it is causal",
             lambda rows: [chance(p) for p in rows["pip"].to_list()],

@@ -6,7 +6,7 @@ from ebrank.comparison.losses import true_members
 from ebrank.posterior.independent import Independent
 from ebrank.ranking.top_lists import top_list
 from ebrank.report.analysis import Analysis
-from ebrank.report.page.rival_priors import Rival, Rivals
+from ebrank.report.page.rival_priors import Rival, RivalPriors
 from ebrank.report.wording import TextColumn, about
 
 # A loss of less than this share of the list is not worth a number.
@@ -20,9 +20,9 @@ class WrongPrior(NamedTuple):
     columns: list[TextColumn]
 
 
-def wrong_prior(analysis: Analysis, rivals: Rivals | str | None) -> WrongPrior | None:
+def wrong_prior(analysis: Analysis, rivals: RivalPriors | str | None) -> WrongPrior | None:
     """Take each fitted family as the truth in turn, and judge the report's list by it."""
-    if not isinstance(rivals, Rivals) or (comparison := rivals.comparison) is None:
+    if not isinstance(rivals, RivalPriors) or (comparison := rivals.comparison) is None:
         return None
     truths = [rival for rival in rivals.families if not (rival.used or rival.prior.is_point)]
     if not truths:

@@ -12,7 +12,7 @@ LONGEST_ID = 200
 Cells = Callable[[pl.DataFrame], Sequence[str]]
 
 
-class Field(NamedTuple):
+class TableField(NamedTuple):
     """A column of a table. ``key`` names it in sentences, and ``kind`` is its class on the page."""
 
     key: str
@@ -30,7 +30,7 @@ class UnitTable(NamedTuple):
 
     id: str
     title: str
-    fields: list[Field]
+    fields: list[TableField]
     rows: pl.DataFrame
     total: int
     sentences: list[str]
