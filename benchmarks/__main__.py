@@ -12,6 +12,7 @@ NAMES = (
     "ranking",
     "shell",
     "functions",
+    "kinds",
     "accuracy",
     "priors",
     "likelihoods",

@@ -20,6 +20,7 @@ import numpy as np
 import polars as pl
 
 import ebrank
+from benchmarks.kinds import KINDS
 from benchmarks.ranking import seconds
 from benchmarks.shell import MOST_GROWTH, SIZES, Line, duration, timed, write_study, write_wide_gwas
 from benchmarks.studies import SHAPES
@@ -67,6 +68,10 @@ def build(actual, sd, *, null, se):
     return ebrank.Scenario(null, actual, working, working, se)
 
 
+def kind(name, inputs):
+    return pl.DataFrame(KINDS[name].simulate(inputs["units"], inputs["rng"]))
+
+
 RECIPES = {
     "study": lambda s: SHAPES[s["shape"]](s["units"], s["rng"]),
     "estimate": lambda s: s["study"][0],
@@ -91,6 +96,9 @@ RECIPES = {
     "frequency": lambda s: s["rng"].uniform(0.01, 0.5, s["units"]),
     "variants": lambda s: ebrank.read(s["gwas"]),
     "ranked_variants": lambda s: ebrank.rank(s["variants"]),
+    "grouped": lambda s: report.analyse(kind("three-groups", s), within="group"),
+    "explained": lambda s: report.analyse(kind("covariates", s), covariates=["x0", "x1"]),
+    "joint": lambda s: ebrank.fit(kind("five-conditions", s), across="tissue"),
     "edge": lambda s: ebrank.ensemble(*s["study"]).ppf(1 - s["top"] / s["units"]),
     "scenario": lambda s: ebrank.Scenario(s["prior"], 2 * s["edge"], se=s["se"]),
     "build": lambda s: partial(build, null=s["prior"], se=performance.StandardErrors(s["se"])),
@@ -157,6 +165,7 @@ FUNCTIONS = (
     (TO_MILLION, genetics.trend_power, "frequency=frequency", {"effect": 0.1, "n": 10**4}),
     (TO_MILLION, genetics.trend_se, "frequency=frequency", {"n": 10**4}),
     (ALL, genetics.inflation_factor, STUDY),
+    (TO_MILLION, genetics.rank_loci, "variants"),
     (TO_MILLION, genetics.mark_loci, "ranked_variants"),
     (TO_MILLION, performance.StandardErrors, "se"),
     (TO_MILLION, performance.preposterior, "scenario units=units"),
@@ -181,6 +190,9 @@ FUNCTIONS = (
     (TO_MILLION, report.plot_schweder_spjotvoll, "p"),
     (TO_MILLION, report.plot_ordered_ratios, "ratios"),
     ((50,), report.plot_two_way, "two_way"),
+    (ONCE, report.plot_groups, "grouped"),
+    (ONCE, report.plot_covariate, "explained"),
+    (ONCE, report.plot_sharing, "joint"),
     (ONCE, report.plot_scan, "scan"),
     (ONCE, report.plot_tails, "law"),
     (ONCE, report.plot_robustness, "grid"),
@@ -194,9 +206,10 @@ SUBCOMMANDS = (
     (ALL, "rank", "table", "ranks.tsv"),
     (TO_MILLION, "rank", "gwas", "ranks.tsv"),
     (ALL, "fit", "table", "fitted.json"),
-    (TO_MILLION, "compare", "table", "scores.tsv"),
-    (TO_MILLION, "report", "table", "report.html"),
-    (TO_MILLION, "discover", "table", "findings.tsv"),
+    (ALL, "compare", "table", "scores.tsv"),
+    (ALL, "report", "table", "report.html"),
+    (ALL, "discover", "table", "findings.tsv"),
+    (TO_MILLION, "plan --times 2", "table", "carry.tsv"),
     (TO_MILLION, "trend", "bed", "trend.tsv"),
     (TO_MILLION, "preposterior", "toml", "curves.tsv"),
 )
@@ -206,7 +219,7 @@ WITHOUT_A_CASE = {
     *("Auto", "Gaussian", "ScaleMixture", "NPMLE", "Hierarchical", "Evidence", "NormalMixture"),
     *("PValues", "Verdict", "Renyi", "SchwederSpjotvoll", "MaxTest", "SpacingTest", "TwoGroups"),
     *("FilterTest", "Scan", "Scenario", "Law", "ListLoss", "Simulation", "Analysis"),
-    "Comparison",
+    *("Comparison", "JointPrior", "pipeline"),
 }
 
 
@@ -214,7 +227,9 @@ def require_every_case():
     packages = (ebrank, discovery, genetics, performance, report)
     missing = {name for package in packages for name in package.__all__} - WITHOUT_A_CASE
     missing -= {case[1].__name__ for case in FUNCTIONS}
-    missing |= {f"ebrank {name}" for name in set(COMMANDS) - {case[1] for case in SUBCOMMANDS}}
+    missing |= {
+        f"ebrank {name}" for name in set(COMMANDS) - {case[1].split()[0] for case in SUBCOMMANDS}
+    }
     if missing:
         raise LookupError(f"Add a case to {__name__} for {', '.join(sorted(missing))}.")
 
@@ -264,7 +279,7 @@ def run_function(inputs, quick, *case):
 def run_subcommand(inputs, quick, name, source, output):
     files = [inputs[source]] if source else []
     output = inputs["folder"] / output
-    measured = timed("-m", "ebrank", name, *files, "-o", output)
+    measured = timed("-m", "ebrank", *name.split(), *files, "-o", output)
     output.unlink()
     return measured
 
