@@ -16,7 +16,7 @@ WORTH, WORTH_PER_UNIT = 0.1, 3e-5
 # A study that had to be sampled is ranked without a table, so its components cost far more time.
 SAMPLE_WORTH = 3.0
 # After each merger, this many steps of EM let the other components make up for it.
-EM_STEPS = 4
+EM_STEPS = 12
 # Densities are compared at these distances from each component's mean, in its sds.
 POINTS = np.linspace(-4, 4, 9)
 
