@@ -124,7 +124,8 @@ class BlockPosterior:
             _add(sums, every, chance[None], *fit.effects(), blur, boundary)
         # What is left of each condition's weight is at u = 0.
         left = (1 - sums[0]).clip(0) * (sums[0] < 1 - 1e-13)
-        _add(sums, every, left, *np.zeros((2, *boundary.shape)), blur, boundary)
+        zero = np.zeros(boundary.shape)
+        _add(sums, every, left, zero, zero, blur, boundary)
         _, first, second, not_above, not_below = sums
         sd = self.size * np.sqrt((second - first**2).clip(0))
         return self.centre + self.size * first, sd, np.minimum(not_above, not_below).clip(0, 1)

@@ -138,7 +138,7 @@ class LongTable:
                 stacklevel=2,
             )
         flipped = pl.Series(sign < 0)
-        changes = {
+        changes: dict[str, Any] = {
             "estimate": pl.col("estimate") * pl.Series(np.where(sign < 0, -1.0, 1.0)),
             "status": pl.when(unmatched)
             .then(pl.lit(STATUS[1]))

@@ -53,7 +53,7 @@ class Across:
             raise InputError(
                 f"The prior has no condition {unknown[0]!r}, only {some_of(names)}: fit a new one."
             )
-        used = [] if target is None else np.flatnonzero(target_weights(target, names)[1])
+        used: Any = [] if target is None else np.flatnonzero(target_weights(target, names)[1])
         self.noise = (
             None if correlation is None else resolve_noise(correlation, names, table.as_seen)
         )
@@ -120,7 +120,7 @@ class Across:
         borrowing = Borrowing(panel, prior, target)
         with one_blas_thread():
             laws, means, sds, lfsr = borrowing.posterior(prior.alone)
-        columns = {}
+        columns: dict[str, Array] = {}
         for j, name in enumerate(panel.conditions):
             normal = Mixture(np.zeros((panel.count, 1)), means[j, :, None], sds[j, :, None])
             mean = panel.likelihood.scale.link.moments(normal)[0] if panel.counted else means[j]

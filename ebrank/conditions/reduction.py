@@ -16,8 +16,8 @@ NEGLIGIBLE = 1e-15
 def merged(laws: Mixture) -> Mixture:
     """Units × ``COMPONENTS``, with the same means and variances and the same mass at exactly 0."""
     weight = np.exp(np.maximum(laws.log_weight, -600))
-    parts = (np.ascontiguousarray(part) for part in np.broadcast_arrays(weight, laws.mean, laws.sd))
-    weight, mean, variance = _merged(*parts, COMPONENTS)
+    mean, sd = np.ascontiguousarray(laws.mean), np.ascontiguousarray(laws.sd)
+    weight, mean, variance = _merged(np.ascontiguousarray(weight), mean, sd, COMPONENTS)
     with np.errstate(divide="ignore"):
         return Mixture(np.log(weight), mean, np.sqrt(variance))
 

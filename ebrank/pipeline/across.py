@@ -25,7 +25,7 @@ FitStudy = Callable[[Study, Settings], tuple[NormalMixture, object, Evidence | N
 
 def chosen_prior(settings: Settings) -> Family | NormalMixture | JointPrior:
     """The family or the given prior, which across conditions may be a joint one."""
-    prior = settings.prior
+    prior: Any = settings.prior
     if settings.across and names_a_file(prior):
         prior = load_prior(prior)
     if not isinstance(prior, JointPrior):
