@@ -10,7 +10,7 @@ import numpy as np
 from ebrank.conditions.baseline import best_power, fit_centres
 from ebrank.conditions.components import FAINT, JointComponents, standard_components
 from ebrank.conditions.joint import JointPrior
-from ebrank.conditions.learning import learn
+from ebrank.conditions.learning import Learnt, learn
 from ebrank.conditions.matrices import CellMatrix, Noise, Sample
 from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
@@ -117,21 +117,49 @@ def _mixture(sample: Sample, noise: Noise) -> Weighted:
     optimism = np.repeat([one.optimism for one in found], len(LEARNT_SIZES))
     optimism = np.append(np.zeros(len(logs)), optimism)
     logs = np.vstack([logs, *(Conditional(pattern, cells).log_density for pattern in patterns)])
-    logs -= optimism[:, None]
     components = components._replace(patterns=components.patterns + patterns)
     density = relative(logs)
     start = np.append(weights, np.full(len(patterns), 0.1 / max(len(patterns), 1)))
-    weights = solve_weights(density.T, counts, start, gap=0.05 * counts.mean())
-    kept, weights = weights > 0, _smoothed(weights, density, counts, components.simple)
+    weights, offered = _worthwhile(found, density, counts, start)
+    kept, weights = weights > 0, _smoothed(weights, density, counts, offered, components.simple)
     kept |= weights > LEAST_WEIGHT
     kept[0] = True
     weights = weights * kept / weights[kept].sum()
     return Weighted(components.chosen(kept), weights[kept], optimism[kept], logs[kept])
 
 
-def _smoothed(weights: Array, density: Array, counts: Array, simple: int) -> Array:
+def _worthwhile(
+    found: list[Learnt], density: Array, counts: Array, start: Array
+) -> tuple[Array, Array]:
+    """The best weights, and which components are still offered once every learnt pattern that does
+    not pay for its parameters is dropped, smallest first. Their sizes are the last components."""
+
+    def solved(offered: Array, start: Array) -> tuple[Array, Array]:
+        weights, rows = np.zeros(len(offered)), density[offered]
+        weights[offered] = solve_weights(rows.T, counts, start[offered], gap=0.05 * counts.mean())
+        return weights, np.log(weights @ density)
+
+    offered, sizes = np.ones(len(density), bool), len(LEARNT_SIZES)
+    weights, logs = solved(offered, start)
+    for p in np.argsort([one.units for one in found]):
+        first = len(density) - (len(found) - p) * sizes
+        theirs, fewer = slice(first, first + sizes), offered.copy()
+        fewer[theirs] = False
+        if not weights[theirs].any():
+            offered = fewer
+            continue
+        # In a sample, each member stands for several units and its gain is counted as often.
+        members = counts * (weights[theirs] @ density[theirs]) / np.exp(logs)
+        cost = found[p].optimism * found[p].units * np.average(counts, weights=members)
+        without, logs_without = solved(fewer, weights + 1e-9 * (np.arange(len(weights)) == 0))
+        if counts @ (logs - logs_without) < cost:
+            offered, weights, logs = fewer, without, logs_without
+    return weights, offered
+
+
+def _smoothed(weights: Array, density: Array, counts: Array, offered: Array, simple: int) -> Array:
     """EM steps with imaginary units, a quarter of which have the simple components."""
-    imaginary = np.full(len(weights), 0.75 * IMAGINARY_UNITS / (len(weights) - simple))
+    imaginary = offered * 0.75 * IMAGINARY_UNITS / offered[simple:].sum()
     imaginary[:simple] = 0.25 * IMAGINARY_UNITS / simple
     for _ in range(SMOOTHING_STEPS):
         weights = weights * (density @ (counts / (weights @ density))) + imaginary

@@ -17,6 +17,9 @@ MOST_CLUSTERS, MOST_FACTORS, MOST_CLUSTER_FACTORS = 8, 12, 3
 # While a pattern is learnt its effects come in these sizes, so that a few large ones cannot own it.
 SIZES = np.array([0.5, 1.0, 2.0])
 STEPS = 12
+# Patterns compete under this share of their optimism. With none they split one true pattern among
+# them, and with all of it a rare one dies before it has found its units.
+PRESSURE = 0.6
 LEARNT = "in patterns found in the data"
 # A unit that is less likely than this to follow a pattern is left out of its later steps.
 NEGLIGIBLE = 3e-3
@@ -49,8 +52,8 @@ def learn(sample: Sample, fixed: Array, weights: Array, active: Array) -> list[L
     for step in range(STEPS):
         if not candidates:
             break
-        # Optimism counts for more at each step, so that a pattern has time to find its units.
-        logs = [one.logs - one.learnt.optimism * step / (STEPS - 1) for one in candidates]
+        pressure = PRESSURE * step / (STEPS - 1)
+        logs = [one.logs - pressure * one.learnt.optimism for one in candidates]
         density = relative(np.vstack([fixed, *logs]))
         for _ in range(3):
             weights *= density @ (counts / (weights @ density)) / counts.sum()

@@ -99,6 +99,15 @@ def test_related_conditions_help_and_unrelated_ones_do_no_harm(study):
     assert error(ranks, theta[:, 0]) < 1.01 * alone
 
 
+def test_rare_patterns_are_learnt():
+    """Pairs of conditions share effects in 5% of the units each, as no standard pattern does."""
+    prior = ebrank.fit(
+        long_table(*simulate("blocks", 2000, 5, 2)[1:], names(5)), across="condition"
+    )
+    sharing = prior.sharing()
+    assert min(sharing[0, 3], sharing[1, 4]) > 0.85 and sharing[0, 1] < 0.65
+
+
 def test_the_order_of_the_rows_changes_only_that_of_the_results(study):
     _, rows, ranks = study
     rows = rows.sample(fraction=1, shuffle=True, seed=0)
