@@ -106,10 +106,10 @@ class Across:
         if prior.dependence is not None and contest.share > SLIGHT_SHARE:
             # Precision stands in for a unit's level, and can follow its luck: a batter in a slump
             # is benched. The other conditions measure that level, so they are preferred if they
-            # add at least half as much to the likelihood.
+            # add even a quarter as much to the likelihood.
             plain = fit_alone(study, False)[0]
             without = borrowing.contest(plain)
-            if -without.lead > max(contest.lead - without.lead, 0) / 2:
+            if -without.lead > max(contest.lead - without.lead, 0) / 4:
                 return Alone(weights, plain, without.share)
         return Alone(weights, prior, contest.share)
 
