@@ -104,7 +104,7 @@ def test_baseball(study):
 def test_seasons(study):
     results = study("seasons")
     (across, pooled, one), (_, error, _) = results["table"].iloc[:, :2].T.values
-    assert across < 2 / 3 * one and 0 < pooled - across < min(2 * error, one - pooled)
+    assert across < 0.6 * one and pooled - across > 2 * error
     assert results["neighbours"] > results["apart"]
 
 
