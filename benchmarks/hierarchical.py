@@ -17,7 +17,7 @@ import ebrank
 from benchmarks.studies import TRUTHS, draw, log_uniform, real_data
 from benchmarks.tables import KINDS, simulate_table
 from ebrank.io.coercion import as_study
-from ebrank.priors.bayes.sampler import LayoutRun
+from ebrank.priors.bayes.sampler import DefaultRun
 
 Row = tuple[str, str, str, bool | None]
 
@@ -92,7 +92,7 @@ def plain_model_error(kind: str, units: int = 40) -> float:
     table = simulate_table(kind, units, slope=0.3)[1]
     prior = ebrank.fit(table, prior=FIXED, covariates=["x"], rng=0)
     given, ours = as_study(table).units, prior.inference_data.posterior
-    term = next(t for t in prior.specification.layout.terms if t.name == "centre_lines")
+    term = next(t for t in prior.specification.blueprint.terms if t.name == "centre_lines")
     x = prior.specification.fit.laplace.state.problem.regressors.design.columns(
         table.x.values[None]
     )
@@ -131,17 +131,17 @@ def calibration(kind: str, shape: str, studies: int) -> float:
     family = (
         FIXED if shape == "gaussian" else replace(FIXED, shape=shape, tau_scale=None, tau_df=None)
     )
-    layout = family.model(table)["count"].tag.specification.layout
-    nodes, places = layout.nodes, []
+    blueprint = family.model(table)["count"].tag.specification.blueprint
+    nodes, places = blueprint.nodes, []
     for seed in range(1, studies + 1):
         truth = {"mu": rng.normal(0, 1)}
         if shape == "gaussian":
             sds = truth["tau"] = abs(0.4 * rng.standard_t(10))
         else:
-            truth["weights"] = rng.dirichlet(np.full(layout.masses, layout.concentration))
-            sds = rng.choice(layout.sds, len(nodes), p=truth["weights"])
+            truth["weights"] = rng.dirichlet(np.full(blueprint.masses, blueprint.concentration))
+            sds = rng.choice(blueprint.sds, len(nodes), p=truth["weights"])
         data = nodes.likelihood.simulate(nodes, rng.normal(truth["mu"], sds, len(nodes)), rng)
-        run = LayoutRun(replace(layout, nodes=data), 0.0, 1.0)
+        run = DefaultRun(replace(blueprint, nodes=data), 0.0, 1.0)
         draws = run(1, draws=250, chains=2, target_accept=0.9, seed=seed).posterior
         below = [(draws[n].values[:, ::5] < value).sum(axis=(0, 1)) for n, value in truth.items()]
         places.append(np.hstack(below))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ebrank.comparison.fission import Fission, Verdict, mean_effect, overstated_errors
+from ebrank.comparison.fission import Fission, Judgement, mean_effect, overstated_errors
 from ebrank.comparison.losses import true_members
 from ebrank.comparison.scoreboard import BASELINES, Comparison, Score
 from ebrank.comparison.splitting import Splitter, splitter_for
@@ -257,13 +257,13 @@ def _fission(
     by: By,
     top: int,
     rng: np.random.Generator,
-) -> dict[str, list[Verdict]]:
+) -> dict[str, list[Judgement]]:
     """Each list's verdict in each split.
 
     Priors and thresholds stay as they are from split to split. Refitting them would cost a ranking
     each time, to remove a bias of at most about a quarter of a standard error.
     """
-    verdicts: dict[str, list[Verdict]] = {}
+    verdicts: dict[str, list[Judgement]] = {}
     makers = {}
 
     def judge(split: Fission) -> None:
@@ -294,7 +294,7 @@ def _baseline_lists(blocks: Blocks, top: int, by: By) -> dict[str, TopList]:
     }
 
 
-def _score(name: str, fits: _Fits, verdicts: dict[str, list[Verdict]]) -> Score:
+def _score(name: str, fits: _Fits, verdicts: dict[str, list[Judgement]]) -> Score:
     effect = [math.nan] * 4
     if name in verdicts:
         effect = [*mean_effect(verdicts[name]), *mean_effect(verdicts[name], verdicts[fits.best])]

@@ -47,7 +47,7 @@ class Fission:
         reference = float(prior.dependence.reference * ratio)
         return replace(prior, dependence=replace(prior.dependence, reference=reference))
 
-    def judge(self, listed: TopList, by: By) -> Verdict:
+    def judge(self, listed: TopList, by: By) -> Judgement:
         """An unbiased estimate of the mean true value of a list made from ``part``."""
         units, scale = listed.units, self.whole.likelihood.scale
         weight, origin = listed.share / listed.share.sum(), np.zeros(1)
@@ -56,10 +56,10 @@ class Fission:
             origin = origin if self.splitter.linked else scale.natural(origin)
         estimate, se = self.splitter.whole(self.whole.likelihood, self.whole[units])
         effect = float(weight @ (self.held[units] - origin))
-        return Verdict(effect, units, weight * se, weight * (self.held[units] - estimate))
+        return Judgement(effect, units, weight * se, weight * (self.held[units] - estimate))
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """A list's estimated mean effect, with each unit's part in its error.
 
     A unit with weight a brings its ``own`` error, of sd a·se, and the error ``added`` by the split,
@@ -73,7 +73,9 @@ class Verdict(NamedTuple):
     added: Array
 
 
-def mean_effect(verdicts: list[Verdict], less: list[Verdict] | None = None) -> tuple[float, float]:
+def mean_effect(
+    verdicts: list[Judgement], less: list[Judgement] | None = None
+) -> tuple[float, float]:
     """The average over splits, or its difference from another's, and the standard error."""
     if less is verdicts:  # Rounding would leave a trace.
         return 0.0, 0.0

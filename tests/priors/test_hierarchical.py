@@ -85,20 +85,21 @@ def test_counts_against_direct_integration(kind, units):
 def test_a_covariate_and_groups_against_the_normal_equations():
     """Given the two sds the coefficients are normal, so a grid over those gives their means."""
     rng, table = np.random.default_rng(0), simulate_table("normal", 40, slope=0.5)[1]
+    table["id"] = range(40)
     table["group"] = np.array(list("abcd"))[np.arange(40) % 4]
     table["estimate"] += rng.normal(0, 0.5, 4)[np.arange(40) % 4]
     prior = ebrank.fit(table, prior=FIXED, covariates=["x", "group"], rng=0)
-    found, layout = prior.inference_data.posterior, prior.specification.layout
+    found, blueprint = prior.inference_data.posterior, prior.specification.blueprint
     assert set(found) == {"mu", "tau", "centre_lines", "centre_group", "centre_group_sd"}
     assert list(found.centre_group_term) == list("abcd") and diagnose(prior).passed
 
-    design, y = np.vstack([term.columns for term in layout.terms]), layout.nodes.estimate
-    line, group = (term.sd for term in layout.terms[1:])
+    design, y = np.vstack([term.columns for term in blueprint.terms]), blueprint.nodes.estimate
+    line, group = (term.sd for term in blueprint.terms[1:])
     values, logs = [], []
     for tau in (np.arange(30) + 0.5) / 30:
         for sd in np.geomspace(0.005, 20, 40):
             variances = np.array([1, line, *[sd] * 4]) ** 2
-            covariance = design.T * variances @ design + np.diag(tau**2 + layout.nodes.se**2)
+            covariance = design.T * variances @ design + np.diag(tau**2 + blueprint.nodes.se**2)
             solved = np.linalg.solve(covariance, y)
             values.append([*(variances * (design @ solved)), tau, np.log(sd)])
             hyperprior = -5.5 * np.log1p(tau**2 / 1.6) - 2 * np.log1p((sd / group) ** 2 / 3)
@@ -257,14 +258,14 @@ def test_the_model_of_a_mixture_under_a_cutoff_has_the_samplers_likelihood():
     estimate, se = simulate("heavy-tailed", 600)
     kept, rng = np.abs(estimate / se) > 1.645, np.random.default_rng(0)
     model = Hierarchical(shape="scale-mixture").model(estimate[kept], se[kept], cutoff=0.1)
-    layout = model["count"].tag.specification.layout
-    shares, values = rng.dirichlet(np.ones(layout.masses), 3), {}
-    expected = stats.dirichlet.logpdf(shares.T, np.full(layout.masses, 0.5))
-    for term in layout.terms:
+    blueprint = model["count"].tag.specification.blueprint
+    shares, values = rng.dirichlet(np.ones(blueprint.masses), 3), {}
+    expected = stats.dirichlet.logpdf(shares.T, np.full(blueprint.masses, 0.5))
+    for term in blueprint.terms:
         values[term.name] = rng.normal(0, 0.1, (3, 1) if term.labels else 3)
         expected += stats.norm.logpdf(values[term.name].ravel(), term.mean, term.sd)
     parameters = np.column_stack([*values.values(), np.ones(3), shares])
-    expected += [Surrogate(layout)(point)[0] for point in parameters]
+    expected += [Surrogate(blueprint)(point)[0] for point in parameters]
     np.testing.assert_allclose(log_density(model, **values, shares=shares), expected, rtol=1e-6)
 
 

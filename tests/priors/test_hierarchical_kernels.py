@@ -10,13 +10,13 @@ from scipy.stats import norm
 
 from ebrank.likelihoods.normal import NORMAL
 from ebrank.likelihoods.selection import Cutoff
+from ebrank.priors.bayes.blueprint import Blueprint, Tau, Term
 from ebrank.priors.bayes.coordinates import first_frame
 from ebrank.priors.bayes.kernels import unfold
-from ebrank.priors.bayes.layout import Layout, Tau, Term
 from ebrank.priors.bayes.surrogate import Surrogate
 
 
-def random_layout(rng, cutoff=0.0):
+def random_blueprint(rng, cutoff=0.0):
     """Twenty weighted nodes; a centre with a pooled term; a sloping log scale; four components."""
     y, se, x, count = rng.uniform([-30, 0.3, -1, 1], [30, 2, 1, 9], (20, 4)).T.copy()
     terms = (
@@ -27,7 +27,7 @@ def random_layout(rng, cutoff=0.0):
     nodes = replace(NORMAL.units(y, se), weight=count)
     shape = rng.normal(0, 2, 4), np.append(0, rng.exponential(3, 3)), np.arange(4), np.ones(4)
     selection = Cutoff(cutoff) if cutoff else None
-    return Layout(nodes, selection, np.zeros((2, 20)), terms, *shape, 0.5, None)
+    return Blueprint(nodes, selection, np.zeros((2, 20)), terms, *shape, 0.5, None)
 
 
 def central_differences(function, point):
@@ -38,20 +38,20 @@ def central_differences(function, point):
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 2.0]))
 def test_log_likelihood_and_its_gradient_against_scipy(seed, cutoff):
     rng = np.random.default_rng(seed)
-    layout = random_layout(rng, cutoff)
-    nodes, x = layout.nodes, layout.terms[2].columns[0]
+    blueprint = random_blueprint(rng, cutoff)
+    nodes, x = blueprint.nodes, blueprint.terms[2].columns[0]
     parameters, other = np.hstack([rng.normal(0, 0.3, (2, 4)), rng.gamma(3, 1, (2, 5))])
 
     def direct(p):
         centre, scale = np.polyval(p[2::-1], x)[:, None], np.exp(p[3] * x)[:, None]
-        sd = np.hypot(np.sqrt(p[4]) * scale * layout.sds, nodes.se[:, None])
-        law, weights = norm(centre + scale * layout.means, sd), p[5:] / p[5:].sum()
+        sd = np.hypot(np.sqrt(p[4]) * scale * blueprint.sds, nodes.se[:, None])
+        law, weights = norm(centre + scale * blueprint.means, sd), p[5:] / p[5:].sum()
         logs = logsumexp(law.logpdf(nodes.estimate[:, None]), b=weights, axis=1)
         limit = cutoff * nodes.se[:, None]
         return nodes.counts @ (logs - np.log((law.sf(limit) + law.cdf(-limit)) @ weights))
 
     # Without a selection, an expansion about any other point is exact too.
-    exact = Surrogate(layout)
+    exact = Surrogate(blueprint)
     total, gradient, _ = (exact if cutoff else exact.expanded_at(other))(parameters)
     assert total == pytest.approx(direct(parameters), rel=1e-9)
     np.testing.assert_allclose(gradient, central_differences(direct, parameters), 1e-5, 1e-3)
@@ -60,11 +60,11 @@ def test_log_likelihood_and_its_gradient_against_scipy(seed, cutoff):
 @given(st.integers(0, 10**6), st.booleans())
 def test_the_gradient_in_the_samplers_coordinates(seed, gaussian):
     rng = np.random.default_rng(seed)
-    layout = random_layout(rng)
+    blueprint = random_blueprint(rng)
     if gaussian:
         one = {"means": np.zeros(1), "sds": np.ones(1), "portion": np.ones(1)}
-        layout = replace(layout, mass=np.zeros(1, int), tau=Tau(15.0, 20.0, 3.0), **one)
-    frame, exact = first_frame(layout), Surrogate(layout)
+        blueprint = replace(blueprint, mass=np.zeros(1, int), tau=Tau(15.0, 20.0, 3.0), **one)
+    frame, exact = first_frame(blueprint), Surrogate(blueprint)
     size = len(frame.mode)
     frame = frame._replace(whitening=np.eye(size) + rng.normal(0, 0.1, (size, size)))
     x = rng.standard_normal(size)

@@ -12,8 +12,8 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from ebrank.core.types import Array
+from ebrank.priors.bayes.blueprint import HALF_T_DF, Blueprint
 from ebrank.priors.bayes.kernels import Frame
-from ebrank.priors.bayes.layout import HALF_T_DF, Layout
 from ebrank.priors.fitting.marginal import Columns, likelihood_columns
 
 # Nodes are pooled in bins of this width in log se.
@@ -27,57 +27,64 @@ LEAST_CURVATURE, ADDED_CURVATURE = 0.005, 0.1
 LogDensity = Callable[[Frame, Array], tuple[float, Array]]
 
 
-def rotated(layout: Layout) -> tuple[Layout, Array]:
+def rotated(blueprint: Blueprint) -> tuple[Blueprint, Array]:
     """The model with each term's columns uncorrelated, and the matrix that restores coefficients.
 
     Each coefficient then has its own precision, which says how far to centre it.
     """
-    weight = layout.nodes.counts / (_noise(layout) + _typical_variance(layout))
+    weight = blueprint.nodes.counts / (_noise(blueprint) + _typical_variance(blueprint))
     terms, rotations = [], [np.empty((0, 0))]
-    for term in layout.terms:
+    for term in blueprint.terms:
         rotation = np.eye(len(term.fitted))
         if term.pooled and not sparse.issparse(term.columns):
             rotation = np.linalg.eigh(term.columns * weight @ term.columns.T)[1]
             term = term._replace(columns=rotation.T @ term.columns, fitted=term.fitted @ rotation)
         terms.append(term)
         rotations.append(rotation)
-    return replace(layout, terms=tuple(terms)), block_diag(*rotations)
+    return replace(blueprint, terms=tuple(terms)), block_diag(*rotations)
 
 
-def first_frame(layout: Layout) -> Frame:
+def first_frame(blueprint: Blueprint) -> Frame:
     """Coordinates that are centred on the plug-in fit, and scaled one parameter at a time."""
-    sizes = [len(term.fitted) for term in layout.terms]
-    pooled = np.array([term.pooled for term in layout.terms], bool)
+    sizes = [len(term.fitted) for term in blueprint.terms]
+    pooled = np.array([term.pooled for term in blueprint.terms], bool)
     group = np.repeat(np.where(pooled, np.cumsum(pooled) - 1, -1), sizes).astype(np.int64)
-    noise, information, score = _coefficient_evidence(layout)
+    noise, information, score = _coefficient_evidence(blueprint)
 
-    # Each sampled sd, as (df, scale, noise variance, number of values that measure it, fitted).
+    # Each sampled sd, as (df, scale, resolution, step, shift).
     sds = []
-    precision = information @ (1 / (noise + (_typical_variance(layout) if layout.tau else 1)))
-    for index, term in enumerate(term for term in layout.terms if term.pooled):
+    precision = information @ (1 / (noise + (_typical_variance(blueprint) if blueprint.tau else 1)))
+    for index, term in enumerate(term for term in blueprint.terms if term.pooled):
         own = precision[group == index] + term.sd**-2
         variance = np.mean(term.fitted**2)
         sds.append((HALF_T_DF, term.sd, *_sd_coordinate(1 / own, np.ones(len(own)), variance)))
-    if layout.tau is not None:
-        relative = _noise(layout) / layout.moments()[1][0]
-        coordinate = _sd_coordinate(relative, layout.nodes.counts, layout.tau.fitted**2)
-        sds.append((layout.tau.df, layout.tau.scale, *coordinate))
-    typical, stiffness = (np.empty(0), np.empty((0, 0))) if layout.tau else _mass_frame(layout)
+    if blueprint.tau is not None:
+        relative = _noise(blueprint) / blueprint.moments()[1][0]
+        coordinate = _sd_coordinate(relative, blueprint.nodes.counts, blueprint.tau.fitted**2)
+        sds.append((blueprint.tau.df, blueprint.tau.scale, *coordinate))
+    typical, stiffness = (
+        (np.empty(0), np.empty((0, 0))) if blueprint.tau else _mass_frame(blueprint)
+    )
     size = sum(sizes) + len(sds) + len(typical)
+    df, scale, resolution, step, shift = np.reshape(sds, (-1, 5)).T.copy()
     return Frame(
         np.zeros(size),
         np.eye(size),
-        np.repeat([float(term.mean) for term in layout.terms], sizes),
-        np.repeat([float(term.sd) ** 2 for term in layout.terms], sizes),
+        np.repeat([float(term.mean) for term in blueprint.terms], sizes),
+        np.repeat([float(term.sd) ** 2 for term in blueprint.terms], sizes),
         group,
         noise,
         information,
         score,
-        *(column.copy() for column in np.reshape(sds, (-1, 5)).T),
-        float(layout.concentration),
+        df,
+        scale,
+        resolution,
+        step,
+        shift,
+        float(blueprint.concentration),
         typical,
         stiffness,
-        float(layout.nodes.counts.sum()),
+        float(blueprint.nodes.counts.sum()),
     )
 
 
@@ -108,32 +115,32 @@ def whitened(frame: Frame, density: LogDensity) -> Frame:
     return frame._replace(whitening=root)
 
 
-def _noise(layout: Layout) -> Array:
-    return layout.nodes.likelihood.design_se(layout.nodes) ** 2
+def _noise(blueprint: Blueprint) -> Array:
+    return blueprint.nodes.likelihood.design_se(blueprint.nodes) ** 2
 
 
-def _typical_variance(layout: Layout) -> float:
+def _typical_variance(blueprint: Blueprint) -> float:
     """Roughly the variance of u, and no less than the study could tell from 0."""
-    noise, counts = _noise(layout), layout.nodes.counts
+    noise, counts = _noise(blueprint), blueprint.nodes.counts
     least = float(np.median(noise) / np.sqrt(counts.sum()))
-    if layout.tau is not None:
-        return max(layout.tau.fitted**2, least)
-    squares = (layout.nodes.estimate - layout.moments()[0].mean(axis=0)) ** 2
+    if blueprint.tau is not None:
+        return max(blueprint.tau.fitted**2, least)
+    squares = (blueprint.nodes.estimate - blueprint.moments()[0].mean(axis=0)) ** 2
     return max(float(np.quantile(squares, 0.5, weights=counts, method="inverted_cdf")), least)
 
 
-def _coefficient_evidence(layout: Layout) -> tuple[Array, Array, Array]:
+def _coefficient_evidence(blueprint: Blueprint) -> tuple[Array, Array, Array]:
     """A frame's ``noise``, ``information`` and ``score``.
 
     Given τ, a coefficient of the centre is near normal. Its coordinate follows that normal, or else
     one precise unit would make a funnel as τ nears 0.
     """
-    nodes, fitted, variance = layout.nodes, layout.coefficients, _typical_variance(layout)
-    of_centre, of_scale = layout.matrix[: len(nodes)].T, layout.matrix[len(nodes) :].T
-    squared_scale = np.exp(2 * layout.curves[1])
-    noise, counts = _noise(layout) / squared_scale, nodes.counts
+    nodes, fitted, variance = blueprint.nodes, blueprint.coefficients, _typical_variance(blueprint)
+    of_centre, of_scale = blueprint.matrix[: len(nodes)].T, blueprint.matrix[len(nodes) :].T
+    squared_scale = np.exp(2 * blueprint.curves[1])
+    noise, counts = _noise(blueprint) / squared_scale, nodes.counts
     by_scale = of_scale.power(2) @ (2 * counts * (variance / (variance + noise)) ** 2)
-    if layout.tau is None:  # τ² stays at 1, so one bin with no noise gives constant precisions.
+    if blueprint.tau is None:  # τ² stays at 1, so one bin with no noise gives constant precisions.
         precision = by_scale + of_centre.power(2) @ (counts / squared_scale / (variance + noise))
         return np.zeros(1), precision[:, None], (precision * fitted)[:, None]
 
@@ -141,7 +148,7 @@ def _coefficient_evidence(layout: Layout) -> tuple[Array, Array, Array]:
     bins = sparse.csr_array((counts / squared_scale, (np.arange(len(nodes)), which)))
     binned = np.bincount(which, counts * noise) / np.bincount(which, counts)
     information = (of_centre.power(2) @ bins).toarray()
-    residual = nodes.estimate - layout.curves[0]
+    residual = nodes.estimate - blueprint.curves[0]
     score = (of_centre.multiply(residual) @ bins).toarray()
     # The estimates are only an approximation, so they are levelled to agree with the plug-in fit.
     weight = 1 / (binned + variance)
@@ -168,12 +175,12 @@ def _sd_coordinate(noise: Array, counts: Array, fitted: float) -> tuple[float, f
     return resolution, step, steps + np.log(-np.expm1(-steps))
 
 
-def _mass_frame(layout: Layout) -> tuple[Array, Array]:
+def _mass_frame(blueprint: Blueprint) -> tuple[Array, Array]:
     """The masses' typical values, and the square root of their information there."""
-    mean, variance = layout.moments()
-    size, counts, concentration = layout.masses, layout.nodes.counts, layout.concentration
-    joint, shown, _ = likelihood_columns(layout.nodes, layout.selection, [mean], variance)
-    pairing = (layout.mass == np.arange(size)[:, None]) * layout.portion
+    mean, variance = blueprint.moments()
+    size, counts, concentration = blueprint.masses, blueprint.nodes.counts, blueprint.concentration
+    joint, shown, _ = likelihood_columns(blueprint.nodes, blueprint.selection, [mean], variance)
+    pairing = (blueprint.mass == np.arange(size)[:, None]) * blueprint.portion
     joint = pairing @ joint
     # At the mode in log mass, the hyperprior acts as units known to come from each component.
     known = np.hstack([joint / joint.max(axis=0), np.eye(size)])

@@ -112,7 +112,7 @@ def _variables(record: Any, name: str | None) -> list[Any]:
     posterior = getattr(record, "posterior", record)
     arrays = dict(posterior.data_vars) if hasattr(posterior, "data_vars") else {name: posterior}
     sampled = {
-        key: array
+        str(key): array
         for key, array in arrays.items()
         if {"chain", "draw"} <= set(getattr(array, "dims", ())) and array.dtype.kind in "fiub"
     }

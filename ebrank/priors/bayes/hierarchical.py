@@ -20,7 +20,7 @@ from ebrank.core.types import Array, Seed
 from ebrank.data.compression import Compressed
 from ebrank.data.covariates import with_covariates
 from ebrank.io.coercion import as_study
-from ebrank.priors.bayes.options import Options
+from ebrank.priors.bayes.family_options import FamilyOptions
 from ebrank.priors.bayes.specification import Specification, specify
 from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.mixture import NormalMixture
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hierarchical(Options):
+class Hierarchical(FamilyOptions):
     """A prior whose own parameters are uncertain. Ranks average over their posterior.
 
     Hyperpriors are on the link's scale: the data's units, or log odds or log ratios for counts.
@@ -152,7 +152,7 @@ class SampledPrior(NormalMixture):
 def _model_of(specification: Specification) -> pm.Model:
     from ebrank.priors.bayes.model import build_model
 
-    model = build_model(specification.layout, specification.options.hyperpriors)
+    model = build_model(specification.blueprint, specification.options.hyperpriors)
     # A variable's tag survives the copies that pm.do and its kin make of a model.
     model["count"].tag.specification = specification
     return model
@@ -167,11 +167,11 @@ def _sampled(
     """Sample a PyMC model, or without one the default model of the specification."""
     announce("Loading the sampler")
     from ebrank.priors.bayes.predictive import observed_groups, to_inference_data
-    from ebrank.priors.bayes.sampler import LayoutRun, ModelRun, sample
+    from ebrank.priors.bayes.sampler import DefaultRun, ModelRun, sample
 
-    options, layout = specification.options, specification.layout
+    options, blueprint = specification.options, specification.blueprint
     origin = 0.0 if evidence.cutoff else evidence.centre  # A cut-off is measured from 0.
-    run = LayoutRun(layout, origin, evidence.spread) if model is None else ModelRun(model)
+    run = DefaultRun(blueprint, origin, evidence.spread) if model is None else ModelRun(model)
     found, diagnostics = sample(run, options.draws, options.chains, rng)
     draws: dict[str, Array] = {
         str(name): variable.values.reshape(-1, *variable.shape[2:])

@@ -45,7 +45,7 @@ class Sites(NamedTuple):
     centre: Array
     scale: Array
     variance: float
-    count: Array
+    counts: Array
     means: Array
     sds: Array
     mass: Array
@@ -257,9 +257,9 @@ def log_likelihood(
 
     total, gradient, pull = remainder.value, np.zeros(len(parameters)), np.empty(nodes)
     for i in range(nodes):
-        pull[i] = sites.count[i] / density[i]
+        pull[i] = sites.counts[i] / density[i]
         density[i] = np.log(density[i]) + peak[i]
-        total += sites.count[i] * density[i]
+        total += sites.counts[i] * density[i]
         by_tau_squared = pull[i] * by_variance[i] * scale[i] ** 2
         by_log_scale = pull[i] * by_scale[i] * scale[i] + 2 * tau_squared * by_tau_squared
         gradient[first_mass - 1] += by_tau_squared
@@ -268,7 +268,7 @@ def log_likelihood(
                 gradient[curves.columns[entry]] += curves.entries[entry] * by_curve
     for k in range(components):
         gradient[first_mass + sites.mass[k]] += _dot(pull, terms[0, k]) / mass_total
-    units = _sum(sites.count)
+    units = _sum(sites.counts)
     for k in range(first_mass, len(parameters)):
         gradient[k] -= units / mass_total
 

@@ -15,41 +15,41 @@ from scipy import sparse
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes, Units
-from ebrank.priors.bayes.layout import HALF_T_DF, Layout, Term
+from ebrank.priors.bayes.blueprint import HALF_T_DF, Blueprint, Term
 
 
-def build_model(layout: Layout, hyperpriors: Mapping[str, Any]) -> pm.Model:
+def build_model(blueprint: Blueprint, hyperpriors: Mapping[str, Any]) -> pm.Model:
     """θ = centre + scale·u for each node, which stands for ``count`` units.
 
     ``hyperpriors`` maps names of variables to distributions that replace the default ones.
     """
-    nodes, variable = layout.nodes, partial(_variable, hyperpriors)
+    nodes, variable = blueprint.nodes, partial(_variable, hyperpriors)
     with pm.Model(coords={"node": range(len(nodes))}) as model:
         count = pm.Data("count", nodes.counts, dims="node")
 
         curves = {
             name: pm.Data(f"held_{name}", values, dims="node") if values.any() else 0.0
-            for name, values in zip(("centre", "log_scale"), layout.held, strict=True)
+            for name, values in zip(("centre", "log_scale"), blueprint.held, strict=True)
         }
-        for term in layout.terms:
+        for term in blueprint.terms:
             curves[term.curve] += _effect(term, variable)
         centre, scale = curves["centre"], pt.exp(curves["log_scale"])
 
-        if layout.tau is not None:
-            tau = variable("tau", pm.HalfStudentT, nu=layout.tau.df, sigma=layout.tau.scale)
+        if blueprint.tau is not None:
+            tau = variable("tau", pm.HalfStudentT, nu=blueprint.tau.df, sigma=blueprint.tau.scale)
             weights, mean, sd = pt.ones(1), centre, scale * tau
         else:
-            weights = _weights(layout, variable)
-            mean = centre + scale * pm.Data("means", layout.means, dims="component")[:, None]
-            sd = scale * pm.Data("sds", layout.sds, dims="component")[:, None]
+            weights = _weights(blueprint, variable)
+            mean = centre + scale * pm.Data("means", blueprint.means, dims="component")[:, None]
+            sd = scale * pm.Data("sds", blueprint.sds, dims="component")[:, None]
 
         def mixed(slopes: Callable[..., Slopes]) -> Any:
             terms = pt.log(weights)[:, None] + Marginal(nodes, slopes).of(mean, sd**2)
             return (count * pt.logsumexp(terms, axis=0)).sum()
 
         pm.Potential("likelihood", mixed(nodes.likelihood.slopes))
-        if layout.selection is not None:
-            pm.Potential("selection", -mixed(layout.selection.slopes))
+        if blueprint.selection is not None:
+            pm.Potential("selection", -mixed(blueprint.selection.slopes))
 
     names = [variable.name for variable in model.free_RVs]
     if unknown := sorted(set(hyperpriors) - set(names)):
@@ -86,16 +86,16 @@ def _effect(term: Term, variable: Callable[..., Any]) -> Any:
     return coefficients @ pm.Data(f"{term.name}_columns", term.columns, dims=(dim, "node"))
 
 
-def _weights(layout: Layout, variable: Callable[..., Any]) -> Any:
+def _weights(blueprint: Blueprint, variable: Callable[..., Any]) -> Any:
     """The components' weights. A ± pair has one share, and shares are of the units shown."""
     model = pm.modelcontext(None)
-    model.add_coord("component", range(len(layout.means)))
-    concentration = np.full(layout.masses, layout.concentration)
-    if not layout.has_shares:
+    model.add_coord("component", range(len(blueprint.means)))
+    concentration = np.full(blueprint.masses, blueprint.concentration)
+    if not blueprint.has_shares:
         return variable("weights", pm.Dirichlet, a=concentration, dims="component")
-    model.add_coord("share", range(layout.masses))
+    model.add_coord("share", range(blueprint.masses))
     shares = variable("shares", pm.Dirichlet, a=concentration, dims="share")
-    weights = shares[layout.mass] * layout.portion
+    weights = shares[blueprint.mass] * blueprint.portion
     return pm.Deterministic("weights", weights / weights.sum(), dims="component")
 
 

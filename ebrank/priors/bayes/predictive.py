@@ -44,7 +44,7 @@ def predictive_groups(
     """A fit's own groups, with its log-likelihood and its prior and predictive draws."""
     import pymc as pm
 
-    record, selection = prior.inference_data, specification.layout.selection
+    record, selection = prior.inference_data, specification.blueprint.selection
     groups = {
         name: xr.Dataset(record[name].data_vars, attrs=record[name].attrs)
         for name in ("posterior", "sample_stats", "observed_data", "constant_data")

@@ -15,9 +15,9 @@ from ebrank.core.errors import EbrankWarning, FitError
 from ebrank.core.threads import THREADS
 from ebrank.core.types import Array
 from ebrank.priors.bayes import kernels
+from ebrank.priors.bayes.blueprint import Blueprint
 from ebrank.priors.bayes.coordinates import at_mode, first_frame, rotated, whitened
 from ebrank.priors.bayes.diagnostics import Diagnostics, diagnose
-from ebrank.priors.bayes.layout import Layout
 from ebrank.priors.bayes.surrogate import Probes, Surrogate, surrogates
 
 # The target acceptance rate of each attempt, and how many times longer than asked it runs.
@@ -48,7 +48,7 @@ STATISTICS = {
 }
 
 
-class Draws(NamedTuple):
+class Sample(NamedTuple):
     """A run of the sampler, as two of ArviZ's groups."""
 
     posterior: xr.Dataset
@@ -56,12 +56,12 @@ class Draws(NamedTuple):
 
 
 # Runs the sampler with these options of nutpie's, after this many times the usual tuning.
-Run = Callable[..., Draws]
+Run = Callable[..., Sample]
 
 
 def sample(
     run: Run, draws: int, chains: int, rng: np.random.Generator
-) -> tuple[Draws, Diagnostics]:
+) -> tuple[Sample, Diagnostics]:
     """The first attempt that passes its checks, or the last."""
     for acceptance, length in ATTEMPTS:
         seed = int(rng.integers(1, 2**62))
@@ -79,19 +79,19 @@ def sample(
     return found, diagnostics
 
 
-class LayoutRun:
+class DefaultRun:
     """Samples a model that has its default hyperpriors, without compiling anything.
 
     Under the identity link it works in (θ − origin)/unit, so its draws follow the unit.
     """
 
-    def __init__(self, layout: Layout, origin: float, unit: float) -> None:
+    def __init__(self, blueprint: Blueprint, origin: float, unit: float) -> None:
         announce("Preparing the sampler")
-        self.layout, self.origin, self.unit = layout, 0.0, 1.0
-        if layout.nodes.likelihood.scale.link.name == "identity":
-            self.origin, self.unit, layout = origin, unit, layout.standardised(origin, unit)
-        layout, self.rotation = rotated(layout)
-        self.exact, frame = Surrogate(layout), first_frame(layout)
+        self.blueprint, self.origin, self.unit = blueprint, 0.0, 1.0
+        if blueprint.nodes.likelihood.scale.link.name == "identity":
+            self.origin, self.unit, blueprint = origin, unit, blueprint.standardised(origin, unit)
+        blueprint, self.rotation = rotated(blueprint)
+        self.exact, frame = Surrogate(blueprint), first_frame(blueprint)
         rough = self.exact.expanded_at(kernels.locate(frame.mode, frame)[1])
         frame = at_mode(whitened(frame, rough.log_posterior), self.exact.log_posterior)
         mode = kernels.locate(0 * frame.mode, frame)[1]
@@ -103,13 +103,13 @@ class LayoutRun:
         self.candidates = surrogates(self.exact, whole, mode, self._probes(pilot))
         self.surrogate = next(self.candidates)
 
-    def __call__(self, length: int, **options: Any) -> Draws:
+    def __call__(self, length: int, **options: Any) -> Sample:
         while True:
             total = options["chains"] * (options["draws"] + TUNE * length)
             advance = announce("Sampling", total, "draws")
             trace = self._run(self.surrogate, TUNE * length, advance, **options)
             if self.surrogate is self.exact or self._probes(trace).accept(self.surrogate):
-                return Draws(self._named(trace.posterior["x"].values), _statistics(trace))
+                return Sample(self._named(trace.posterior["x"].values), _statistics(trace))
             self.surrogate = next(self.candidates)
 
     def _run(
@@ -144,14 +144,14 @@ class LayoutRun:
 
     def _named(self, x: Array) -> xr.Dataset:
         """The model's variables in the data's units, from chains × draws × coordinates."""
-        layout, axes = self.layout, ("chain", "draw")
+        blueprint, axes = self.blueprint, ("chain", "draw")
         located = (kernels.locate(point, self.frame) for point in x.reshape(-1, x.shape[-1]))
         kept = zip(*(values[1:3] for values in located), strict=True)
         parameters, variances = (np.reshape(part, (*x.shape[:2], len(part[0]))) for part in kept)
         coefficients = parameters[..., : len(self.rotation)] @ self.rotation.T
         sds = iter(np.moveaxis(np.sqrt(variances), -1, 0))
         named = xr.Dataset(coords={axis: range(n) for axis, n in zip(axes, x.shape, strict=False)})
-        for term in layout.terms:
+        for term in blueprint.terms:
             own, coefficients = np.split(coefficients, [len(term.fitted)], axis=-1)
             unit = self.unit if term.curve == "centre" else 1.0
             if term.labels:
@@ -161,11 +161,11 @@ class LayoutRun:
                 named[term.name] = axes, self.origin + unit * own[..., 0]
             if term.pooled:
                 named[f"{term.name}_sd"] = axes, unit * next(sds)
-        if layout.tau is not None:
+        if blueprint.tau is not None:
             return named.assign(tau=(axes, self.unit * next(sds)))
-        weights = parameters[..., -layout.masses :][..., layout.mass] * layout.portion
+        weights = parameters[..., -blueprint.masses :][..., blueprint.mass] * blueprint.portion
         named["weights"] = (*axes, "component"), weights / weights.sum(axis=-1, keepdims=True)
-        return named.assign_coords(component=range(len(layout.mass)))
+        return named.assign_coords(component=range(len(blueprint.mass)))
 
 
 class ModelRun:
@@ -178,10 +178,10 @@ class ModelRun:
             warnings.filterwarnings("ignore", "Numba will use object mode")  # For ``Marginal``.
             self.compiled = nutpie.compile_pymc_model(model)
 
-    def __call__(self, length: int, **options: Any) -> Draws:
+    def __call__(self, length: int, **options: Any) -> Sample:
         announce("Sampling")
         trace = _nuts(self.compiled, MODEL_TUNE * length, **options)
-        return Draws(xr.Dataset({n: trace.posterior[n] for n in self.names}), _statistics(trace))
+        return Sample(xr.Dataset({n: trace.posterior[n] for n in self.names}), _statistics(trace))
 
 
 def _nuts(model: Any, tune: int, **options: Any) -> Any:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +18,8 @@ from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity
-from ebrank.priors.bayes.layout import HALF_T_DF, Layout, Tau, Term
-from ebrank.priors.bayes.options import Options
+from ebrank.priors.bayes.blueprint import HALF_T_DF, Blueprint, Curve, Tau, Term
+from ebrank.priors.bayes.family_options import FamilyOptions
 from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import Evidence
@@ -68,13 +68,13 @@ class _Placed(NamedTuple):
 class Specification:
     """A study's model.
 
-    ``places`` go with the layout's terms, and ``held`` has the coefficients that are not sampled.
+    ``places`` go with the blueprint's terms, and ``held`` has the coefficients not sampled.
     ``drift`` is an sd by which every draw is widened.
     """
 
-    options: Options
+    options: FamilyOptions
     shape: str
-    layout: Layout
+    blueprint: Blueprint
     fit: DesignFit
     places: tuple[Array | int, ...]
     held: Array
@@ -88,27 +88,27 @@ class Specification:
 
     def prior(self, draws: Mapping[str, Array], **details: Any) -> NormalMixture:
         """The prior, given draws (draw × ...) of the model's variables."""
-        layout, state = self.layout, self.fit.laplace.state
-        needed = [*(term.name for term in layout.terms), "tau" if layout.tau else "weights"]
+        blueprint, state = self.blueprint, self.fit.laplace.state
+        needed = [*(term.name for term in blueprint.terms), "tau" if blueprint.tau else "weights"]
         if missing := [name for name in needed if name not in draws]:
             raise InputError(f"The model has lost its variable {missing[0]}: keep one so named.")
         spread, count = state.problem.spread, len(draws[needed[-1]])
         coefficients, intercepts = np.tile(self.held, (count, 1, 1)), []
-        for term, place in zip(layout.terms, self.places, strict=True):
+        for term, place in zip(blueprint.terms, self.places, strict=True):
             values = np.reshape(draws[term.name], (count, -1))
             if isinstance(place, int):
                 intercepts.append(values)
             else:
                 unit = spread if term.curve == "centre" else 1.0
                 coefficients[:, CURVES.index(term.curve), place] = values / unit
-        sds = layout.sds if layout.tau else np.hypot(layout.sds, self.drift)
-        if layout.tau is not None:
+        sds = blueprint.sds if blueprint.tau else np.hypot(blueprint.sds, self.drift)
+        if blueprint.tau is not None:
             coefficients[:, 1, 0] = np.log(np.hypot(draws["tau"], self.drift))
-        shape = Normals(np.asarray(draws.get("weights", [1.0])), layout.means, sds)
+        shape = Normals(np.asarray(draws.get("weights", [1.0])), blueprint.means, sds)
         return as_prior(self.fit, shape, DrawnCurves(coefficients, intercepts), **details)
 
 
-def specify(evidence: Evidence, options: Options) -> Specification:
+def specify(evidence: Evidence, options: FamilyOptions) -> Specification:
     """The model of a study, with the user's settings."""
     shape, fit = _plug_in(evidence, options)
     state, nodes = fit.laplace.state, _nodes(evidence, fit)
@@ -144,10 +144,10 @@ def specify(evidence: Evidence, options: Options) -> Specification:
     (portion, means, sds, _), mass = components.written_out()
     terms, places = tuple(p.term for p in placed), tuple(p.place for p in placed)
     form = means, sds, mass, portion, options.concentration, tau
-    layout = Layout(nodes, evidence.selection, curves, terms, *form)
+    blueprint = Blueprint(nodes, evidence.selection, curves, terms, *form)
     drift = fit.bias
     study = _observed(evidence.observed), _fingerprint(evidence)
-    return Specification(options, shape, _shown_shares(layout), fit, places, held, drift, *study)
+    return Specification(options, shape, _shown_shares(blueprint), fit, places, held, drift, *study)
 
 
 def _fingerprint(evidence: Evidence) -> Array:
@@ -168,7 +168,7 @@ def _observed(blocks: Blocks) -> Observed:
     return Observed(rows, Units.joined(parts), blocks.count)
 
 
-def _plug_in(evidence: Evidence, options: Options) -> tuple[str, DesignFit]:
+def _plug_in(evidence: Evidence, options: FamilyOptions) -> tuple[str, DesignFit]:
     """The simplest shape allowed that holds the plug-in fit, and that fit."""
     shapes = options.shapes
     widest = "any" if shapes[-1] == "nonparametric" else shapes[-1]
@@ -227,7 +227,9 @@ def _regressions(state: State, nodes: Units, centre_sd: float) -> Iterator[_Plac
     labels = ["log se"] * POLYNOMIAL + [""] * design.width
     kinds: dict[str, list[int]] = {"se": [1], "lines": []}
     always = {"lines"}
-    for group in (group for group in design.groups if group.covariate is not None):
+    for group in design.groups:
+        if group.covariate is None:
+            continue
         points, own = design.points[group.covariate], POLYNOMIAL + group.columns
         name = _variable_name(points.name, kinds)
         if group.kind == "levels":
@@ -241,18 +243,18 @@ def _regressions(state: State, nodes: Units, centre_sd: float) -> Iterator[_Plac
         kinds.setdefault(name, []).extend(own)
         labels[own[0] : own[-1] + 1] = words
 
-    for curve, row, unit in (("centre", 0, problem.spread), ("log_scale", 1, 1.0)):
-        fitted = unit * state.coefficients[row]
+    for curve, coefficients in zip(get_args(Curve), state.coefficients, strict=False):
+        fitted = coefficients * (problem.spread if curve == "centre" else 1.0)
         for name, group_columns in kinds.items():
             wanted = curve == "centre" and name in always and not problem.symmetric
             used = np.array([j for j in group_columns if wanted or fitted[j]], int)
             if len(used):
                 pooled = name != "se" and (name != "lines" or len(used) > 2)
                 sd = centre_sd if curve == "centre" else LOG_SCALE_SD
-                words = tuple(labels[j] for j in used)
+                named = tuple(labels[j] for j in used)
                 term = Term(
-                    f"{curve}_{name}", words, curve, columns[used], fitted[used], 0, sd, pooled
-                )  # type: ignore[arg-type]
+                    f"{curve}_{name}", named, curve, columns[used], fitted[used], 0, sd, pooled
+                )
                 yield _Placed(term, used)
 
 
@@ -312,10 +314,12 @@ def _components(state: State, *, placed: bool) -> Normals:
     return Normals(np.ones(len(sds)), means[order], sds[order], problem.symmetric)
 
 
-def _shown_shares(layout: Layout) -> Layout:
+def _shown_shares(blueprint: Blueprint) -> Blueprint:
     """Under a selection, make each Dirichlet share that of the units that are shown."""
-    if layout.selection is None or layout.tau is not None:
-        return layout
-    chance = np.exp(layout.selection.log_chance(layout.nodes, *layout.moments())) + 1e-100
-    shown = np.average(chance, axis=1, weights=layout.nodes.counts) * layout.portion
-    return replace(layout, portion=layout.portion / np.bincount(layout.mass, shown)[layout.mass])
+    if blueprint.selection is None or blueprint.tau is not None:
+        return blueprint
+    chance = np.exp(blueprint.selection.log_chance(blueprint.nodes, *blueprint.moments())) + 1e-100
+    shown = np.average(chance, axis=1, weights=blueprint.nodes.counts) * blueprint.portion
+    return replace(
+        blueprint, portion=blueprint.portion / np.bincount(blueprint.mass, shown)[blueprint.mass]
+    )

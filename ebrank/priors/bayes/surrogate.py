@@ -16,8 +16,8 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.priors.bayes import kernels
+from ebrank.priors.bayes.blueprint import Blueprint
 from ebrank.priors.bayes.kernels import Curves, Frame, Remainder, Sites
-from ebrank.priors.bayes.layout import Layout
 
 # Over the posterior, the error may have an sd of this much for each parameter, up to a limit. That
 # moves the parameters' means by 0.01 to 0.05 sd, which is about their Monte Carlo error.
@@ -31,7 +31,7 @@ NO_REMAINDER = Remainder(np.empty(0), 0.0, np.empty(0), np.empty((0, 0)))
 class Surrogate:
     """A log-likelihood. Without fixed ``sites`` it expands them at each point, which is exact."""
 
-    layout: Layout
+    blueprint: Blueprint
     sites: Sites | None = None
     remainder: Remainder = field(default=NO_REMAINDER)
 
@@ -51,41 +51,46 @@ class Surrogate:
 
     def expand(self, parameters: Array) -> Sites:
         """The sites about these parameters. A selection adds sites with negative counts."""
-        layout, nodes = self.layout, self.layout.nodes
+        blueprint, nodes = self.blueprint, self.blueprint.nodes
         centre, scale = kernels.centre_and_scale(parameters, self._curves)
-        tau_squared, own = parameters[-layout.masses - 1], slice(len(nodes))
-        mean = centre[own] + layout.means[:, None] * scale[own]
-        variance = tau_squared * (layout.sds[:, None] * scale[own]) ** 2
+        tau_squared, own = parameters[-blueprint.masses - 1], slice(len(nodes))
+        mean = centre[own] + blueprint.means[:, None] * scale[own]
+        variance = tau_squared * (blueprint.sds[:, None] * scale[own]) ** 2
         value, slope, by_variance = nodes.likelihood.slopes(nodes, mean, variance)
-        if layout.selection is not None:
-            shown = layout.selection.slopes(nodes, mean, variance)
+        if blueprint.selection is not None:
+            shown = blueprint.selection.slopes(nodes, mean, variance)
             pairs = zip((value, slope, by_variance), shown, strict=True)
             value, slope, by_variance = map(np.hstack, pairs)
         # A normal density's second derivative in its mean is twice its first in its variance.
         precision = slope * slope - 2 * by_variance
-        arrays = map(np.ascontiguousarray, (value + self._log_portion, slope, precision))
-        return Sites(*arrays, centre, scale, tau_squared, *self._constants)  # type: ignore[call-arg]
+        expansion = map(np.ascontiguousarray, (value + self._log_portion, slope, precision))
+        return Sites._make((*expansion, centre, scale, tau_squared, *self._constants))
 
     @cached_property
     def _copies(self) -> int:
-        return 1 if self.layout.selection is None else 2
+        return 1 if self.blueprint.selection is None else 2
 
     @cached_property
     def _log_portion(self) -> Array:
-        return np.log(self.layout.portion)[:, None]
+        return np.log(self.blueprint.portion)[:, None]
 
     @cached_property
     def _constants(self) -> tuple[Array, ...]:
-        layout = self.layout
-        counts = np.outer([1.0, -1.0][: self._copies], layout.nodes.counts).ravel()
-        return counts, np.array(layout.means), np.array(layout.sds), layout.mass.astype(np.int64)
+        blueprint = self.blueprint
+        counts = np.outer([1.0, -1.0][: self._copies], blueprint.nodes.counts).ravel()
+        return (
+            counts,
+            np.array(blueprint.means),
+            np.array(blueprint.sds),
+            blueprint.mass.astype(np.int64),
+        )
 
     @cached_property
     def _curves(self) -> Curves:
-        nodes = len(self.layout.nodes)
+        nodes = len(self.blueprint.nodes)
         rows = np.tile(np.arange(nodes), self._copies)
-        matrix = self.layout.matrix[np.append(rows, nodes + rows)]
-        offset = self.layout.held[:, rows].ravel()
+        matrix = self.blueprint.matrix[np.append(rows, nodes + rows)]
+        offset = self.blueprint.held[:, rows].ravel()
         return Curves(
             offset, matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
         )
@@ -111,10 +116,10 @@ def surrogates(
 
     ``whole`` has every node, expanded at the ``mode``.
     """
-    layout = exact.layout
+    blueprint = exact.blueprint
     steps = np.diag(0.01 * np.maximum(np.std(probes.parameters, axis=0), 1e-9 * np.abs(mode)))
     # Fixed sites are exact in the masses, so only the other steps need new ones.
-    sources = [exact] * (len(mode) - layout.masses) + [whole] * layout.masses
+    sources = [exact] * (len(mode) - blueprint.masses) + [whole] * blueprint.masses
     height, slope, base = whole(mode)
     moved = np.array([source(mode + step)[1] for source, step in zip(sources, steps, strict=True)])
 
@@ -128,20 +133,22 @@ def surrogates(
 
     # What a quadratic misses at a node grows as the cube of the change in its log density.
     cubes = sum(np.abs(whole(point)[2] - base) ** 3 for point in probes.parameters)
-    importance = layout.nodes.counts * np.reshape(cubes, (-1, len(layout.nodes))).sum(axis=0)
+    importance = blueprint.nodes.counts * np.reshape(cubes, (-1, len(blueprint.nodes))).sum(axis=0)
 
-    def samples(least: int) -> Iterator[Layout]:
+    def samples(least: int) -> Iterator[Blueprint]:
         sizes = (least * 1.6 ** np.arange(30)).astype(int)
-        return (_sampled(layout, importance, size) for size in sizes[sizes < len(importance) / 1.5])
+        return (
+            _sampled(blueprint, importance, size) for size in sizes[sizes < len(importance) / 1.5]
+        )
 
-    least = max(FEWEST_NODES, FEWEST_TERMS // max(len(layout.sds), 10))
+    least = max(FEWEST_NODES, FEWEST_TERMS // max(len(blueprint.sds), 10))
     fixed = (Surrogate(part).expanded_at(mode) for part in samples(least))
     for candidates in (fixed, [whole], map(Surrogate, samples(FEWEST_NODES))):
         yield from islice(filter(probes.accept, map(corrected, candidates)), 1)
     yield exact
 
 
-def _sampled(layout: Layout, importance: Array, size: int) -> Layout:
+def _sampled(blueprint: Blueprint, importance: Array, size: int) -> Blueprint:
     """A systematic sample of the nodes, with probability in proportion to their importance."""
     importance = importance + 1e-3 * importance.mean() + 1e-300
     chance = np.zeros(len(importance))
@@ -151,4 +158,4 @@ def _sampled(layout: Layout, importance: Array, size: int) -> Layout:
     unsure = np.where(chance < 1, chance, 0)
     picked = np.diff(np.floor(np.cumsum(unsure) + 0.5), prepend=0) > 0
     rows = np.flatnonzero(picked | (chance == 1))
-    return layout.subset(rows, layout.nodes.counts[rows] / chance[rows])
+    return blueprint.subset(rows, blueprint.nodes.counts[rows] / chance[rows])

@@ -14,7 +14,7 @@ LIMITS = {"draws": (10, 100_000), "chains": (2, 64)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class FamilyOptions:
     """The fields of ``Hierarchical``, which describes them."""
 
     shape: str = "auto"

@@ -21,6 +21,8 @@ BITS = 21
 # The degrees of freedom of the half-t hyperprior of an sd.
 HALF_T_DF = 3.0
 
+Curve = Literal["centre", "log_scale"]
+
 
 class Term(NamedTuple):
     """Coefficients that are added to the centre or to the log scale.
@@ -39,7 +41,7 @@ class Term(NamedTuple):
 
     name: str
     labels: tuple[str, ...]
-    curve: Literal["centre", "log_scale"]
+    curve: Curve
     columns: Any
     fitted: Array
     mean: float
@@ -56,7 +58,7 @@ class Tau(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Blueprint:
     """All the numbers of a model, on the link's scale.
 
     Attributes
