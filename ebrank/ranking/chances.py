@@ -161,11 +161,13 @@ def _ladder(
         2 * half * np.sin(angle / 2)
     )
 
-    # Only the rungs at which the count is neither surely below N nor surely above it are kept.
+    # Only the rungs between the last at which the count is surely below N, and the first at which
+    # it is surely above, are kept. Further out the count may be too certain for these frequencies
+    # to describe, and its chances ripple.
     below = 0.5 - terms.imag.sum(axis=1)
     beyond = 0.5 + (terms @ (1 + turns).conj()).imag
-    start = max(int(np.argmin(below > 1 - SURE)) - 1, 0)
-    stop = len(rungs) - max(int(np.argmin(beyond[::-1] > 1 - SURE)) - 1, 0)
+    start = np.flatnonzero((below > 1 - SURE) & (expected < top)).max(initial=0)
+    stop = np.flatnonzero((beyond > 1 - SURE) & (expected > top)).min(initial=len(rungs)) + 1
     return Ladder(rungs[start:stop], terms[start:stop], turns, atom_sd)
 
 

@@ -45,3 +45,10 @@ def test_the_chance_of_a_top_rank_is_that_of_simulation(prior, n, top, se_range,
     # The simulation's own standard error is up to 0.0035.
     assert_allclose(found, simulated_chances(y, se, prior, top, by, 400), atol=0.012)
     assert found.sum() == pytest.approx(top, rel=0.01)
+
+
+def test_a_unit_far_above_the_others_is_surely_in_the_top():
+    rng = np.random.default_rng(22)
+    se = rng.uniform(0.05, 0.8, 50)
+    y = np.r_[6, rng.normal(0, np.hypot(1, se))[1:]]
+    assert ebrank.rank(y, se, prior=NORMAL, top=10).chance_in_top[0] > 0.999
