@@ -147,7 +147,9 @@ def _verdict_in_words(ranking: Ranking, settings: Settings) -> str:
         against = f"{ranking.reference:.6g}"
     else:
         against = f"the average, {_value(ranking.reference, ranking)}"
-    return f"Higher or lower than {against}, with at most a {FALSE_SIGN_RATE:.0%} chance of error."
+    by_size = settings.above is not None and ranking.by == "magnitude"
+    sides = "Higher or lower in size, up or down," if by_size else "Higher or lower"
+    return f"{sides} than {against}, with at most a {FALSE_SIGN_RATE:.0%} chance of error."
 
 
 def _about(count: float) -> str:

@@ -150,7 +150,7 @@ class Analysis:
     @property
     def reference_name(self) -> str:
         if self.result.settings.above is not None:
-            return "the chosen value"
+            return "the chosen size, up or down" if self.by == "magnitude" else "the chosen value"
         if self.by == "magnitude" and not self.scale.origin:
             return "no effect"
         return "its group's average" if self.groups else "the average"
