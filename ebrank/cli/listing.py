@@ -75,9 +75,8 @@ def say_read(job: Job, inflation: float | None = None) -> None:
 
 def listing_of(result: Result, shown: int) -> Listing:
     """The prior, what the list is, and its first rows. Call it while the result is open."""
+    from ebrank.likelihoods.selection.hidden_counts import HiddenCounts
     from ebrank.report.any_signal import any_signal
-
-    from ebrank.likelihoods.hidden_counts import HiddenCounts
 
     study, settings, loci = result.study, result.settings, result.loci
     ranking = loci.ranking if loci else result.ranking

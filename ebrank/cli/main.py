@@ -21,7 +21,7 @@ from ebrank.cli.printing import alert, discard_standard_output, piped_outputs
 from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.io.write.writing import all_or_none
 
-# Each is a module of this package that defines ``command``, and imports its work only when run.
+# Each is a module of the package ``commands``.
 COMMANDS = ("demo", "rank", "fit", "compare", "report", "discover", "plan", "trend", "preposterior")
 
 # These signals end the run as Ctrl-C does, so that unfinished files are removed.
@@ -80,7 +80,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command = copy.copy(import_module(f"ebrank.cli.{cmd_name}").command)
+        command = copy.copy(import_module(f"ebrank.cli.commands.{cmd_name}").command)
         command.params = [*command.params, *COMMON_OPTIONS]
         command.callback = partial(_run, command.callback)
         return command

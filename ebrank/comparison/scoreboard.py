@@ -13,7 +13,7 @@ from tabulate import tabulate
 from ebrank.comparison.splitting import KEPT, splitter_for
 from ebrank.core.types import By
 from ebrank.likelihoods.base import Likelihood
-from ebrank.likelihoods.selection import Cutoff, Selection
+from ebrank.likelihoods.selection.rules import Cutoff, Selection
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.top_lists import TopList
 

@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture, log_sum
 from ebrank.core.types import Array
 from ebrank.data.blocks import Held, collect_units
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
+from ebrank.numerics.mixtures import Mixture, log_sum
 from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
 

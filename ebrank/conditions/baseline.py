@@ -9,9 +9,9 @@ import numpy as np
 from ebrank.conditions.matrices import CellMatrix, Noise, Sample
 from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import relative
-from ebrank.core.mixtures import log_normal
-from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import log_normal
+from ebrank.numerics.solver import solve_weights
 
 # A centre is 0 unless it is this many of its own standard errors away. Otherwise units
 # with no effect would all be sure of their sign.

@@ -21,11 +21,11 @@ from ebrank.conditions.patterns import Conditional, Pattern
 from ebrank.conditions.reduction import COMPONENTS, merged
 from ebrank.conditions.targets import Target
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture, log_normal, log_sum, normal_above, quick_normal_above
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.normal import NORMAL
+from ebrank.numerics.mixtures import Mixture, log_normal, log_sum, normal_above, quick_normal_above
 from ebrank.priors.mixture import NormalMixture
 
 # Units are taken in blocks of about this many cells, which stay in the processor's cache.

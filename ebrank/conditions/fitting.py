@@ -14,9 +14,9 @@ from ebrank.conditions.learning import Learnt, learn
 from ebrank.conditions.matrices import CellMatrix, Noise, Sample
 from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
-from ebrank.core.mixtures import log_sum
-from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import log_sum
+from ebrank.numerics.solver import solve_weights
 
 # A prior is fitted to this many units, or to a tenth of a large study, up to these limits.
 SAMPLE, MOST_SAMPLE, MOST_SAMPLE_CELLS = 5000, 25_000, 400_000

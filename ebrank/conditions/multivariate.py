@@ -18,11 +18,11 @@ from ebrank.conditions.reduction import COMPONENTS
 from ebrank.conditions.targets import Target, resolve_noise, resolve_target, some_of, target_weights
 from ebrank.core.checks import require_units
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.mixtures import Mixture
 from ebrank.core.status import STATUS
 from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Array
 from ebrank.data.study import Study
+from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.indexed import indexed
 from ebrank.posterior.protocol import Posterior
 from ebrank.priors.mixture import NormalMixture

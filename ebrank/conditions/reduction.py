@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import Mixture
 
 # With this many, a chance of passing any threshold is typically right to 0.001.
 COMPONENTS = 6

@@ -1,1 +1,1 @@
-"""Array mathematics. Nothing here knows of xarray, files or PyMC."""
+"""What every package shares: errors, checks of arguments, threads and compilation."""

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ebrank.core.cells import Cells, Grid, Nodes
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, collect
 from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.numerics.cells import Cells, Grid, Nodes
 
 # Up to this many units or nodes are used as they are.
 FEW_NODES = 2000

@@ -9,7 +9,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, collect_units
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.cutoff_detection import (
+from ebrank.likelihoods.selection.cutoff_detection import (
     BLUR,
     LOWEST_CUTOFF,
     check_cutoff,
@@ -17,8 +17,8 @@ from ebrank.likelihoods.cutoff_detection import (
     find_cutoff,
     z_cutoff,
 )
-from ebrank.likelihoods.hidden_counts import find_hidden_counts
-from ebrank.likelihoods.selection import Cutoff, Selection
+from ebrank.likelihoods.selection.hidden_counts import find_hidden_counts
+from ebrank.likelihoods.selection.rules import Cutoff, Selection
 
 
 def find_selection(blocks: Blocks, cutoff: float | None, *, signed: bool) -> Selection | None:

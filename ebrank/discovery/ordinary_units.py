@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.data.blocks import Held, map_arrays
 from ebrank.data.compression import Compressed
 from ebrank.likelihoods.poisson import Poisson
+from ebrank.numerics.mixtures import Mixture
 from ebrank.priors.evidence import gather_evidence
 from ebrank.priors.families.gaussian import Gaussian
 from ebrank.priors.registry import fit_family

@@ -13,7 +13,6 @@ from scipy.special import ndtr, ndtri
 from ebrank.core.arrays import for_each_unit
 from ebrank.core.checks import check_rate, number, whole
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, update
 from ebrank.core.status import status_codes
 from ebrank.core.types import Array, By, Seed
 from ebrank.data.memory import StudyInMemory
@@ -22,6 +21,7 @@ from ebrank.genetics.loci import RankedLoci, rank_study_loci, selection_of
 from ebrank.io.coercion import aligned, as_study
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
+from ebrank.numerics.mixtures import Mixture, update
 from ebrank.pipeline.settings import Settings
 from ebrank.pipeline.steps import posterior_of, wants_loci
 from ebrank.posterior.protocol import Posterior

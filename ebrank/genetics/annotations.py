@@ -11,7 +11,7 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior, null_factor
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design, Points
 from ebrank.priors.design.shrinkage import group_variances, membership, shrink
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.genetics.locus_prior import LocusPrior, Variants, null_factor, scaled_factor
+from ebrank.numerics.mixtures import Mixture
 
 COVERAGE = 0.95
 # A locus with under this share of the median number of variants is that much less likely to hold an

@@ -10,7 +10,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, collect
 from ebrank.io.coercion import as_study
-from ebrank.likelihoods.cutoff_detection import LOWEST_CUTOFF, could_be_cut
+from ebrank.likelihoods.selection.cutoff_detection import LOWEST_CUTOFF, could_be_cut
 
 # The median of χ² on one degree of freedom.
 NULL_MEDIAN = 0.4549364231195724

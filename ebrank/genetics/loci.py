@@ -14,7 +14,6 @@ import polars as pl
 
 from ebrank.core.checks import check_rate, number, resolve_by, whole
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array, By
 from ebrank.data.compression import Compressed
 from ebrank.data.datasets import is_dataset, to_dataset
@@ -23,7 +22,8 @@ from ebrank.genetics.fine_mapping import COVERAGE
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
 from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, has_places, map_loci
 from ebrank.io.coercion import as_study
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
+from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.indexed import indexed
 from ebrank.priors.evidence import gather_evidence
 from ebrank.priors.mixture import NormalMixture

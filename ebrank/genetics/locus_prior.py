@@ -17,7 +17,7 @@ from ebrank.core.compiled import kernel
 from ebrank.core.threads import in_threads, one_blas_thread
 from ebrank.core.types import Array
 from ebrank.likelihoods.normal import NORMAL
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.fitting.marginal import Columns
 from ebrank.priors.mixture import NormalMixture

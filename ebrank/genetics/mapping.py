@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.data.blocks import collect_units
 from ebrank.data.covariates import with_covariates
@@ -26,7 +25,8 @@ from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
 from ebrank.genetics.panel import ALLELES, Panel
 from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places, within_genes
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
+from ebrank.numerics.mixtures import Mixture
 from ebrank.priors.design.basis import Design
 from ebrank.priors.mixture import NormalMixture
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.likelihoods.scales import EFFECT, Scale
+from ebrank.numerics.mixtures import Mixture
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ebrank.core.mixtures import Mixture, log_normal, log_sum
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.numerics.mixtures import Mixture, log_normal, log_sum
 
 # The errors allowed: in a posterior mean, in posterior sds; in a probability; in a log-likelihood.
 MEAN_ERROR, PROBABILITY_ERROR, LOG_ERROR = 0.005, 0.002, 1e-4

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.status import first_fault
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, Slopes, Units
 from ebrank.likelihoods.integrals.log_concave import count_pieces, count_slopes
 from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
+from ebrank.numerics.mixtures import Mixture
 
 # Added to each count in a unit's coordinates, so that a count of 0 has finite ones.
 HALF = 0.5

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from ebrank.core.errors import EbrankWarning
-from ebrank.core.mixtures import Mixture, log_normal, update
 from ebrank.core.status import status_codes
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Slopes, Units, totals, value_range
 from ebrank.likelihoods.scales import EFFECT, RELATIVE, Relative, Scale
+from ebrank.numerics.mixtures import Mixture, log_normal, update
 
 # Estimates are lifts if noise alone would put this many below −100%, and if log se rises with the
 # log ratio at a slope this near 1, and that explains this share of its variance.

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import Mixture
 
 
 class Link(Protocol):

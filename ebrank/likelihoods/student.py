@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import betaln, log_softmax, ndtr, ndtri_exp, stdtr, stdtrit
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.status import status_codes
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Slopes, Units, value_range
 from ebrank.likelihoods.integrals.heavy_tails import NORMAL_TAILS, student_pieces, student_slopes
 from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
 from ebrank.likelihoods.variances import UNPOOLED, VariancePrior, Variances, pool_variances
+from ebrank.numerics.mixtures import Mixture
 
 # Units whose 1/df differ by less than this share one df. Probabilities change by under 0.001.
 SAME_TAILS = 2e-5

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from ebrank.core.cells import weighted_quantile
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import MapColumns
+from ebrank.numerics.cells import weighted_quantile
 
 # The trend is linear between these quantiles of the units' positions.
 KNOTS = (0.002, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 0.998)

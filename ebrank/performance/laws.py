@@ -5,9 +5,9 @@ from scipy.special import ndtri
 
 from ebrank.core.checks import number, one_of, whole
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture
-from ebrank.core.rivals import contest, rival_tree
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import Mixture
+from ebrank.numerics.rivals import contest, rival_tree
 from ebrank.performance.curves import trace
 from ebrank.performance.percentiles import Law
 from ebrank.performance.scenarios.populations import Population, key

@@ -11,11 +11,11 @@ from scipy.special import ndtr, ndtri
 from ebrank.comparison.losses import simulated_members
 from ebrank.core.checks import one_of
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Seed
 from ebrank.data.study import Study
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.normal import Normal
+from ebrank.numerics.mixtures import Mixture
 from ebrank.performance.laws import law_of
 from ebrank.performance.scenarios.populations import NEGLIGIBLE, Population
 from ebrank.performance.scenarios.scenario import Scenario

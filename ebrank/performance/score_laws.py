@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import REACH, Mixture, quick_normal_above
 from ebrank.core.threads import THREADS, in_threads
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import REACH, Mixture, quick_normal_above
 from ebrank.performance.scenarios.populations import Population, widths
 from ebrank.posterior.ensembles import Ensemble
 

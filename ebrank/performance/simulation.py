@@ -12,11 +12,11 @@ from scipy.special import expit
 from ebrank.api import rank
 from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
-from ebrank.core.rivals import Rivals
 from ebrank.core.types import Array, Seed
 from ebrank.data.blocks import Held
 from ebrank.data.stores import MEMORY
 from ebrank.likelihoods.normal import NORMAL
+from ebrank.numerics.rivals import Rivals
 from ebrank.performance.laws import METHODS, one_prior, require_method, require_scenario
 from ebrank.performance.scenarios.populations import Population
 from ebrank.performance.scenarios.scenario import Scenario, usable

@@ -110,7 +110,7 @@ def _on_cluster(source: Source, settings: Settings, scheduler: str, scratch: Scr
 
 def _loaded(settings: Settings) -> Settings:
     """Import the mathematics, have Numba set itself up, and load the prior."""
-    from ebrank.core.order import midranks
+    from ebrank.numerics.order import midranks
     from ebrank.pipeline.across import chosen_prior
 
     prior = chosen_prior(settings)

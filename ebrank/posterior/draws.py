@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from ebrank.core.checks import LARGEST
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import EFFECT
+from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.ensembles import Ensemble, oriented
 from ebrank.posterior.indexed import numbered, positions
 from ebrank.posterior.protocol import Marginals, Posterior

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebrank.core.cells import Grid, Nodes
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, mass_above, moments, upper_quantile
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By, Seed
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import EFFECT, Scale
+from ebrank.numerics.cells import Grid, Nodes
+from ebrank.numerics.mixtures import Mixture, mass_above, moments, upper_quantile
 
 # More posterior components than this are compressed as units are, in cells of this size.
 FEW_COMPONENTS = 2000

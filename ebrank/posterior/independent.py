@@ -8,16 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from ebrank.core.cells import Grid, weighted_quantile
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture
-from ebrank.core.table import FEW_UNITS, Axes
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed, regridded
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Log, Scale
+from ebrank.numerics.cells import Grid, weighted_quantile
+from ebrank.numerics.mixtures import Mixture
+from ebrank.numerics.table import FEW_UNITS, Axes
 from ebrank.posterior.protocol import Marginals, Posterior, Summary, Tolerance
 from ebrank.posterior.tabulating import tabulated
 from ebrank.priors.evidence import signless

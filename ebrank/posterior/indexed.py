@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.data.blocks import Held
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.normal import NORMAL
 from ebrank.likelihoods.scales import EFFECT, Scale
+from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.protocol import Marginals, Posterior
 
 

@@ -10,12 +10,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, batches, collect_units
 from ebrank.data.compression import canonical_order
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
+from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.ensembles import Ensemble, Survey, survey
 
 # Units → quantities × units, which are smooth in the units' data.

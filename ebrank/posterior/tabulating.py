@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from ebrank.core.refining import tabulate_twice
-from ebrank.core.slabs import Slabs, tabulate_slabs
-from ebrank.core.table import Axes, Table, tabulate
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import as_points
 from ebrank.likelihoods.base import Likelihood, Units
+from ebrank.numerics.refining import tabulate_twice
+from ebrank.numerics.slabs import Slabs, tabulate_slabs
+from ebrank.numerics.table import Axes, Table, tabulate
 from ebrank.posterior.protocol import Summary, Tolerance
 
 

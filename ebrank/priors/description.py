@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.mixtures import Mixture, upper_quantile
 from ebrank.core.types import Array
 from ebrank.likelihoods.scales import EFFECT, Identity, Scale
+from ebrank.numerics.mixtures import Mixture, upper_quantile
 from ebrank.priors.design.effects import Effect
 from ebrank.priors.law import PriorLaw
 

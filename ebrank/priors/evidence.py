@@ -7,10 +7,6 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from scipy.special import softmax
 
-from ebrank.core.cells import (
-    EXACT_BITS,
-    Grid,
-)
 from ebrank.core.checks import require_units
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, Covariate
@@ -18,7 +14,11 @@ from ebrank.data.compression import FEW_NODES, Compressed, regridded
 from ebrank.data.left_out import find_selection
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.likelihoods.scales import Identity
-from ebrank.likelihoods.selection import Cutoff, Selection
+from ebrank.likelihoods.selection.rules import Cutoff, Selection
+from ebrank.numerics.cells import (
+    EXACT_BITS,
+    Grid,
+)
 from ebrank.priors.mixture import NormalMixture
 
 # A centre and a spread cannot be told from fewer.

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import Mixture, log_sum, update
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, batches
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.normal import NORMAL
 from ebrank.likelihoods.scales import Identity, Scale
+from ebrank.numerics.mixtures import Mixture, log_sum, update
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.design.effects import CovariateEffects
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import REACH, Mixture, quick_normal_above, upper_quantile
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
+from ebrank.numerics.mixtures import REACH, Mixture, quick_normal_above, upper_quantile
 from ebrank.posterior.ensembles import oriented, oriented_posterior
 from ebrank.posterior.protocol import Posterior
 

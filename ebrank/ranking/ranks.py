@@ -11,13 +11,13 @@ import numpy as np
 from ebrank.core.checks import require_units, whole
 from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.mixtures import REACH, normal_cdf, quick_normal_above
-from ebrank.core.order import midranks, percentiles
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import BLOCK, collect_units, map_arrays
 from ebrank.data.stores import MEMORY, Column, Derived, Store
 from ebrank.likelihoods.base import Units
+from ebrank.numerics.mixtures import REACH, normal_cdf, quick_normal_above
+from ebrank.numerics.order import midranks, percentiles
 from ebrank.posterior.draws import Draws
 from ebrank.posterior.ensembles import Ensemble, oriented
 from ebrank.posterior.protocol import Posterior

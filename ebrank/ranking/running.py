@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ebrank.core.order import midranks
 from ebrank.core.types import Array
 from ebrank.data.blocks import in_blocks
+from ebrank.numerics.order import midranks
 
 
 def running_means(rates: Array) -> Array:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ebrank.core.mixtures import Mixture, normal_cdf
-from ebrank.core.rivals import Rivals
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
+from ebrank.numerics.mixtures import Mixture, normal_cdf
+from ebrank.numerics.rivals import Rivals
 from ebrank.posterior.ensembles import oriented_posterior
 from ebrank.posterior.protocol import Marginals, Posterior, Summary
 from ebrank.ranking.chances import Ladder, excess_chance, ladders

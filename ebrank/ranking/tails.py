@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ebrank.core.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
+from ebrank.numerics.rivals import MASS, MEAN, NEXT, VARIANCE, rival_tree
 from ebrank.posterior.ensembles import Ensemble, oriented_posterior
 from ebrank.posterior.protocol import Marginals, Posterior, Summary
 from ebrank.ranking.scores import TOLERANCE

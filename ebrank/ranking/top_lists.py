@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.order import midranks
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, collect_units
 from ebrank.likelihoods.base import Units
+from ebrank.numerics.order import midranks
 from ebrank.posterior.protocol import Posterior
 from ebrank.ranking.ranks import order, z_scores
 from ebrank.ranking.tails import tail_table

@@ -12,7 +12,6 @@ import polars as pl
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ebrank.core.cells import weighted_quantile
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By
 from ebrank.data.study import Study
@@ -20,7 +19,8 @@ from ebrank.genetics.loci import RankedLoci
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import RATIO, Scale
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import Settings
 from ebrank.pipeline.steps import run

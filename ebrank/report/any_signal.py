@@ -19,7 +19,7 @@ from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.counted import Counted
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
 from ebrank.pipeline.results import Result
 from ebrank.posterior.independent import Independent
 from ebrank.priors.evidence import FEWEST_UNITS, Evidence, gather_evidence

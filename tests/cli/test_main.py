@@ -73,7 +73,8 @@ def test_a_warning_survives_quiet_and_fails_strict(run, study, tmp_path):
 # The demo's work is replaced, so that the test says when the signal arrives.
 STAND_IN = """
 import os, resource, signal, sys
-from ebrank.cli import demo, main
+from ebrank.cli.commands import demo
+from ebrank.cli import main
 from ebrank.io.write.writing import whole_file
 
 def work(output, **_):

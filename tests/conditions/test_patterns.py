@@ -8,7 +8,7 @@ from scipy import special, stats
 from ebrank.conditions.matrices import CellMatrix, Noise
 from ebrank.conditions.patterns import Conditional, Pattern
 from ebrank.conditions.reduction import COMPONENTS, merged
-from ebrank.core.mixtures import Mixture, update
+from ebrank.numerics.mixtures import Mixture, update
 
 
 def correlation(conditions, rng):

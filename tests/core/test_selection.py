@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from ebrank.likelihoods.cutoff_detection import find_cutoff
+from ebrank.likelihoods.selection.cutoff_detection import find_cutoff
 
 
 @pytest.mark.parametrize("p", [0.05, 1e-3, 5e-8])

@@ -12,7 +12,7 @@ from ebrank.genetics import panel as panels
 from ebrank.genetics.fine_mapping import effect_sizes, find_causal
 from ebrank.genetics.locus_options import LocusOptions
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.rules import Cutoff
 
 
 def as_variants(z, se, sizes):

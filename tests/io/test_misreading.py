@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ebrank import EbrankWarning, InputError, read
-from ebrank.cli import options, rank
+from ebrank.cli import options
+from ebrank.cli.commands import rank
 from ebrank.io.convert import audit
 from ebrank.io.reading import open_study
 

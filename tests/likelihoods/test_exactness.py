@@ -8,13 +8,13 @@ import pytest
 from scipy import stats
 from scipy.special import ndtr
 
-from ebrank.core.mixtures import Mixture, log_sum
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.checking import check_likelihood
 from ebrank.likelihoods.kinds import KINDS, LIKELIHOODS
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student, normal_score
 from ebrank.likelihoods.two_arm import TwoArm
+from ebrank.numerics.mixtures import Mixture, log_sum
 
 EXAMPLES = {
     "normal": ([0.3, -40], [1, 0.1]),

@@ -10,11 +10,11 @@ from scipy.special import expit
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
 from ebrank.likelihoods.binomial import Binomial
-from ebrank.likelihoods.hidden_counts import HiddenCounts, find_hidden_counts
 from ebrank.likelihoods.kinds import LIKELIHOODS, configured
 from ebrank.likelihoods.means import Means
 from ebrank.likelihoods.poisson import Poisson, Rates
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.hidden_counts import HiddenCounts, find_hidden_counts
+from ebrank.likelihoods.selection.rules import Cutoff
 from ebrank.likelihoods.student import Student
 
 

@@ -24,7 +24,7 @@ from ebrank import EbrankWarning, Hierarchical, InputError, NormalMixture
 from ebrank.core.announcing import LISTENER
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.normal import NORMAL
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.rules import Cutoff
 from ebrank.priors.bayes import sampler as sampling
 from ebrank.priors.bayes.diagnostics import diagnose
 from ebrank.priors.bayes.predictive import pointwise_log_likelihood, replicate

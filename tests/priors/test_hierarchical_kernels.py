@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from ebrank.likelihoods.normal import NORMAL
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.rules import Cutoff
 from ebrank.priors.bayes.blueprint import Blueprint, Tau, Term
 from ebrank.priors.bayes.coordinates import first_frame
 from ebrank.priors.bayes.kernels import unfold

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from ebrank.likelihoods.normal import NORMAL
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.rules import Cutoff
 from ebrank.priors.fitting.marginal import likelihood_columns, mixture_scores
 
 NODES = NORMAL.units(np.array([2.1, -3.0, 5.5]), np.array([1.0, 0.7, 2.0]))

@@ -8,7 +8,7 @@ import numpy as np
 from ebrank.core.checks import number
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.discovery.inputs.p_scales import PValues, two_sided_log_p
-from ebrank.likelihoods.cutoff_detection import (
+from ebrank.likelihoods.selection.cutoff_detection import (
     BLUR,
     LOWEST_CUTOFF,
     check_cutoff,

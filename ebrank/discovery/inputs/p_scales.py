@@ -16,7 +16,7 @@ from ebrank.core.types import Array
 from ebrank.data.blocks import in_blocks, map_arrays
 from ebrank.data.study import Study
 from ebrank.io.convert.recipes import statistic_of
-from ebrank.likelihoods.cutoff_detection import z_cutoff
+from ebrank.likelihoods.selection.cutoff_detection import z_cutoff
 
 if TYPE_CHECKING:
     import xarray as xr

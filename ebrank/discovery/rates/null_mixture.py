@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.mixtures import log_selected, log_sum
-from ebrank.core.solver import solve_weights
 from ebrank.core.types import Array
 from ebrank.discovery.inputs.p_scales import PValues
+from ebrank.numerics.mixtures import log_selected, log_sum
+from ebrank.numerics.solver import solve_weights
 
 # Signal components lie this far apart, out to REACH past the cut-off.
 SPACING, REACH = 0.25, 10.0

@@ -9,10 +9,10 @@ from scipy.optimize import brentq, minimize_scalar
 
 from ebrank.core.checks import number
 from ebrank.core.errors import InputError
-from ebrank.core.mixtures import log_selected
 from ebrank.core.types import Array
 from ebrank.discovery.inputs.conversion import as_scores
 from ebrank.discovery.rates.histogram import histogram
+from ebrank.numerics.mixtures import log_selected
 
 FEWEST = 20
 # Closer to 0 than this, many weak signals cannot be told from none.

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import LOG_ROOT_TWO_PI
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import LOG_ROOT_TWO_PI
 
 # The step is about the smaller of this many sds of log λ and this distance, and the rule stops
 # this far below the peak in log density. Integrals are then right to about 1e-6.

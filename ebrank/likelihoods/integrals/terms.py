@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes
+from ebrank.numerics.mixtures import Mixture
 
 # The log weight that fills out rows with fewer pieces than the longest.
 UNUSED = -np.inf

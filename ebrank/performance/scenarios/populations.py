@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import REACH, Mixture
 from ebrank.core.types import Array
+from ebrank.numerics.cells import Grid, Nodes
+from ebrank.numerics.mixtures import REACH, Mixture
 from ebrank.performance.scenarios.standard_errors import StandardErrors
 from ebrank.posterior.ensembles import Ensemble
 from ebrank.priors.mixture import NormalMixture

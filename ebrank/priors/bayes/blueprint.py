@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
 
 # Chains amplify the last bit of their input. Rounding it to this many bits gives the same draws in
 # any unit of measurement, and moves no estimate by more than 1e-6 of the spread.

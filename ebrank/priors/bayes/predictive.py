@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_ndtr, ndtri_exp
 
-from ebrank.core.mixtures import log_sum
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.selection import Cutoff, Selection
+from ebrank.likelihoods.selection.rules import Cutoff, Selection
+from ebrank.numerics.mixtures import log_sum
 from ebrank.priors.bayes.specification import Specification
 from ebrank.priors.mixture import NormalMixture
 

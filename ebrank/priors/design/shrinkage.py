@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.core.solver import nonnegative_step
 from ebrank.core.types import Array
+from ebrank.numerics.solver import nonnegative_step
 
 # A lone coefficient is 0 until its squared z-score reaches this, and is soon shrunk very little.
 # Plain marginal likelihood has 1 here, and lets a third of useless covariates in.

@@ -1,1 +1,1 @@
-"""The plug-in families of priors, and the check that any family must pass."""
+"""The plug-in families of priors."""

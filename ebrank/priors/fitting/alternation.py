@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ebrank.core.cells import OFFSET
 from ebrank.core.types import Array
+from ebrank.numerics.cells import OFFSET
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design
 from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
 from ebrank.priors.evidence import Evidence, normal_log_likelihoods, quantile

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ebrank.core.errors import FitError
-from ebrank.core.mixtures import log_sum
-from ebrank.core.solver import GAP, solve_weights
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes, Units
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
+from ebrank.numerics.mixtures import log_sum
+from ebrank.numerics.solver import GAP, solve_weights
 
 # Logs are held above this, far below any weight that matters: subnormal numbers are slow.
 LOWEST_LOG = -100.0

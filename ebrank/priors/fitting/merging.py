@@ -6,8 +6,8 @@ their mean and variance, for as long as the estimates' distribution hardly chang
 
 import numpy as np
 
-from ebrank.core.mixtures import log_normal
 from ebrank.core.types import Array
+from ebrank.numerics.mixtures import log_normal
 from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.dictionary import Normals, Residuals
 

@@ -14,7 +14,7 @@ import numpy as np
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity
-from ebrank.likelihoods.selection import Selection
+from ebrank.likelihoods.selection.rules import Selection
 from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL, Penalties, Regressors
 from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture, mass_above, upper_quantile
 from ebrank.core.types import Array
 from ebrank.data.blocks import collect_units
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
+from ebrank.numerics.mixtures import Mixture, mass_above, upper_quantile
 from ebrank.posterior.protocol import Marginals, Posterior, Summary
 
 # The error allowed in interpolating an end, as a share of the se, or of the prior's spread if that

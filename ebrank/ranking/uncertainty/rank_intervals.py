@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import Mixture, mass_above
-from ebrank.core.rivals import RELATIVE_ERROR, contest, rival_tree
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
+from ebrank.numerics.mixtures import Mixture, mass_above
+from ebrank.numerics.rivals import RELATIVE_ERROR, contest, rival_tree
 from ebrank.posterior.draws import Draws
 from ebrank.posterior.ensembles import Ensemble, oriented_posterior
 from ebrank.posterior.protocol import Marginals, Posterior

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from ebrank.core.cells import weighted_quantile
 from ebrank.core.compiled import kernel
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.posterior.protocol import Posterior, Summary
 from ebrank.ranking.tails import list_thresholds, tail_table
 

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from ebrank.core.errors import FitError, InputError
-from ebrank.core.mixtures import Mixture
-from ebrank.core.solver import solve_weights
 from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Array
 from ebrank.data.blocks import collect_units
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.selection import Cutoff
+from ebrank.likelihoods.selection.rules import Cutoff
+from ebrank.numerics.mixtures import Mixture
+from ebrank.numerics.solver import solve_weights
 from ebrank.posterior.ensembles import Ensemble
 from ebrank.priors.description import Profile, profiles
 from ebrank.priors.law import PriorLaw

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ebrank.core.errors import InputError
-from ebrank.core.order import midranks
 from ebrank.core.types import Array, Seed
+from ebrank.numerics.order import midranks
 from ebrank.priors.mixture import NormalMixture
 from ebrank.report import style
 from ebrank.report.plots.axes import AxisScale

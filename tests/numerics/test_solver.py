@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from ebrank import FitError
-from ebrank.core import solver
-from ebrank.core.solver import solve_weights
+from ebrank.numerics import solver
+from ebrank.numerics.solver import solve_weights
 
 
 def problem(seed, components=40):

@@ -12,17 +12,17 @@ from typing import Self
 
 import numpy as np
 
-from ebrank.core.cells import Grid, Nodes
 from ebrank.core.compiled import kernel
-from ebrank.core.mixtures import (
+from ebrank.core.types import Array
+from ebrank.numerics.cells import Grid, Nodes
+from ebrank.numerics.mixtures import (
     REACH,
     Mixture,
     normal_above,
     quick_normal_above,
     vector_normal_above,
 )
-from ebrank.core.table import Axes, Table, tabulate
-from ebrank.core.types import Array
+from ebrank.numerics.table import Axes, Table, tabulate
 
 # An interval is halved once more after its cdf is straight to within the larger of these, which
 # leaves a quarter of that error: in ranks, and as a share of the distance to the nearer end.

@@ -10,9 +10,9 @@ from typing import Protocol
 import numpy as np
 from scipy.special import log_ndtr
 
-from ebrank.core.mixtures import log_normal, log_sum
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes, Units
+from ebrank.numerics.mixtures import log_normal, log_sum
 
 
 class Selection(Protocol):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebrank.core.cells import Nodes
-from ebrank.core.table import Axes, Function, Table, tabulate
 from ebrank.core.types import Array
+from ebrank.numerics.cells import Nodes
+from ebrank.numerics.table import Axes, Function, Table, tabulate
 
 # Knots are this many times closer along a row, and rows this many times closer together.
 ALONG, BETWEEN = 4, 3

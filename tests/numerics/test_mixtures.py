@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from ebrank.core.mixtures import Mixture, normal_cdf, upper_quantile, vector_normal_above
+from ebrank.numerics.mixtures import Mixture, normal_cdf, upper_quantile, vector_normal_above
 
 WEIGHT, MEAN, SD = np.array([0.5, 0.3, 0.2]), np.array([0.0, 1, -2]), np.array([0, 0.5, 2])
 

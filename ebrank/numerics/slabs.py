@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from ebrank.core.cells import Nodes
-from ebrank.core.table import Axes, Table, leading_bar, tabulate
 from ebrank.core.types import Array
+from ebrank.numerics.cells import Nodes
+from ebrank.numerics.table import Axes, Table, leading_bar, tabulate
 
 # Estimates, standard errors and third coordinates → quantities × units.
 Function = Callable[[Array, Array, Array], Array]

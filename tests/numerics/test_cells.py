@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from ebrank.core.cells import Grid, Nodes, weighted_quantile
+from ebrank.numerics.cells import Grid, Nodes, weighted_quantile
 
 GRID = Grid(centre=0.3, se=0.5, width=0.2, height=0.1)
 

@@ -14,7 +14,6 @@ import numpy as np
 from scipy.special import bdtr, bdtri, gammaincinv, pdtr, pdtri
 
 from ebrank.core.errors import EbrankWarning
-from ebrank.core.mixtures import log_sum
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, Slopes, Units
 from ebrank.likelihoods.binomial import Binomial
@@ -22,6 +21,7 @@ from ebrank.likelihoods.counted import HALF, binomial_shape, log_odds, poisson_s
 from ebrank.likelihoods.integrals.log_concave import count_slopes
 from ebrank.likelihoods.integrals.terms import each_slopes
 from ebrank.likelihoods.poisson import Poisson
+from ebrank.numerics.mixtures import log_sum
 
 # A Gauss-Laguerre rule of this size gives a chance to within 4e-4 of itself.
 POINTS, WEIGHTS = np.polynomial.laguerre.laggauss(10)

@@ -66,8 +66,8 @@ def command(
     ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
     """
     from ebrank.cli import listing
+    from ebrank.cli.commands.report import SUFFIXES, write_job_report
     from ebrank.cli.job import prepare_job
-    from ebrank.cli.report import SUFFIXES, write_job_report
     from ebrank.core.notes import taking_notes
     from ebrank.io.write.writing import check_output, write_json, write_table
     from ebrank.pipeline.settings import Settings

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ebrank.core.cells import Nodes, weighted_quantile
 from ebrank.core.compiled import kernel
 from ebrank.core.threads import THREADS, in_threads
 from ebrank.core.types import Array
+from ebrank.numerics.cells import Nodes, weighted_quantile
 
 # Estimates and standard errors → quantities × units.
 Function = Callable[[Array, Array], Array]

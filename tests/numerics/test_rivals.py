@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import ndtr
 
-from ebrank.core.cells import Nodes
-from ebrank.core.mixtures import Mixture
-from ebrank.core.rivals import Rivals
+from ebrank.numerics.cells import Nodes
+from ebrank.numerics.mixtures import Mixture
+from ebrank.numerics.rivals import Rivals
 
 
 def ensemble(seed, size, orders, atoms=False):
@@ -38,7 +38,9 @@ SEEDS, SIZES, ORDERS = st.integers(0, 10**6), st.integers(2, 2500), st.floats(0,
 def test_expected_ranks_are_the_pairwise_sums(seed, size, orders, atoms):
     components = ensemble(seed, size, orders, atoms)
     rows = np.argsort(components.estimate)[:: -(size // 100 + 1)]
-    from_top, from_bottom = Rivals.of(components, size, folded=False).counts(own_laws(components, rows))
+    from_top, from_bottom = Rivals.of(components, size, folded=False).counts(
+        own_laws(components, rows)
+    )
     assert_allclose(from_top, pairwise_ranks(components, rows), rtol=2e-3, atol=0.01)
     assert_allclose(from_top + from_bottom, size + 1)
 
@@ -46,7 +48,9 @@ def test_expected_ranks_are_the_pairwise_sums(seed, size, orders, atoms):
 @given(SEEDS, SIZES, ORDERS, st.booleans())
 def test_ranks_average_to_the_middle(seed, size, orders, folded):
     components = ensemble(seed, size, orders)
-    from_top, _ = Rivals.of(components, size, folded=folded).counts(own_laws(components, slice(None)))
+    from_top, _ = Rivals.of(components, size, folded=folded).counts(
+        own_laws(components, slice(None))
+    )
     assert_allclose(from_top.mean(), (size + 1) / 2, rtol=1e-3)
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from ebrank.core.cells import Grid
-from ebrank.core.refining import tabulate_twice
-from ebrank.core.slabs import tabulate_slabs
-from ebrank.core.table import FEW_UNITS, Axes, tabulate
+from ebrank.numerics.cells import Grid
+from ebrank.numerics.refining import tabulate_twice
+from ebrank.numerics.slabs import tabulate_slabs
+from ebrank.numerics.table import FEW_UNITS, Axes, tabulate
 
 AXES = Axes(centre=0.0, blur=0.0, height=0.1)
 ALLOWED = 1e-4

@@ -1,0 +1,1 @@
+"""The subcommands. Each module defines ``command``, and imports its work only when run."""

@@ -1,0 +1,1 @@
+"""Studies that show only some of their units."""
