@@ -1,6 +1,6 @@
 """Every kind of study, from Python and from the shell, at each size, with its peak memory.
 
-``python -m benchmarks.kinds 1e6 binomial groups`` times some kinds at one size. A size counts units,
+``python -m benchmarks.kinds 1e6 binomial loci`` times some kinds at one size. A size counts units,
 except for people, where it counts rows. The ranking of loci with a panel is timed in ``loci``.
 """
 

@@ -135,7 +135,7 @@ class StudyInMemory(Study):
             # Without fastpath, xarray would scan the words for dates.
             "status": xr.Variable(("unit",), self.status(), fastpath=True),
         }
-        others = {str(name): values.variable for name, values in carried.items()}
+        others: dict[str, Any] = {str(name): values.variable for name, values in carried.items()}
         others |= {name: ("unit", values) for name, values in self.columns.items()}
         return variables | {name: v for name, v in others.items() if name not in variables}
 

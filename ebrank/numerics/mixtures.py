@@ -78,7 +78,7 @@ def moments(weight: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
     parts = (
         part if part.shape == shape else np.broadcast_to(part, shape) for part in (weight, mean, sd)
     )
-    found = _moments(*(np.require(part, float, "CW").reshape(-1, shape[-1]) for part in parts))
+    found = _moments(*(np.require(part, float, ["C", "W"]).reshape(-1, shape[-1]) for part in parts))
     return found[0].reshape(shape[:-1]), found[1].reshape(shape[:-1])
 
 

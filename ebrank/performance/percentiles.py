@@ -11,8 +11,8 @@ from scipy.special import betainc, ndtri
 from ebrank.core.checks import whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.performance.arrays import fractions, list_sizes, plain
 from ebrank.performance.curves import Curve
+from ebrank.performance.quantities import fractions, list_sizes, plain
 
 MOST_SPIKES = 100_000
 # The ways to draw a law's tail.

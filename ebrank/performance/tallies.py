@@ -12,8 +12,8 @@ from scipy.special import betainc
 from ebrank.core.checks import one_of
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
-from ebrank.performance.arrays import fractions, list_sizes, plain
 from ebrank.performance.percentiles import list_size
+from ebrank.performance.quantities import fractions, list_sizes, plain
 from ebrank.performance.scenarios.scenario import Prior, true_prior, usable
 from ebrank.priors.mixture import NormalMixture
 

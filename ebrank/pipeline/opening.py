@@ -23,7 +23,7 @@ from ebrank.data.scratch import Scratch
 from ebrank.data.spool import Spool
 from ebrank.data.study import Study
 from ebrank.io.reading import Source, open_study
-from ebrank.pipeline.settings import Progress, Settings, silent
+from ebrank.pipeline.settings import OnProgress, Settings, silent
 
 if TYPE_CHECKING:
     from ebrank.pipeline.results import Result
@@ -39,7 +39,7 @@ class Opened(NamedTuple):
 
 @contextmanager
 def run_files(
-    paths: Any, settings: Settings | None = None, *, progress: Progress = silent, **reading: Any
+    paths: Any, settings: Settings | None = None, *, progress: OnProgress = silent, **reading: Any
 ) -> Iterator[Result]:
     """Rank files of any size, as the shell does. The result lasts until the ``with`` block ends.
 
@@ -60,7 +60,7 @@ def open_rows(
     *,
     folder: Path | None = None,
     scheduler: str | None = None,
-    progress: Progress = silent,
+    progress: OnProgress = silent,
 ) -> Iterator[Opened]:
     """Read a study, here or on the cluster of ``scheduler``, with working files in ``folder``."""
     with Scratch(folder) as scratch, ThreadPoolExecutor(1) as pool:

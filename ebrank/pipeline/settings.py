@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ebrank.priors.registry import PriorLike
 
 
-class Progress(Protocol):
+class OnProgress(Protocol):
     """Told of each stage of the work as it starts, and of the rows that it has done."""
 
     def __call__(self, stage: str, rows: int = 0) -> None: ...

@@ -16,7 +16,7 @@ from ebrank.genetics.loci import marks_by_rank, rank_study_loci, selection_of
 from ebrank.genetics.mapping import has_places
 from ebrank.pipeline.across import fit_across, open_across
 from ebrank.pipeline.results import Result
-from ebrank.pipeline.settings import Progress, Settings, silent
+from ebrank.pipeline.settings import OnProgress, Settings, silent
 from ebrank.posterior.drawn_study import DrawnStudy
 from ebrank.posterior.independent import Independent
 from ebrank.posterior.indexed import as_given
@@ -37,7 +37,7 @@ class Fitted(NamedTuple):
 
 
 def run(
-    study: Study, settings: Settings, *, store: Store = MEMORY, progress: Progress = silent
+    study: Study, settings: Settings, *, store: Store = MEMORY, progress: OnProgress = silent
 ) -> Result:
     """Fit and rank a study. ``store`` keeps the columns of results."""
     by = settings.order(study)
@@ -73,7 +73,7 @@ def run(
     return Result(study, settings, ranking, prior, evidence, added, loci)
 
 
-def _run_across(across: Across, settings: Settings, store: Store, progress: Progress) -> Result:
+def _run_across(across: Across, settings: Settings, store: Store, progress: OnProgress) -> Result:
     """Rank a target across conditions. The result's study has a row for each unit."""
     if not settings.within:
         resolve_top(settings.top, across.panel.count)

@@ -113,7 +113,7 @@ class Draws(Posterior):
         low, high = edges[last], np.append(edges, np.nextafter(edges[-1], np.inf))[last + 1]
         above, inside = 0, []
         for merit in merits(self.joint()):
-            above += np.count_nonzero(merit >= high)
+            above += int(np.count_nonzero(merit >= high))
             inside.append(np.unique(merit[(merit >= low) & (merit < high)], return_counts=True))
         values, which = np.unique(np.concatenate([v for v, _ in inside]), return_inverse=True)
         times = np.bincount(which, np.concatenate([n for _, n in inside]))

@@ -14,11 +14,11 @@ MOST_COUNTS = 1 << 22
 
 def rank_averages(chunks: Iterable[Array], top: int, by: By) -> Array:
     """Each unit's mean rank, and its chance of a rank up to ``top``. Ties share their places."""
-    sums, draws = 0.0, 0
+    sums, draws = np.zeros(()), 0
     for theta in chunks:
         merit = oriented(theta, by)
         sums, draws = sums + _rank_sums(merit, np.argsort(-merit), top), draws + len(theta)
-    return np.asarray(sums) / draws
+    return sums / draws
 
 
 def rank_quantiles(

@@ -89,10 +89,9 @@ class ExactScores:
         rows[TOP_SCORE] = _probit(oriented_posterior(laws, self.by), self.threshold)
         if self.rivals:
             # Units are independent only given the hyperparameters, so each draw has its own rivals.
-            from_top, from_bottom = sum(
-                rivals.counts(Mixture(*parts))
-                for rivals, *parts in zip(self.rivals, *given_draw, strict=True)
-            )
+            by_draw = zip(self.rivals, *given_draw, strict=True)
+            counts = [rivals.counts(Mixture(*parts)) for rivals, *parts in by_draw]
+            from_top, from_bottom = np.sum(counts, axis=0)
             rows[RANK_SCORE] = np.log(from_bottom / from_top)
         if self.ladders:
             rows[EXCESS] = excess_chance(

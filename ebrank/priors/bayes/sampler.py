@@ -48,7 +48,7 @@ STATISTICS = {
 }
 
 
-class Sample(NamedTuple):
+class Sampling(NamedTuple):
     """A run of the sampler, as two of ArviZ's groups."""
 
     posterior: xr.Dataset
@@ -56,12 +56,12 @@ class Sample(NamedTuple):
 
 
 # Runs the sampler with these options of nutpie's, after this many times the usual tuning.
-Run = Callable[..., Sample]
+Run = Callable[..., Sampling]
 
 
 def sample(
     run: Run, draws: int, chains: int, rng: np.random.Generator
-) -> tuple[Sample, Diagnostics]:
+) -> tuple[Sampling, Diagnostics]:
     """The first attempt that passes its checks, or the last."""
     for acceptance, length in ATTEMPTS:
         seed = int(rng.integers(1, 2**62))
@@ -103,13 +103,13 @@ class DefaultRun:
         self.candidates = surrogates(self.exact, whole, mode, self._probes(pilot))
         self.surrogate = next(self.candidates)
 
-    def __call__(self, length: int, **options: Any) -> Sample:
+    def __call__(self, length: int, **options: Any) -> Sampling:
         while True:
             total = options["chains"] * (options["draws"] + TUNE * length)
             advance = announce("Sampling", total, "draws")
             trace = self._run(self.surrogate, TUNE * length, advance, **options)
             if self.surrogate is self.exact or self._probes(trace).accept(self.surrogate):
-                return Sample(self._named(trace.posterior["x"].values), _statistics(trace))
+                return Sampling(self._named(trace.posterior["x"].values), _statistics(trace))
             self.surrogate = next(self.candidates)
 
     def _run(
@@ -178,10 +178,10 @@ class ModelRun:
             warnings.filterwarnings("ignore", "Numba will use object mode")  # For ``Marginal``.
             self.compiled = nutpie.compile_pymc_model(model)
 
-    def __call__(self, length: int, **options: Any) -> Sample:
+    def __call__(self, length: int, **options: Any) -> Sampling:
         announce("Sampling")
         trace = _nuts(self.compiled, MODEL_TUNE * length, **options)
-        return Sample(xr.Dataset({n: trace.posterior[n] for n in self.names}), _statistics(trace))
+        return Sampling(xr.Dataset({n: trace.posterior[n] for n in self.names}), _statistics(trace))
 
 
 def _nuts(model: Any, tune: int, **options: Any) -> Any:
