@@ -131,7 +131,7 @@ def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
         opposite = scale.natural(-scale.working(np.array(ranking.threshold)))
         bar = f"above {threshold} or below {_value(float(opposite), ranking)}"
     return (
-        f"The top {top:,} of {among}: true {scale.name}s {bar}.\n"
+        f"The top {top:,} of {among}: true {scale.plural} {bar}.\n"
         f"Expect {_about(hits)} of these {top:,} to be truly in the top {top:,}."
     )
 

@@ -162,7 +162,10 @@ class _Constants:
             if (differs := stated != cells).any():
                 del self._values[name]
                 unit = batch["id"].filter(differs)[0]
-                _warn(f"The column {name} was not kept: it varies among the rows of {unit!r:.40}.")
+                _warn(
+                    f"The column {name} was not kept: it varies among the rows of {unit!r:.40}. A "
+                    "covariate must describe the unit; allow for people's own risks with expected."
+                )
 
     def columns(self) -> list[pl.Series]:
         return [values for values in self._values.values() if values is not None]

@@ -232,7 +232,7 @@ def open_study(data: Any, **choices: Any) -> Source:
     """Open files, or a table in memory, to read in batches. The keywords are those of `read`."""
     refuse_if_forked()
     for name in choices.keys() - {option.name for option in fields(Options)}:
-        raise TypeError(f"read() got an unexpected keyword argument {name!r}")
+        raise TypeError(f"{name!r} is not a keyword of this function, nor of read: see its help.")
     options = Options(**choices)
     if is_table(data):
         return _study_of([memory_table(data)], options)

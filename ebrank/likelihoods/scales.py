@@ -145,6 +145,10 @@ class Scale:
     link: Link = Identity()
     origin: float = 0.0
 
+    @property
+    def plural(self) -> str:
+        return self.name + ("es" if self.name.endswith("s") else "s")
+
     def natural(self, theta: Array) -> Array:
         """The values to quote, for these points of a posterior."""
         return self.link.inverse(theta + self.origin)

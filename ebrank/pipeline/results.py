@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -132,7 +132,8 @@ class Result:
         }
         given = study.variables()
         if "top_rank" in given and "top" in study.attrs:  # It is itself a result.
-            given = {n: v for n, v in given.items() if n not in (*results, *OPTIONAL_COLUMNS)}
+            stale = (*results, *OPTIONAL_COLUMNS, *_of_conditions(given))
+            given = {name: values for name, values in given.items() if name not in stale}
         return xr.Dataset(_beside(given, variables), study.coordinates(), self.attrs)
 
     def summary(self) -> dict[str, Any]:
@@ -156,6 +157,14 @@ class Result:
             unit = pl.when(usable).then(usable.cum_sum().cast(pl.Int64) - 1)
             results = results.select(pl.all().gather(unit))
         return pl.DataFrame(_beside(frame.to_dict(), results.to_dict()))
+
+
+def _of_conditions(names: Collection[str]) -> Iterator[str]:
+    """The pair of columns that a ranking across conditions added for each."""
+    for name in names:
+        mean = name.replace("lfsr_", "posterior_mean_", 1)
+        if name.startswith("lfsr_") and mean in names:
+            yield from (name, mean)
 
 
 def _as_frame(results: dict[str, Array]) -> pl.DataFrame:

@@ -106,6 +106,9 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
         raise InputError("across is for rank, uncertainty, fit and the report: leave it out.")
     if study.attrs.get("shrunk"):
         raise InputError("These are posterior summaries, which have a prior in them already.")
+    combined = study.attrs.get("across") and study.stated.name == "normal"
+    if combined and study.attrs.get("scale") not in ("effect", "mean"):
+        raise InputError("This result combines counts that it does not hold: give their table.")
     prior = resolve_prior(settings.prior, settings.dependence)
     blocks: Blocks = study
     if isinstance(prior, NormalMixture):

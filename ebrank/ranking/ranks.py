@@ -188,7 +188,7 @@ def compared_with(posterior: Posterior, by: By, above: float) -> Point:
     if not lowest < above < highest:
         limits = f"between {lowest:g} and {highest:g}" if highest < np.inf else f"above {lowest:g}"
         raise InputError(
-            f"above is {above:g}, but the results are {scale.name}s: give one {limits}."
+            f"above is {above:g}, but the results are {scale.plural}: give one {limits}."
         )
     value = float(scale.working(np.array(above)))
     return Point(abs(value), folded=True) if by == "magnitude" else Point(value)

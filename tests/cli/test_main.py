@@ -30,6 +30,12 @@ def test_a_piped_table_is_the_file_and_nothing_else(run, study, tmp_path, comman
     assert "Read" in err and pl.read_csv(io.StringIO(out), separator="\t").height == 60
 
 
+def test_the_list_says_what_its_numbers_and_verdicts_measure(run, study):
+    pl.read_csv(study).with_row_index("age").write_csv(study)
+    assert "true excesses above" in run("rank", study, "--covariates", "age", "--excess")[1]
+    assert "in size, up or down" in run("rank", study, "--by", "magnitude", "--above", 1)[1]
+
+
 def test_the_list_and_the_summary(run, study, tmp_path):
     table, summary = tmp_path / "all.parquet", tmp_path / "run.json"
     study.write_text(study.read_text() + "1.5,0\n")

@@ -87,6 +87,19 @@ def test_one_condition_is_the_ordinary_ranking(study):
         assert_array_equal(across[name], ordinary[name])
 
 
+def test_a_result_ranked_again_keeps_nothing_that_was_borrowed(study):
+    again = ebrank.rank(ebrank.rank(study[1], across="condition", target="c0"))
+    assert not [name for name in again if name.startswith(("posterior_mean_", "lfsr_"))]
+
+
+def test_a_ratio_of_counts_is_not_ranked_again_as_an_effect():
+    counts = {"id": [*range(30)] * 2, "year": [1] * 30 + [2] * 30, "expected": [20.0] * 60}
+    counts["observed"] = np.random.default_rng(0).poisson(20, 60)
+    change = ebrank.rank(counts, across="year", target={2: 1, 1: -1})
+    with pytest.raises(ebrank.InputError, match="combines counts"):
+        ebrank.rank(change)
+
+
 def test_related_conditions_help_and_unrelated_ones_do_no_harm(study):
     theta, rows, ranks = study
     alone = error(ebrank.rank(rows.filter(condition="c0")), theta[:, 0])
@@ -248,6 +261,7 @@ def test_the_shell_joins_files_by_id_and_aligns_their_alleles(study, run, tmp_pa
     status, printed, _ = run(*command, "-o", tmp_path / "ranks.csv")
     assert status == 0 and "correlation was given" in " ".join(printed.split())
     found = pl.read_csv(tmp_path / "ranks.csv")
+    assert f"{found.height:,} rows to" in printed
     for name in ("posterior_mean", "posterior_mean_c3"):
         assert_allclose(found[name], expected[name], atol=1e-6)
     assert run(*command, "-o", matrix)[0] != 0

@@ -86,7 +86,7 @@ def command(
     with start(output, scheduler) as job:
         result = job.run()
         inflation = job.inflation()
-        total = job.study.tally.total()
+        total = result.study.tally.total()
         shown = listing.listing_of(result, show)
         found = result.summary() | ({} if inflation is None else {"inflation": inflation})
         record = job.summary(found, doubts())
