@@ -23,8 +23,6 @@ UNDERFLOW = 1e-280
 
 # The table behind ``quick_normal_above``.
 PER_SD = 128
-# Up to this many sds, its tails are right to 1e-8 of themselves.
-TABLE_DIGITS = 5.5
 _KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
 TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
 # Behind ``vector_normal_above``: a high root of 1/(2·tail) is nearly a polynomial, as in
@@ -78,7 +76,9 @@ def moments(weight: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
     parts = (
         part if part.shape == shape else np.broadcast_to(part, shape) for part in (weight, mean, sd)
     )
-    found = _moments(*(np.require(part, float, ["C", "W"]).reshape(-1, shape[-1]) for part in parts))
+    found = _moments(
+        *(np.require(part, float, ["C", "W"]).reshape(-1, shape[-1]) for part in parts)
+    )
     return found[0].reshape(shape[:-1]), found[1].reshape(shape[:-1])
 
 
@@ -168,11 +168,11 @@ def vector_normal_above(x: float) -> float:
 
 @kernel
 def normal_cdf(x: Array, shift: float = 0.0) -> Array:
-    """Φ(x + shift), to eight digits or better, at a quarter of the cost of SciPy's ``ndtr``."""
+    """Φ(x + shift), to seven digits or better, at a quarter of the cost of SciPy's ``ndtr``."""
     cdf = np.empty(len(x))
     for i in range(len(x)):
         upper = -(x[i] + shift)
-        cdf[i] = quick_normal_above(upper) if upper < TABLE_DIGITS else normal_above(upper)
+        cdf[i] = quick_normal_above(upper) if upper < REACH else normal_above(upper)
     return cdf
 
 

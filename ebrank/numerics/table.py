@@ -1,7 +1,7 @@
 """Tabulate, then gather: a smooth function of (estimate, se) for millions of units."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -76,14 +76,14 @@ class Table:
         """Quantities × units, and the units that were left unfilled: those on no trusted patch."""
         return _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
 
-    def exact_leaders(self, quantity: int, nodes: Nodes, count: float) -> Self:
-        """The table, but evaluating directly about ``count`` units that lead in this quantity."""
-        if not self.trusted.size:
+    def exact_leaders(self, leaders: Mapping[int, float], nodes: Nodes) -> Self:
+        """The table, but evaluating directly about so many leading units of each quantity."""
+        if not self.trusted.size or not leaders:
             return self
         values, direct = self.interpolate(nodes.estimate, nodes.se)
-        values[quantity, direct] = np.nan
-        bar = leading_bar(values[quantity], nodes.weight, count)
-        return self.distrusting(self.values[..., quantity] > bar)
+        values[:, direct] = np.nan
+        bars = [leading_bar(values[q], nodes.weight, count) for q, count in leaders.items()]
+        return self.distrusting((self.values[..., list(leaders)] > bars).any(axis=-1))
 
     def distrusting(self, knots: Array) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
@@ -98,7 +98,10 @@ def leading_bar(values: Array, weight: Array, count: float) -> float:
     inside = ~np.isnan(values)
     if not inside.any():
         return np.inf
-    return weighted_quantile(values[inside], weight[inside], 1 - count / weight[inside].sum())
+    values, weight = values[inside], weight[inside]
+    # A node stands for at least a quarter of a unit, so only the highest need be sorted.
+    kept = np.argpartition(-values, min(8 * int(count), len(values) - 1))[: 8 * int(count) + 1]
+    return weighted_quantile(values[kept], weight[kept], 1 - count / weight[kept].sum())
 
 
 def tabulate(

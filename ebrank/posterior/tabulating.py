@@ -29,9 +29,7 @@ def tabulated(
     tolerance = partial(_scaled, tolerance, nodes.likelihood.table_slack)
     if nodes.extra is None:
         table = (tabulate_twice if corners else tabulate)(function, points, axes, tolerance)
-        for row, count in leaders.items():
-            table = table.exact_leaders(row, points, count)
-        return partial(_from_table, table)
+        return partial(_from_table, table.exact_leaders(leaders, points))
     lows, highs = zip(*blocks.map_units(_range_of_extra), strict=True)
     third, limits = nodes.extra[0], (min(lows), max(highs))
     slabs = tabulate_slabs(function, points, third, limits, axes, tolerance)

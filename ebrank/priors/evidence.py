@@ -166,7 +166,7 @@ def quantile(values: Array, weight: Array, q: float | list[float]) -> Any:
 
 def _distribution(values: Array, weight: Array) -> tuple[Array, Array]:
     """The share of the weight below each value, and the values in order."""
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)
     reached = np.cumsum(weight[order])
     # Each point holds all its share but a sliver at each end, which joins it to its neighbours.
     sliver = np.minimum(weight[order], weight.min()) / 2
@@ -196,12 +196,13 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
     if blocks.likelihood.mirrors:
         se = max(se, quantile(nodes.se, weight, 0.25) / MOST_PRECISE)
         nodes = replace(nodes, se=np.maximum(nodes.se, se))
-    fine = nodes
+    fine, centre = nodes, 0.0
+    if nodes.compressible and not symmetric:
+        centre = float(quantile(nodes.estimate, weight, 0.5))
     # Very precise units fill many cells. Those far from the centre are widened until few remain.
     for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
         if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.compressible:
             break
-        centre = 0.0 if symmetric else float(quantile(fine.estimate, weight, 0.5))
         nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
     return Evidence(nodes, symmetric, selection, blocks, by)
 

@@ -80,7 +80,7 @@ def test_units_far_off_the_table_are_exact():
 
 def test_the_leaders_are_exact():
     estimate, se, nodes = study(5)
-    table = tabulate(smooth, nodes, AXES, tolerance).exact_leaders(0, nodes, 3000)
+    table = tabulate(smooth, nodes, AXES, tolerance).exact_leaders({0: 3000}, nodes)
     exact = smooth(estimate, se)
     leaders = np.argsort(-exact[0])[:2500]
     np.testing.assert_array_equal(table(estimate, se)[:, leaders], exact[:, leaders])

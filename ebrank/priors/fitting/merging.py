@@ -15,7 +15,7 @@ from ebrank.priors.fitting.dictionary import Normals, Residuals
 WORTH, WORTH_PER_UNIT = 0.1, 3e-5
 # A study that had to be sampled is ranked without a table, so its components cost far more time.
 SAMPLE_WORTH = 3.0
-# After each merger, this many steps of EM let the other components make up for it.
+# After a merger that loses more than that, this many steps of EM let the others make up for it.
 EM_STEPS = 12
 # Densities are compared at these distances from each component's mean, in its sds.
 POINTS = np.linspace(-4, 4, 9)
@@ -45,13 +45,14 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
         pairs = _joined(shape.take(first), shape.take(second))
         joined = _densities(pairs, noise, u).sum(axis=0)
         trial = np.maximum(densities.sum(axis=0) - densities[first] - densities[second], 0) + joined
-        pick = int(_loss(trial, original, width).argmin())
+        losses = count * _loss(trial, original, width)
+        pick = int(losses.argmin())
         kept = np.delete(np.arange(len(shape.sds)), [first[pick], second[pick]])
         weights, means, sds = (
             np.append(a[kept], b[pick]) for a, b in zip(shape[:3], pairs[:3], strict=True)
         )
         shape = Normals(weights, means, sds, shape.mirrored)
-        for _ in range(EM_STEPS):
+        for _ in range(EM_STEPS if losses[pick] > worth else 0):
             shape = _em_step(shape, noise, u, width, original, narrowest)
         densities = _densities(shape, noise, u).sum(axis=0)
         loss = count * _loss(densities.sum(axis=0), original, width)
