@@ -61,7 +61,10 @@ def _is_gap(cell: object) -> bool:
 def dataset_to_frame(dataset: Any) -> pl.DataFrame:
     """The variables over ``unit`` or the only dimension, after its coordinate as ``id``."""
     if "unit" not in dataset.dims and len(dataset.dims) != 1:
-        raise InputError("Give a Dataset with one dimension, or with one called unit.")
+        raise InputError(
+            "Give a Dataset with one dimension, or with one called unit. For a model's draws, name "
+            "the variable to rank: --variable in the shell, or rank_draws in Python."
+        )
     dimension = "unit" if "unit" in dataset.dims else next(iter(dataset.dims))
     names = [name for name, variable in dataset.variables.items() if variable.dims == (dimension,)]
     columns = {str(name): dataset[name].values for name in names if name != dimension}

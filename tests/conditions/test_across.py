@@ -92,12 +92,14 @@ def test_a_result_ranked_again_keeps_nothing_that_was_borrowed(study):
     assert not [name for name in again if name.startswith(("posterior_mean_", "lfsr_"))]
 
 
-def test_a_ratio_of_counts_is_not_ranked_again_as_an_effect():
+def test_a_ratio_of_counts_is_not_ranked_again_as_an_effect(tmp_path):
     counts = {"id": [*range(30)] * 2, "year": [1] * 30 + [2] * 30, "expected": [20.0] * 60}
     counts["observed"] = np.random.default_rng(0).poisson(20, 60)
     change = ebrank.rank(counts, across="year", target={2: 1, 1: -1})
-    with pytest.raises(ebrank.InputError, match="combines counts"):
-        ebrank.rank(change)
+    change.to_netcdf(tmp_path / "change.nc")
+    for result in (change, tmp_path / "change.nc"):
+        with pytest.raises(ebrank.InputError, match="combines counts"):
+            ebrank.rank(result)
 
 
 def test_related_conditions_help_and_unrelated_ones_do_no_harm(study):

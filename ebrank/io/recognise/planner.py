@@ -41,6 +41,8 @@ INHERITED = (
     "overdispersion",
     "withheld_below",
     "lopsided",
+    "across",
+    "scale",
     "back",
 )
 _BASES = {"log_p": np.e, "log10_p": 10.0, "p": None, "some_log_p": np.nan}
