@@ -34,8 +34,7 @@ def study(figures: Figures, path: Path) -> dict[str, Any]:
     scores = {name: score_seasons(group) for name, group in groups.items()}
 
     last = players[players.year == players.year.max()]
-    ax = report.plot_funnel(last[["successes", "trials"]], top=TOP, ax=figures.new("funnel", 1, 5))
-    ax.set_ylabel("first-half average, as arcsin √p")
+    report.plot_funnel(last[["successes", "trials"]], top=TOP, ax=figures.new("funnel", 1, 5))
     axes = figures.new("gaps", 2, 3.4, sharex=True, sharey=True)
     for ax, title, seasons in zip(axes, ("Everyone", "No pitchers"), scores.values(), strict=True):
         plot_gaps(gaps(seasons), ax)
@@ -72,14 +71,15 @@ def score_seasons(players: pd.DataFrame) -> pd.DataFrame:
     ranks, blind = rank(), rank(dependence=False)
     # For each method: the order of its top list, and its forecast for every player.
     methods = {
-        "ebrank": (-ranks.top_rank, ranks.posterior_mean),
-        "ebrank, no dependence": (-blind.top_rank, blind.posterior_mean),
+        "ebrank": (-ranks.top_rank, np.arcsin(np.sqrt(ranks.posterior_mean))),
+        "ebrank, no dependence": (-blind.top_rank, np.arcsin(np.sqrt(blind.posterior_mean))),
     }
-    if means := run_r("ashr", ASHR, y=ranks.estimate, s=ranks.se, year=players.year):
+    arcsine = np.arcsin(np.sqrt((players.successes + 0.25) / (players.trials + 0.5)))
+    if means := run_r("ashr", ASHR, y=arcsine, s=0.5 / np.sqrt(players.trials), year=players.year):
         for shape, mean in zip(("normal", "half-uniform"), np.reshape(means, (2, -1)), strict=True):
             methods[f"ashr, {shape}"] = (pd.Series(mean, players.index),) * 2
     average = players.successes / players.trials
-    methods["raw average"] = average, ranks.estimate
+    methods["raw average"] = average, arcsine
     methods["raw average, regulars"] = average.where(players.trials >= QUALIFYING), None
     scores = {
         (method, year): score(season, *given)

@@ -39,7 +39,9 @@ def levels_of(column: pl.Series) -> tuple[tuple[str, ...], Array]:
     words = column.cast(pl.String).str.strip_chars()
     if column.dtype.is_float():
         words = words.str.strip_suffix(".0")
-    levels = words.filter(words != "").unique().sort()
+    distinct = words.filter(words != "").unique().to_frame("level")
+    as_number = pl.col("level").cast(pl.Float64, strict=False)
+    levels = distinct.sort(as_number, "level", nulls_last=True)["level"]
     places = words.cast(pl.Enum(levels), strict=False).to_physical()
     return tuple(levels), places.cast(pl.Float64).to_numpy()
 

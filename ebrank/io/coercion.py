@@ -43,7 +43,9 @@ def as_study(data: Any, se: Any = None, df: Any = None, **reading: Any) -> Study
     attrs = {} if dataset is None else dict(dataset.attrs)
     if overdispersion is not None:
         factor = number(overdispersion, "overdispersion", 0)
-        attrs["overdispersion"] = factor * attrs.get("overdispersion", 1)
+        # It multiplies what the data showed, and replaces what an earlier call was given.
+        shown = attrs.get("overdispersion", 1) / attrs.get("overdispersion_given", 1)
+        attrs |= {"overdispersion": factor * shown, "overdispersion_given": factor}
     if df is not None:
         if "estimate" not in columns:
             raise InputError("df goes with estimates and standard errors: leave it out.")

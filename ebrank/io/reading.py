@@ -316,6 +316,7 @@ def _by_unit(people: Source) -> Source:
     frame, attrs = per_unit(people.batches(), apart)
     if options.overdispersion:
         attrs["overdispersion"] = options.overdispersion * attrs.get("overdispersion", 1)
+        attrs["overdispersion_given"] = options.overdispersion
     way = exact_ways(frame.columns[:4])[0]
     roles: dict[str, Any] = {role: role for role in RECIPES[way].roles}
     named = Options(**roles, id="id", keep=frame.drop("id", *roles).columns, apart=apart)

@@ -13,6 +13,7 @@ from ebrank.core.types import By, Seed
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
 
 if TYPE_CHECKING:
+    from ebrank.conditions.joint import JointPrior
     from ebrank.data.study import Study
     from ebrank.priors.registry import PriorLike
 
@@ -31,7 +32,7 @@ def silent(stage: str, rows: int = 0) -> None:
 class Settings:
     """The keywords of ``ebrank.uncertainty``, apart from those that say what the columns are."""
 
-    prior: PriorLike = "auto"
+    prior: PriorLike | JointPrior = "auto"
     top: int | None = None
     by: str | None = None
     covariates: Sequence[str] = ()

@@ -49,7 +49,7 @@ def describe(prior: PriorLaw) -> str:
     if (dependence := prior.dependence) is None:
         lines.append(f"{subject}: {_range(bulk, 1.0, scale)}.")
     else:
-        lines.append(f"{subject} depend on the standard error, which changes who ranks high:")
+        lines.append(f"{subject} depend on the standard error, which can change who ranks high:")
         low, high = dependence.limits or (-1.0, 1.0)
         for se in dependence.reference * np.exp(low + (high - low) * np.array([0.1, 0.5, 0.9])):
             at = (

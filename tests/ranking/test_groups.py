@@ -45,3 +45,9 @@ def test_verdicts_are_against_the_average_or_the_value_given():
     # 16.5 is 1.6 sds above 13.3, just short of the 1.645 that a 5% error rate takes.
     against = ebrank.rank(estimate, se, prior=prior, above=13.3).verdict.values
     assert list(against) == ["higher", "unclear", "lower", "lower", "lower"]
+
+
+def test_an_overdispersion_given_twice_counts_once():
+    options = {"prior": PRIOR, "overdispersion": 2}
+    once = ebrank.rank(table({"a": 9}), **options)
+    assert_allclose(ebrank.rank(once, **options).posterior_sd, once.posterior_sd)

@@ -39,6 +39,7 @@ INHERITED = (
     "shrunk",
     "moderated",
     "overdispersion",
+    "overdispersion_given",
     "withheld_below",
     "lopsided",
     "across",
@@ -96,9 +97,8 @@ def _base_plan(
         **{k: table.attrs[k] for k in INHERITED if k in table.attrs},
     }
     attrs["genetic"] = int(attrs["genetic"] or "effect_allele" in columns or has_alleles(sample))
-    chosen = {
-        name: getattr(options, name) for name in ("shrunk", "overdispersion", "withheld_below")
-    }
+    chosen = {name: getattr(options, name) for name in ("shrunk", "withheld_below")}
+    chosen |= dict.fromkeys(("overdispersion", "overdispersion_given"), options.overdispersion)
     attrs |= {name: value + 0 for name, value in chosen.items() if value is not None}
 
     p_base = _take_p(columns, sample)
