@@ -22,6 +22,8 @@ SPACING, MOST_PLACES = 0.8, 24
 # The log-likelihood that a component away from the centre costs, if it is as wide as the study. It
 # grows as the square root of how much narrower the component is.
 PLACED_COST = 3.0
+# Far from the centre, one whose sd is this share of its mean counts as that wide.
+TAIL_WIDTH = 0.45
 # It is higher by this for each unit, since very many units can tell apart shapes that rank alike.
 DETAIL_COST = 1e-4
 # The dictionary starts at this share of the sd that the data could just tell from an atom.
@@ -109,6 +111,18 @@ def places(
     return np.concatenate(means), np.concatenate(sds)
 
 
+def tail_places(remote: Array, spread: float, mirrored: bool) -> tuple[Array, Array]:
+    """Components for one tail alone, which widen in proportion to their distance.
+
+    Without them a one-sided tail would be fitted by narrow components on a few leading units.
+    """
+    remote = np.abs(remote) if mirrored else remote
+    remote = remote[TAIL_WIDTH * np.abs(remote) > spread]
+    rungs = np.sign(remote) * 2 ** (np.rint(2 * np.log2(np.abs(remote) / spread)) / 2)
+    means = spread * np.unique(rungs)
+    return means, TAIL_WIDTH * np.abs(means)
+
+
 class Residuals(NamedTuple):
     """Where a study's nodes lie on the scale of u, and how many independent units each holds."""
 
@@ -135,8 +149,10 @@ class Residuals(NamedTuple):
         means = np.zeros(len(sds))
         if placed:
             more = places(u, se, units, floor, noise, spread, mirrored)
-            means, sds = np.append(means, more[0]), np.append(sds, more[1])
-        detail = PLACED_COST * np.sqrt(spread / sds) + DETAIL_COST * units.sum()
+            tails = tail_places(u[np.abs(u) > REMOTE * se], spread, mirrored)
+            means, sds = np.hstack([(means, sds), more, tails])
+        plain = np.maximum(spread, TAIL_WIDTH * np.abs(means))
+        detail = PLACED_COST * np.sqrt(plain / sds) + DETAIL_COST * units.sum()
         costs = np.where(means == 0, 0.0, detail)
         if known:  # On a log scale, each sd has a standard half-normal prior.
             costs += sds**2 / 2
