@@ -111,12 +111,11 @@ def places(
     return np.concatenate(means), np.concatenate(sds)
 
 
-def tail_places(remote: Array, spread: float, mirrored: bool) -> tuple[Array, Array]:
+def tail_places(remote: Array, spread: float) -> tuple[Array, Array]:
     """Components for one tail alone, which widen in proportion to their distance.
 
     Without them a one-sided tail would be fitted by narrow components on a few leading units.
     """
-    remote = np.abs(remote) if mirrored else remote
     remote = remote[TAIL_WIDTH * np.abs(remote) > spread]
     rungs = np.sign(remote) * 2 ** (np.rint(2 * np.log2(np.abs(remote) / spread)) / 2)
     means = spread * np.unique(rungs)
@@ -149,7 +148,8 @@ class Residuals(NamedTuple):
         means = np.zeros(len(sds))
         if placed:
             more = places(u, se, units, floor, noise, spread, mirrored)
-            tails = tail_places(u[np.abs(u) > REMOTE * se], spread, mirrored)
+            # The centred components serve a symmetric prior's tails.
+            tails = tail_places(u[:0] if mirrored else u[np.abs(u) > REMOTE * se], spread)
             means, sds = np.hstack([(means, sds), more, tails])
         plain = np.maximum(spread, TAIL_WIDTH * np.abs(means))
         detail = PLACED_COST * np.sqrt(plain / sds) + DETAIL_COST * units.sum()

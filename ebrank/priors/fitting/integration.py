@@ -11,7 +11,8 @@ from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.alternation import DesignFit
 from ebrank.priors.fitting.dictionary import Normals
-from ebrank.priors.fitting.regression import State, moved
+from ebrank.priors.fitting.regression import Laplace, State, moved
+from ebrank.priors.fitting.marginal import likelihood_columns
 from ebrank.priors.mixture import NormalMixture
 
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
@@ -25,6 +26,8 @@ WIDENING = 0.75
 # This share of one unit's weight goes to a component this many times the size of the largest, so
 # that a saved prior does not clip a new study's larger effects.
 RESERVE, RESERVE_SIZE = 0.01, 3.0
+# The posterior of the log scale is evaluated this many of its approximate sds from the fit.
+SCALE_GRID = np.linspace(-3.5, 3, 14)
 # For the description, components are outliers' if they are this many times the size of the rest.
 OUTLYING = 4.0
 
@@ -163,8 +166,7 @@ def _draws(fit: DesignFit) -> DrawnCurves:
         steps[-1][:, live] = (np.linalg.cholesky(covariance) @ error).T
     for step, block, values in zip(steps, laplace.blocks, laplace.values, strict=True):
         step[:, (values == 0) & (block.fixed == 0)] = 0  # Terms too faint to have been fitted.
-    # The posterior of the scale's cube root is nearer to normal than that of its log.
-    steps[1][:, 0] = 3 * np.log(np.maximum(1 + steps[1][:, 0] / 3, 0.3))
+    steps[1][:, 0] = _scale_steps(laplace, steps[1][:, 0])
     coefficients = np.array(
         [moved(laplace.state, [*step]).coefficients for step in zip(*steps, strict=True)]
     )
@@ -178,6 +180,35 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     return DrawnCurves(
         coefficients, [f.mean + np.sqrt(f.variance) * error.T for f, error in intercepts]
     )
+
+
+def _scale_steps(laplace: Laplace, normal: Array) -> Array:
+    """Normal draws of the step in the log scale, moved to the same quantiles of its posterior.
+
+    With few units that is far from normal. For effects, the scale's prior is flat.
+    """
+    state, problem = laplace.state, laplace.state.problem
+    if not (sd := float(normal.std())):
+        return normal
+    grid = min(sd, 1.0) * SCALE_GRID
+    (centre, scale, share), shape, nodes = state.curves, state.shape, problem.nodes
+    tilt = None if share is None else problem.largeness(shape)[:, None] * share
+    heights = []
+    for step in grid:
+        wider = scale * np.exp(step)
+        variance = (shape.sds[:, None] * wider) ** 2 + state.blur
+        columns = likelihood_columns(
+            nodes, problem.selection, shape.at(centre, wider), variance, tilt
+        )
+        heights.append(problem.counts @ columns.log_likelihood(shape.weights) + step)
+    if problem.variance_information:  # On a log scale the sd has a standard half-normal prior.
+        typical = shape.weights @ shape.sds**2 * np.exp(2 * (state.coefficients[1, 0] + grid))
+        heights = list(heights - typical / 2)
+    fine = np.linspace(grid[0], grid[-1], 200)
+    heights = np.interp(fine, grid, heights)
+    mass = np.cumsum(np.exp(heights - heights.max()))
+    quantiles = (np.argsort(np.argsort(normal)) + 0.5) / len(normal)
+    return np.interp(quantiles * mass[-1], mass, fine)
 
 
 def _signal_share(state: State) -> float:
