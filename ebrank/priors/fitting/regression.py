@@ -321,8 +321,14 @@ def moved(state: State, steps: list[Array]) -> State:
 
 def regress(laplace: Laplace) -> Laplace:
     """Climb from a state to the mode of the penalised likelihood."""
+    visited: list[bytes] = []
     for _ in range(MOST_STEPS):
         state, values = laplace.state, laplace.values
+        # Two faint terms can displace each other for ever. Either then fits about as well.
+        live = (np.concatenate(laplace.variances) > 0).tobytes()
+        if live in visited and live != visited[-1]:
+            break
+        visited.append(live)
         # Coefficients whose variance has fallen to 0 go there at once, whatever the step's length.
         dropped = [np.where(v > 0, 0, -x) for v, x in zip(laplace.variances, values, strict=True)]
         if any(map(np.any, dropped)):
