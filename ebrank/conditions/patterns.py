@@ -117,7 +117,7 @@ class Conditional:
                 if factor is not None:
                     term *= factor
             terms.append(term)
-        return sum(terms[1:], terms[0])
+        return np.asarray(sum(terms[1:], terms[0]))
 
     @cached_property
     def curvature(self) -> Array:

@@ -85,9 +85,9 @@ class Table:
         bars = [leading_bar(values[q], nodes.weight, count) for q, count in leaders.items()]
         return self.distrusting((self.values[..., list(leaders)] > bars).any(axis=-1))
 
-    def distrusting(self, knots: Array) -> Self:
+    def distrusting(self, knots: Array | np.bool) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
-        return replace(self, trusted=self.trusted & (_box_sum(knots, 0, 1) == 0))
+        return replace(self, trusted=self.trusted & (_box_sum(np.asarray(knots), 0, 1) == 0))
 
 
 def leading_bar(values: Array, weight: Array, count: float) -> float:

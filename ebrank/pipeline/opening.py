@@ -113,7 +113,7 @@ def _loaded(settings: Settings) -> Settings:
     from ebrank.numerics.order import midranks
     from ebrank.pipeline.across import chosen_prior
 
-    prior = chosen_prior(settings)
+    prior: Any = chosen_prior(settings)
     import_module("ebrank.pipeline.steps")
     midranks(np.zeros(1))
     return replace(settings, prior=prior, dependence=None)

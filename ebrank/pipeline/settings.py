@@ -13,7 +13,6 @@ from ebrank.core.types import By, Seed
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
 
 if TYPE_CHECKING:
-    from ebrank.conditions.joint import JointPrior
     from ebrank.data.study import Study
     from ebrank.priors.registry import PriorLike
 
@@ -32,7 +31,7 @@ def silent(stage: str, rows: int = 0) -> None:
 class Settings:
     """The keywords of ``ebrank.uncertainty``, apart from those that say what the columns are."""
 
-    prior: PriorLike | JointPrior = "auto"
+    prior: PriorLike = "auto"
     top: int | None = None
     by: str | None = None
     covariates: Sequence[str] = ()

@@ -51,7 +51,9 @@ def plot_trace(fitted: Any, parameter: str | None = None, *, ax: Axes | None = N
     for number, chain in enumerate(draws):
         ax.plot(chain, color=_colour(number), lw=0.5, alpha=0.7, rasterized=True)
     statistics = getattr(_record(fitted), "sample_stats", {})
-    divergent = np.nonzero(statistics["diverging"].values)[1] if "diverging" in statistics else []
+    divergent: Any = (
+        np.nonzero(statistics["diverging"].values)[1] if "diverging" in statistics else []
+    )
     if len(divergent):
         floor = np.full(len(divergent), draws.min())
         ax.plot(divergent, floor, "|", color=style.INK, ms=12, label="Divergence")
