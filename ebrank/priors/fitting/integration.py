@@ -11,8 +11,8 @@ from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.alternation import DesignFit
 from ebrank.priors.fitting.dictionary import Normals
-from ebrank.priors.fitting.regression import Laplace, State, moved
 from ebrank.priors.fitting.marginal import likelihood_columns
+from ebrank.priors.fitting.regression import Laplace, State, moved
 from ebrank.priors.mixture import NormalMixture
 
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
