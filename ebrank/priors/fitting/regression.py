@@ -325,10 +325,9 @@ def regress(laplace: Laplace) -> Laplace:
     for _ in range(MOST_STEPS):
         state, values = laplace.state, laplace.values
         # Two faint terms can displace each other for ever. Either then fits about as well.
-        live = (np.concatenate(laplace.variances) > 0).tobytes()
-        if live in visited and live != visited[-1]:
+        visited.append((np.concatenate(laplace.variances) > 0).tobytes())
+        if len(visited) >= 4 and visited[-2:] == visited[-4:-2] and visited[-1] != visited[-2]:
             break
-        visited.append(live)
         # Coefficients whose variance has fallen to 0 go there at once, whatever the step's length.
         dropped = [np.where(v > 0, 0, -x) for v, x in zip(laplace.variances, values, strict=True)]
         if any(map(np.any, dropped)):
