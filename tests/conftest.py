@@ -19,9 +19,12 @@ def reference_data():
 
 
 @pytest.fixture
-def run(capsys):
+def run(capsys, monkeypatch):
     """Run the command line in this process, for its status, output and standard error."""
     from ebrank.cli.main import main
+
+    # A first call may compile for long enough to draw a progress bar on standard error.
+    monkeypatch.setattr("ebrank.cli.progress.LOG_PACE", (3600, 3600))
 
     def run(*arguments):
         try:
