@@ -5,6 +5,7 @@ ten times as long.
 """
 
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ BLOCK = 1 << 19
 FRAME = 25_000
 # This many SNPs, or at least the fewest, show where the people end and the padding begins.
 SAMPLED, FEWEST_SAMPLED = 200, 30
+# The last person is compared with those in this many last bytes.
+COMPARED_BYTES = 100
 MAGIC = b"\x6c\x1b\x01"
 # A genotype's high and low bits are 00 for two copies of A1, 10 for one, 11 for none, and 01 for a
 # missing call. The first of a byte's four people has its lowest bits.
@@ -44,8 +47,8 @@ def bed_trend(path: Path, scores: Array, x_chromosome: str | None) -> tuple[Arra
         counts = _count(path, start, x.size, groups)
         if x.any():
             counts[..., x] -= _count(path, start, x.size, groups & male)[..., x]
-        weights = (np.ones(3), scores, scores**2, np.arange(3))
-        columns = trend_columns(*(np.einsum("g,gcs->cs", w, counts) for w in weights))
+        weights = np.array([np.ones(3), scores, scores**2, np.arange(3)])
+        columns = trend_columns(*np.tensordot(weights, counts, 1))
         return snps.slice(start, FRAME).drop("cm").to_dict() | columns
 
     return status, in_threads(frame, range(0, snps.height, FRAME))
@@ -68,13 +71,11 @@ def _row_bytes(people: int) -> int:
     return -(-people // 4)
 
 
-def _read(path: Path, people: int, start: int, count: int) -> Array:
-    """The packed genotypes of these SNPs: SNPs × bytes."""
-    width = _row_bytes(people)
-    packed = np.fromfile(path, np.uint8, count * width, offset=len(MAGIC) + start * width)
-    if packed.size < count * width:
-        raise InputError(f"{path} changed while it was read. Run the command again.")
-    return packed.reshape(count, width)
+def _read(file: BufferedReader, start: int, packed: Array) -> None:
+    """Fill SNPs × bytes with the packed genotypes, from this SNP on."""
+    file.seek(len(MAGIC) + start * packed.shape[1])
+    if file.readinto(packed) < packed.size:
+        raise InputError(f"{file.name} changed while it was read. Run the command again.")
 
 
 def _check_padding(path: Path, people: int, snps: int) -> None:
@@ -83,10 +84,14 @@ def _check_padding(path: Path, people: int, snps: int) -> None:
     People are packed four to a byte, so the size cannot show it. Padding reads as two copies.
     """
     sampled = range(0, snps, max(snps // SAMPLED, 1))
-    packed = np.concatenate([_read(path, people, snp, 1) for snp in sampled])
-    calls = (packed[..., None] >> SHIFTS & 3).reshape(len(packed), -1).T
-    twos = (calls[:people] == TWO_COPIES).mean(axis=1)
-    short = (calls[people:] == ONE_COPY).any()
+    packed = np.empty((len(sampled), _row_bytes(people)), np.uint8)
+    with path.open("rb") as file:
+        for snp, row in zip(sampled, packed, strict=True):
+            _read(file, snp, row[None])
+    calls = (packed[:, -COMPARED_BYTES:, None] >> SHIFTS & 3).reshape(len(packed), -1).T
+    real, padding = np.split(calls, [len(calls) - (-people % 4)])
+    twos = (real == TWO_COPIES).mean(axis=1)
+    short = (padding == ONE_COPY).any()
     long = snps >= FEWEST_SAMPLED and twos[-1] == 1 and twos[:-3].max(initial=0) < 0.9
     if short or long:
         raise InputError(
@@ -98,25 +103,53 @@ def _check_padding(path: Path, people: int, snps: int) -> None:
 def bit_planes(packed: Array) -> tuple[Array, Array]:
     """The genotypes' low bits and high bits, with 64 people in each word: SNPs × words."""
     snps, width = packed.shape
-    padded = np.zeros((snps, width + -width % 16), np.uint8)
-    padded[:, :width] = packed
-    words = padded.view(np.uint64).ravel()
-    first, second = words[::2], words[1::2]
-    # Exchange the high bits of the first word with the low bits of the second.
-    exchanged = (first >> 1 ^ second) & LOW_BITS
-    return (first ^ exchanged << 1).reshape(snps, -1), (second ^ exchanged).reshape(snps, -1)
+    low, high, spare = np.empty((3, snps, _plane_words(width)), np.uint64)
+    _fill_planes(packed, low, high, spare)
+    return low, high
+
+
+def _plane_words(width: int) -> int:
+    return -(-width // 16)
+
+
+def _fill_planes(packed: Array, low: Array, high: Array, spare: Array) -> None:
+    """Put half of each row in ``low`` and half in ``high``, then exchange the misplaced bits."""
+    for plane, half in zip((low, high), np.array_split(packed, 2, axis=1), strict=True):
+        plane.view(np.uint8)[:, : half.shape[1]] = half
+        plane.view(np.uint8)[:, half.shape[1] :] = 0
+    np.right_shift(low, 1, out=spare)
+    spare ^= high
+    spare &= LOW_BITS
+    high ^= spare
+    spare <<= 1
+    low ^= spare
 
 
 def _count(path: Path, start: int, snps: int, groups: Array) -> Array:
-    """How many have 0, 1 and 2 copies: genotypes × (controls, cases) × SNPs."""
+    """How many have 0, 1 and 2 copies: genotypes × (controls, cases) × SNPs.
+
+    The arrays are reused for every block, since fresh memory would cost more than the counting.
+    """
     people = groups.shape[1]
+    width = _row_bytes(people)
+    step = min(max(BLOCK // width, 1), snps)
     members = np.pad(groups, ((0, 0), (0, -people % 4))).reshape(2, -1, 4)
-    masks = bit_planes((members << SHIFTS).sum(axis=2, dtype=np.uint8))[0][:, None]
-    step = max(BLOCK // _row_bytes(people), 1)
+    masks = bit_planes((members << SHIFTS).sum(axis=2, dtype=np.uint8))[0]
+    masks = np.repeat(masks[:, None], step, axis=1)
+    packed = np.empty((step, width), np.uint8)
+    planes, chosen = np.empty((2, 3, *masks.shape[1:]), np.uint64)
+    bits = np.empty(chosen.shape, np.uint8)
     totals = np.empty((3, 2, snps), np.uint32)
-    for first in range(0, snps, step):
-        low, high = bit_planes(_read(path, people, start + first, min(step, snps - first)))
-        for bits, total in zip((low, high, low & high), totals, strict=True):
-            np.bitwise_count(bits & masks).sum(axis=2, out=total[:, first : first + step])
+    with path.open("rb") as file:
+        for block in range(0, snps, step):
+            # The last block overlaps the one before it, so that all have one size.
+            first = min(block, snps - step)
+            _read(file, start + first, packed)
+            low, high, both = planes
+            _fill_planes(packed, low, high, both)
+            np.bitwise_and(low, high, out=both)
+            for group, mask in enumerate(masks):
+                np.bitwise_count(np.bitwise_and(planes, mask, out=chosen), out=bits)
+                totals[:, group, first : first + step] = np.einsum("psw->ps", bits, dtype=np.uint32)
     low, high, both = totals.astype(float)
     return np.array([both, high - both, groups.sum(axis=1)[:, None] - low - high + both])

@@ -21,26 +21,30 @@ PLINK_MISSING = -9
 # PLINK writes no header, but R and pandas add one.
 HEADER = re.compile(r"#?(fid|family|chr|chrom|chromosome) [a-z]|V1 V2 V3", re.IGNORECASE)
 TEXT_BLOCK = 1 << 24
+TAB_TO_BLANK = bytes.maketrans(b"\t", b" ")
 
 
 def read_fields(path: Path, names: tuple[str, ...]) -> pl.DataFrame:
     """A file of these columns, separated by blanks, as text. It may have a header, and quotes."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Put it beside the genotypes.")
-    text = b"".join(TextFile(path, str(path)).blocks(TEXT_BLOCK)).decode(errors="replace")
-    text = text.replace("\t", " ").replace('"', "")
-    lines = pl.Series([text]).str.replace_all("  +", " ").str.split("\n")[0].str.strip_chars()
-    filled, fields = lines != "", lines.str.split(" ")
+    text = b"".join(TextFile(path, str(path)).blocks(TEXT_BLOCK)).translate(TAB_TO_BLANK, b'"')
+    while b"  " in text:
+        text = text.replace(b"  ", b" ")
+    lines = pl.Series([text.decode(errors="replace")]).str.split("\n")[0].str.strip_chars()
+    filled = lines != ""
     filled[0] = filled[0] and not HEADER.match(lines[0])
-    for line in (filled & (fields.list.len() != len(names))).arg_true()[:1]:
+    fields = lines.str.splitn(" ", len(names)).struct.rename_fields(names).struct.unnest()
+    # The last field is missing in a short line, and holds the rest of a long one.
+    miscounted = fields[names[-1]].str.contains(" ", literal=True).fill_null(True)
+    for line in (filled & miscounted).arg_true()[:1]:
         raise InputError(
             f"Line {line + 1:,} of {path} is {lines[line][:60]!r}. It must have {len(names)} "
             f"fields with blanks between them: {', '.join(names)}."
         )
     if not filled.any():
         raise InputError(f"{path} is empty. Write it again.")
-    fields = fields.filter(filled)
-    return pl.DataFrame({name: fields.list.get(place) for place, name in enumerate(names)})
+    return fields.filter(filled)
 
 
 def read_people(fam: Path) -> tuple[pl.DataFrame, Array]:
