@@ -33,10 +33,7 @@ class StudyInFrame(Study):
 
     def __init__(self, frame: pl.DataFrame, attrs: Mapping[str, Any]) -> None:
         self.frame, self.attrs = frame, attrs
-
-    @property
-    def names(self) -> list[str]:
-        return self.frame.columns
+        self.names = frame.columns
 
     @cached_property
     def tally(self) -> Counter[str]:

@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 # Small enough that a block's working arrays stay in the processor's cache.
 BLOCK = 1 << 16
+# Text with more levels than this would make a design matrix too wide. It is fitted level by level.
+MOST_COLUMN_LEVELS = 60
 
 
 class Covariate(NamedTuple):

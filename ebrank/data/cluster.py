@@ -68,10 +68,10 @@ class Cluster(Study):
     """A study on Dask. Each of ``parts`` is one file, which a worker reads and keeps."""
 
     def __init__(self, parts: Sequence[Any], attrs: Mapping[str, Any]) -> None:
-        self.attrs, self._names = attrs, list(parts[0].schema)
+        self.attrs, self.names = attrs, list(parts[0].schema)
         files = dask.persist(*(_task(partial(_read, part)) for part in parts))
         tallies, notes = zip(*_each(_summary, files), strict=True)
-        self._tally: Counter[str] = sum(tallies, Counter())
+        self.tally = sum(tallies, Counter())
         for part, said in zip(parts, notes, strict=True):
             for note in said:
                 warnings.warn(f"{part.paths[0]}: {note}", EbrankWarning, stacklevel=2)
@@ -82,14 +82,6 @@ class Cluster(Study):
         ]
         usable = partial(usable_columns, self.stated.columns)
         self._usable = dask.persist(*(_task(usable, frame) for frame in self._frames))
-
-    @property
-    def names(self) -> list[str]:
-        return self._names
-
-    @property
-    def tally(self) -> Counter[str]:
-        return self._tally
 
     def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
         return _map_blocks(function, self._usable)
@@ -115,10 +107,7 @@ class ChunkedStudy(StudyInMemory):
             }
         except ValueError:
             raise InputError("Give one se, and at most one df, for each estimate.") from None
-
-    @property
-    def names(self) -> list[str]:
-        return StudyInMemory(self._chunked, self.dataset).names
+        self.names = StudyInMemory(self._chunked, dataset).names
 
     @cached_property
     def columns(self) -> Mapping[str, Array]:  # type: ignore[override]

@@ -7,14 +7,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.data.blocks import Blocks, collect
+from ebrank.data.blocks import MOST_COLUMN_LEVELS, Blocks, collect, collect_units, in_blocks
+from ebrank.data.covariates import StoredUnits, WithCovariates
 from ebrank.likelihoods.base import Likelihood, Units
-from ebrank.numerics.cells import Cells, Grid, Nodes
+from ebrank.numerics.cells import OFFSET, Cells, Grid, Nodes
 
 # Up to this many units or nodes are used as they are.
 FEW_NODES = 2000
 # Cells for the ensemble, in se and in log se. Its tails are then right to about 1e-4 of themselves.
 FINE_CELL = (0.2, 0.1)
+# Units with too many coordinates for cells are sampled down to about this many.
+MOST_SAMPLED = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +37,26 @@ class Compressed:
     def nodes(self, *, folded: bool) -> Units:
         return self.folded if folded else self.signed
 
+    def summed(self, *, folded: bool) -> Units | StoredUnits:
+        """What to sum over, for a total over the study: the nodes, unless they are a sample."""
+        blocks, nodes = self.blocks, self.nodes(folded=folded)
+        if nodes.compressible or len(nodes) == blocks.count:
+            return nodes
+        units = _indexable(blocks)
+        return units.unsigned() if folded else units
+
 
 def compress(blocks: Blocks, *, folded: bool) -> Units:
     """The study's nodes, in one order whatever that of its rows; of |estimate| if ``folded``."""
     if blocks.count <= FEW_NODES or not next(blocks.map_units(_compressible)):
+        # Each of many levels is fitted from its own few units, so a sample would not do.
+        many_levels = any(len(levels or ()) > MOST_COLUMN_LEVELS for _, levels in blocks.covariates)
+        if blocks.count > MOST_SAMPLED and not many_levels:
+            return _sample(blocks, folded)
         units = blocks.held().units
         units = units.unsigned() if folded else units
         return replace(units[canonical_order(units)], weight=np.ones(blocks.count))
-    centre = 0.0
-    if not folded:
-        estimates = collect(blocks, _estimate)
-        estimates.partition(blocks.count // 2)
-        centre = float(estimates[blocks.count // 2])
-        del estimates
+    centre = 0.0 if folded else _median(collect(blocks, _estimate))
     grid = Grid(centre, min(blocks.map(_smallest_se)), *FINE_CELL, units=blocks.count)
     return _nodes(blocks.likelihood, grid, blocks.map_units(partial(_cells, grid, folded)))
 
@@ -64,14 +74,72 @@ def as_points(nodes: Units) -> Nodes:
 def canonical_order(units: Units) -> Array:
     """An order of the units that does not depend on that of the rows: by se, then estimate."""
     order = np.lexsort([units.estimate, units.se])
-    others = [row for rows in (units.covariates, units.extra) if rows is not None for row in rows]
-    if others:
+    if others := _further_coordinates(units):
         # Sorting on every column is slow, so it is done only for the units that still tie.
         same = (np.diff(units.se[order]) == 0) & (np.diff(units.estimate[order]) == 0)
         tied = np.append(same, False) | np.append(False, same)
         rows = order[tied]
         order[tied] = rows[np.lexsort([key[rows] for key in (*others, units.estimate, units.se)])]
     return order
+
+
+def outlier_interest(z: Array) -> Array:
+    """How much likelier than a central unit one with this robust z-score is to be sampled."""
+    return np.square(np.square(np.minimum((z / 2) ** 2, 1e3)))
+
+
+def _sample(blocks: Blocks, folded: bool) -> Units:
+    """A sample that favours outlying units, weighted by the inverse of each one's chance.
+
+    It is systematic in the order of a hash of the units' data, so the rows' order plays no part.
+    """
+    order = np.argsort(collect_units(blocks, partial(_hash, folded)))
+    estimate, se = collect(blocks, _estimate), collect(blocks, _se)
+    estimate -= 0.0 if folded else _median(estimate.copy())
+    estimate /= np.hypot(_median(np.abs(estimate)) / 0.6745, se, out=se)
+    chance = np.minimum(1 + in_blocks(outlier_interest, estimate), 4 * len(se) / MOST_SAMPLED)
+    del estimate, se
+    chance = chance[order]
+    chance = np.minimum(chance * (MOST_SAMPLED / chance.sum()), 1, out=chance)
+    taken = systematic_sample(chance)
+    units = _indexable(blocks)[order[taken]]
+    units = replace(units.unsigned() if folded else units, weight=1 / chance[taken])
+    units = units[canonical_order(units)]
+    return replace(units, weight=units.counts * (blocks.count / units.counts.sum()))
+
+
+def systematic_sample(chance: Array) -> Array:
+    """The positions of a sample that takes each with its chance, at even steps of their sum."""
+    reached = np.cumsum(chance)
+    return np.unique(np.searchsorted(reached, np.arange(1 - OFFSET, reached[-1])))
+
+
+def _indexable(blocks: Blocks) -> Units | StoredUnits:
+    return blocks.units if isinstance(blocks, WithCovariates) else blocks.held().units
+
+
+def _hash(folded: bool, units: Units) -> Array:
+    estimate = np.abs(units.estimate) if folded else units.estimate
+    mixed = np.zeros(len(units), np.uint64)
+    for row in (estimate, units.se, *_further_coordinates(units)):
+        mixed ^= row.view(np.uint64)
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+    return mixed
+
+
+def _se(estimate: Array, se: Array) -> Array:
+    return se
+
+
+def _further_coordinates(units: Units) -> list[Array]:
+    return [row for rows in (units.covariates, units.extra) if rows is not None for row in rows]
+
+
+def _median(values: Array) -> float:
+    """The upper median. The values are reordered."""
+    values.partition(len(values) // 2)
+    return float(values[len(values) // 2])
 
 
 def _compressible(units: Units) -> bool:

@@ -1,25 +1,83 @@
 """A study's units together with the columns that a prior may depend on."""
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
-from ebrank.data.blocks import Covariate, Held
+from ebrank.data.blocks import BLOCK, Blocks, Covariate, Held, Result
+from ebrank.data.stores import Column, Derived
 from ebrank.data.study import Study
+from ebrank.likelihoods.base import Likelihood, Units
 
 # How a missing number is commonly written in a column that was kept as text.
 MISSING = ("", "na", "nan", "n/a", "null", "none", ".", "-")
 
 
-def with_covariates(study: Study, names: Sequence[str], text: Container[str | None] = ()) -> Held:
-    """The usable units, in memory, with these covariates. Those in ``text`` are never numbers."""
+@dataclass(frozen=True, eq=False)
+class StoredUnits:
+    """Units whose columns may be in working files. An index reads some of them, as ``Units``."""
+
+    likelihood: Likelihood
+    count: int
+    estimate: Column
+    se: Column
+    extra: Sequence[Column]
+    covariates: Sequence[Column]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: Array | slice) -> Units:
+        def read(column: Column) -> Array:
+            if isinstance(rows, slice):
+                return column.read(rows.start or 0, rows.stop)
+            return column.take(rows)
+
+        extra, covariates = (
+            np.array([read(column) for column in columns]) if columns else None
+            for columns in (self.extra, self.covariates)
+        )
+        return Units(self.likelihood, read(self.estimate), read(self.se), extra, covariates)
+
+    def unsigned(self) -> Self:
+        return replace(self, estimate=Derived(np.abs, self.estimate))
+
+
+class WithCovariates(Blocks):
+    """A study's usable units with their covariates, kept where the study keeps its columns."""
+
+    def __init__(self, units: StoredUnits, covariates: tuple[Covariate, ...]) -> None:
+        self.units, self.covariates = units, covariates
+
+    @property
+    def count(self) -> int:
+        return len(self.units)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.units.likelihood
+
+    def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
+        starts = range(0, max(self.count, 1), BLOCK)
+        return in_threads(lambda start: function(self.units[start : start + BLOCK]), starts)
+
+    def held(self) -> Held:
+        return Held(self.units[:], self.covariates)
+
+
+def with_covariates(
+    study: Study, names: Sequence[str], text: Container[str | None] = ()
+) -> WithCovariates:
+    """The usable units with these covariates. Those in ``text`` are never taken as numbers."""
     outcomes = ("estimate", study.stated.columns[0])
-    covariates, values = [], np.empty((len(names), study.count))
-    for row, name in enumerate(names):
+    covariates, columns = [], []
+    for name in names:
         if name in outcomes:
             raise InputError(f"{name} is what is being ranked, so it cannot also be a covariate.")
         column = study.column(name)
@@ -28,8 +86,14 @@ def with_covariates(study: Study, names: Sequence[str], text: Container[str | No
         if numbers is None:
             levels, numbers = levels_of(column)
         covariates.append(Covariate(name, levels))
-        values[row] = numbers
-    return Held(replace(study.held().units, covariates=values), tuple(covariates))
+        columns.append(study.store.keep(numbers))
+    estimate, se, *extra = study.store.keep_blocks(study.map_units(_coordinates), study.count)
+    units = StoredUnits(study.likelihood, study.count, estimate, se, extra, columns)
+    return WithCovariates(units, tuple(covariates))
+
+
+def _coordinates(units: Units) -> list[Array]:
+    return [units.estimate, units.se, *(() if units.extra is None else units.extra)]
 
 
 def levels_of(column: pl.Series) -> tuple[tuple[str, ...], Array]:

@@ -32,11 +32,8 @@ class StudyInMemory(Study):
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         self.columns, self.dataset, self.attrs = columns, dataset, attrs or {}
-
-    @property
-    def names(self) -> list[str]:
-        carried = [] if self.dataset is None else map(str, self.dataset.data_vars)
-        return list(dict.fromkeys(["id", "estimate", "se", "status", *self.columns, *carried]))
+        carried = [] if dataset is None else map(str, dataset.data_vars)
+        self.names = list(dict.fromkeys(["id", "estimate", "se", "status", *columns, *carried]))
 
     @cached_property
     def raw(self) -> tuple[Array, Array]:

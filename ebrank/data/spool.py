@@ -21,25 +21,18 @@ class Spool(Study):
     """A study on this machine: its first rows in memory, and the rest in working files."""
 
     def __init__(self, batches: Iterable[pl.DataFrame], scratch: Scratch) -> None:
-        self.attrs, self._scratch = {}, scratch
-        self._tally: Counter[str] = Counter()
-        self._names: list[str] = []
+        self.attrs = {}
+        self.store: Scratch = scratch
+        self.tally = Counter()
+        self.names = []
         self._packed = scratch.column(np.uint8)
         self._frames: list[pl.DataFrame | tuple[int, int]] = []
         held = 0.0
         for frame in batches:
-            self._tally += tally_rows(frame)
-            self._names = frame.columns
+            self.tally += tally_rows(frame)
+            self.names = frame.columns
             held += frame.estimated_size()
             self._frames.append(frame if held <= MEMORY_BYTES else self._pack(frame))
-
-    @property
-    def names(self) -> list[str]:
-        return self._names
-
-    @property
-    def tally(self) -> Counter[str]:
-        return self._tally
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         for frame in self._frames:
@@ -61,7 +54,7 @@ class Spool(Study):
     def _columns(self) -> list[SpooledColumn]:
         """The likelihood's columns, unpacked once."""
         names = self.stated.columns
-        columns = [self._scratch.column() for _ in names]
+        columns = [self.store.column() for _ in names]
         for frame in self.frames([*names, "status"]):
             for column, values in zip(columns, usable_columns(names, frame), strict=True):
                 column.append(values)

@@ -18,10 +18,11 @@ class Column(ABC):
 
     def take(self, rows: Array) -> Array:
         """The values at these positions, reading only the stretches that hold them."""
-        stretch, taken = rows // BLOCK, np.empty(len(rows), self.read(0, 1).dtype)
-        for start in np.unique(stretch) * BLOCK:
-            here = stretch == start // BLOCK
-            taken[here] = self.read(start, start + BLOCK)[rows[here] - start]
+        order, taken = np.argsort(rows), np.empty(len(rows), self.read(0, 1).dtype)
+        for here in np.split(order, np.flatnonzero(np.diff(rows[order] // BLOCK)) + 1):
+            if len(here):
+                first, last = rows[here[[0, -1]]]
+                taken[here] = self.read(first, last + 1)[rows[here] - first]
         return taken
 
     def copy(self) -> Array:

@@ -15,6 +15,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.status import STATUS
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, Result
+from ebrank.data.stores import MEMORY, Store
 
 if TYPE_CHECKING:
     from ebrank.likelihoods.base import Likelihood, Units
@@ -25,16 +26,12 @@ class Study(Blocks):
 
     #: What the reader recorded, such as ``likelihood``, ``genetic`` and ``description``.
     attrs: Mapping[str, Any]
-
-    @property
-    @abstractmethod
-    def names(self) -> list[str]:
-        """The names of its columns."""
-
-    @property
-    @abstractmethod
-    def tally(self) -> Counter[str]:
-        """How many rows have each status."""
+    #: The names of its columns.
+    names: list[str]
+    #: How many rows have each status.
+    tally: Counter[str]
+    #: Where to keep further columns that are as long as the study.
+    store: Store = MEMORY
 
     @abstractmethod
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:

@@ -182,7 +182,7 @@ def map_loci(
     variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
     notes: tuple[str, ...] = ()
     if covariates:
-        held = with_covariates(study, covariates)
+        held = with_covariates(study, covariates).held()
         values = np.take(held.units.covariates, cut.rows, axis=1)  # type: ignore[arg-type]
         design = Design.of(dict(held.covariates), values)
         variants, notes = annotate(variants, design, values, cutoff)

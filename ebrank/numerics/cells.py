@@ -84,7 +84,7 @@ class Grid:
 
     def layered_nodes(self, blocks: Iterable[Cells]) -> tuple[Nodes, Array | None]:
         """``nodes``, and their third coordinates if the cells have one."""
-        keys, sums = _add(blocks)
+        keys, sums = add_cells(blocks)
         layered = sums.shape[1] > PLANAR_SUMS
         row = (keys & np.uint64(0xFFFF)).astype(float) - ROW_ZERO
         layer = (keys >> np.uint64(16) & np.uint64(0xFF)).astype(float) - LAYER_ZERO
@@ -126,7 +126,7 @@ def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> A
     return np.interp(q, *weighted_distribution(values, weight))
 
 
-def _add(blocks: Iterable[Cells]) -> Cells:
+def add_cells(blocks: Iterable[Cells]) -> Cells:
     """The sum of the blocks, in order of key. Merging as they come bounds the memory."""
     waiting: list[Cells] = []
     size, merged = 0, 1 << 19

@@ -33,10 +33,7 @@ class DrawnStudy(StudyInMemory):
         attrs |= {name: draws.attrs[name] for name in ["by"] if name in draws.attrs}
         labels = xr.Dataset(coords={"unit": unit_labels(draws).rename("unit")})
         super().__init__({"estimate": mean, "se": sd}, labels, attrs)
-
-    @property
-    def names(self) -> list[str]:
-        return ["id", "status"]
+        self.names = ["id", "status"]
 
     @cached_property
     def stated(self) -> Any:

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from ebrank.core.errors import InputError
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By, Seed
+from ebrank.data.covariates import StoredUnits
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import EFFECT, Scale
-from ebrank.numerics.cells import Grid, Nodes
+from ebrank.numerics.cells import Grid, Nodes, add_cells
 from ebrank.numerics.mixtures import Mixture, mass_above, moments, upper_quantile
 
 # More posterior components than this are compressed as units are, in cells of this size.
@@ -19,6 +20,8 @@ FEW_COMPONENTS = 2000
 COMPONENT_CELL = (0.15, 0.1)
 # A component that holds less than this much of one unit is dropped.
 NEGLIGIBLE = 1e-13
+# The cells of this many batches are added up at a time, which bounds the memory.
+WAITING_BATCHES = 100
 # By Cantelli's inequality, no law has more than 2% of its mass this many sds above its mean.
 RANGE_SDS = 7.0
 
@@ -119,23 +122,24 @@ class Survey(NamedTuple):
     ranges: Array
 
 
-def survey(marginals: Any, nodes: Units) -> Survey:
-    """Average the nodes' laws, which ``marginals`` gives."""
+def survey(marginals: Any, nodes: Units, summed: Units | StoredUnits) -> Survey:
+    """Average the laws of ``summed``, which ``marginals`` gives. The ``nodes`` place the cells."""
     # Cells are measured from a fixed place, so that those of different batches add.
     centre = float(np.median(nodes.estimate)) - nodes.likelihood.scale.origin
     grid = Grid(centre, float(np.median(nodes.se)), *COMPONENT_CELL)
     many = len(nodes) * marginals.components > FEW_COMPONENTS
-    counts, ranges = nodes.counts, np.empty((2, len(nodes)))
+    ranges = np.empty((2, len(summed)))
 
     def components(batch: slice) -> list[tuple[Any, Nodes]]:
         """For each draw, the batch's normal components (as cells, if many) and its atoms."""
-        laws = marginals(nodes[batch])
+        part = summed[batch]
+        laws, counts = marginals(part), part.counts
         weight = laws.weight
         middle, spread = moments(weight, laws.mean, laws.sd)
         ranges[0, batch] = (middle - RANGE_SDS * spread).min(axis=0)
         ranges[1, batch] = (middle + RANGE_SDS * spread).max(axis=0)
         found = []
-        for mean, sd, units in zip(laws.mean, laws.sd, weight * counts[batch, None], strict=True):
+        for mean, sd, units in zip(laws.mean, laws.sd, weight * counts[:, None], strict=True):
             kept, atom = units > NEGLIGIBLE, sd == 0
             normal = kept & ~atom
             normals = Nodes(mean[normal], sd[normal], units[normal])
@@ -143,10 +147,16 @@ def survey(marginals: Any, nodes: Units) -> Survey:
             found.append((grid.cells(*normals) if many else normals, atoms))
         return found
 
-    ensembles, count = [], round(counts.sum())
-    for found in zip(*in_threads(components, marginals.batches(len(nodes))), strict=True):
-        normals, atoms = zip(*found, strict=True)
-        parts = [grid.nodes(normals)] if many else list(normals)
+    by_draw: list[tuple[list, list]] = [([], []) for _ in range(marginals.draws)]
+    for found in in_threads(components, marginals.batches(len(summed))):
+        for (normals, atoms), (more_normals, more_atoms) in zip(by_draw, found, strict=True):
+            normals.append(more_normals)
+            atoms.append(more_atoms)
+            if many and len(normals) == WAITING_BATCHES:
+                normals[:] = [add_cells(normals)]
+    ensembles, count = [], round(nodes.counts.sum())
+    for normals, atoms in by_draw:
+        parts = [grid.nodes(normals)] if many else normals
         places, _, units = map(np.concatenate, zip(*atoms, strict=True))
         if len(places):
             places, which = np.unique(places, return_inverse=True)

@@ -13,6 +13,7 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed, regridded
+from ebrank.data.covariates import StoredUnits
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Log, Scale
 from ebrank.numerics.cells import Grid, weighted_quantile
@@ -141,6 +142,10 @@ class Independent(Posterior):
     @cached_property
     def nodes(self) -> Units:
         return self.compressed.nodes(folded=self.folded)
+
+    @cached_property
+    def summed(self) -> Units | StoredUnits:
+        return self.compressed.summed(folded=self.folded)
 
     def rough_nodes(self) -> Units:
         nodes = self.nodes

@@ -13,6 +13,7 @@ import numpy as np
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Blocks, batches, collect_units
 from ebrank.data.compression import canonical_order
+from ebrank.data.covariates import StoredUnits
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
 from ebrank.numerics.mixtures import Mixture
@@ -102,6 +103,11 @@ class Posterior:
         """Weighted units whose laws average to those of the study."""
         return self.blocks.held().units
 
+    @property
+    def summed(self) -> Units | StoredUnits:
+        """What exact totals over the study are taken over: the nodes, unless they are a sample."""
+        return self.nodes
+
     def rough_nodes(self) -> Units:
         """Fewer nodes, for a sum that needs only two digits."""
         nodes = self.nodes[np.argsort(self.nodes.estimate, kind="stable")]
@@ -114,7 +120,7 @@ class Posterior:
 
     @cached_property
     def survey(self) -> Survey:
-        return survey(self.marginals, self.nodes)
+        return survey(self.marginals, self.nodes, self.summed)
 
     @cached_property
     def ensembles(self) -> list[Ensemble]:

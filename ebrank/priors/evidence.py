@@ -77,6 +77,11 @@ class Evidence:
         return self.nodes.counts
 
     @property
+    def repeats(self) -> Array:
+        """How many times each node's data are counted: more than 1 if the nodes are a sample."""
+        return np.ones(len(self.nodes)) if self.nodes.compressible else self.weight
+
+    @property
     def likelihood(self) -> Likelihood:
         return self.nodes.likelihood
 

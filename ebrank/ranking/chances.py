@@ -57,22 +57,22 @@ class Ladder(NamedTuple):
 
 def ladders(posterior: Posterior, top: int, by: By, threshold: float) -> list[Ladder]:
     """A ladder for each draw, about the oriented ``threshold`` of a list of ``top``."""
-    nodes, marginals, folded = posterior.nodes, posterior.marginals, by == "magnitude"
+    nodes, marginals, folded = posterior.summed, posterior.marginals, by == "magnitude"
     ensembles = posterior.oriented_ensembles(by)
     reach = top + SDS * math.sqrt(top) + MARGIN
     foot = posterior.threshold(reach, by)[0] if 20 * reach < posterior.count else -np.inf
     highest = oriented(posterior.survey.ranges, by).max(axis=0)
-    nodes = nodes[highest >= min(foot, highest.max())]
-    counts = nodes.counts
+    rows = np.flatnonzero(highest >= min(foot, highest.max()))
 
     def contenders(batch: slice) -> tuple[Array, ...]:
-        laws = oriented_posterior(marginals(nodes[batch]), by)
+        part = nodes[rows[batch]]
+        laws = oriented_posterior(marginals(part), by)
         weight, kept = laws.weight, slice(None)
         if foot > -np.inf:
             kept = _any_above(weight, laws.mean, laws.sd, foot, folded)  # type: ignore[assignment]
-        return weight[:, kept], laws.mean[:, kept], laws.sd[:, kept], counts[batch][kept]
+        return weight[:, kept], laws.mean[:, kept], laws.sd[:, kept], part.counts[kept]
 
-    *parts, kept_counts = zip(*in_threads(contenders, marginals.batches(len(nodes))), strict=True)
+    *parts, kept_counts = zip(*in_threads(contenders, marginals.batches(len(rows))), strict=True)
     (weight, mean, sd), units = map(_joined, parts), np.concatenate(kept_counts)
     width = _atom_sd(ensembles[0].mean, ensembles[0].sd, threshold)
     made = []

@@ -172,7 +172,7 @@ def make_scorer(
     rivals, steps = [], []
     if posterior.independent:
         ensembles = posterior.oriented_ensembles(by)
-        direct = len(posterior.nodes) == count >= MANY_DIRECT
+        direct = len(posterior.summed) == count >= MANY_DIRECT
         rivals = [
             Rivals.of(h.components, count, folded=folded, tabulated=direct) for h in ensembles
         ]

@@ -12,14 +12,13 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.data.blocks import MOST_COLUMN_LEVELS
 
 # A number's effect is linear between these quantiles, and level beyond the outer two, so that one
 # wild value cannot steer it.
 KNOT_QUANTILES = np.array([0.002, 0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97, 0.998])
 # Bends are cosines in the number's quantile. The j-th has a prior sd in proportion to 1/j.
 BENDS = 4
-# Text with more levels than this is left out of ``Design.columns``, which would be too wide.
-MOST_COLUMN_LEVELS = 60
 
 
 @dataclass(frozen=True, eq=False)

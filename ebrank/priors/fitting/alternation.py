@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.numerics.cells import OFFSET
+from ebrank.data.compression import outlier_interest, systematic_sample
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design
 from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
 from ebrank.priors.evidence import Evidence, normal_log_likelihoods, quantile
@@ -92,8 +92,9 @@ class _Fitter:
 
     def __init__(self, evidence: Evidence, dependence: bool, share: bool) -> None:
         self.everyone = evidence.nodes
-        self.sample, repeats = _sample(evidence)
-        nodes = replace(evidence.nodes[self.sample], weight=evidence.weight[self.sample] * repeats)
+        self.sample, chance = _sample(evidence)
+        nodes = replace(evidence.nodes[self.sample], weight=evidence.weight[self.sample] / chance)
+        repeats = evidence.repeats[self.sample] / chance
         design = Design((), (), ())
         if nodes.covariates is not None:
             design = Design.of(dict(evidence.covariates), nodes.covariates, nodes.counts)
@@ -174,16 +175,17 @@ class _Fitter:
 
 
 def _sample(evidence: Evidence) -> tuple[Array, Array]:
-    """The nodes to fit to, and how many each stands for. Those far out are the likeliest kept."""
-    size = len(evidence.nodes)
+    """The nodes to fit to, and their chances of being chosen. Those far out are the likeliest."""
+    size, repeats = len(evidence.nodes), evidence.repeats
     if size <= SAMPLE:
         return np.arange(size), np.ones(size)
     z = (evidence.estimate - evidence.centre) / np.hypot(evidence.spread, evidence.se)
-    interest = np.minimum(evidence.weight + np.minimum((z / 2) ** 2, 1e3) ** 4, 2 * size / SAMPLE)
+    interest = evidence.weight / repeats + outlier_interest(z)
+    interest = repeats * np.minimum(interest, 2 * repeats.sum() / SAMPLE)
     chance = np.minimum(SAMPLE * interest / interest.sum(), 1)
     # The nodes are sorted, so a systematic sample is balanced and owes nothing to the rows' order.
-    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + OFFSET), prepend=0))
-    return kept, 1 / chance[kept]
+    kept = systematic_sample(chance)
+    return kept, chance[kept]
 
 
 def _left_out(variance: Array, score: Array, information: Array) -> tuple[Array, Array]:

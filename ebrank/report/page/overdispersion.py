@@ -1,6 +1,5 @@
 """How much of a list of Poisson counts would survive, if the counts were noisier than that."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -30,14 +29,7 @@ class Overdispersed(Study):
     def __init__(self, study: Study, factor: float) -> None:
         self.study = study
         self.attrs = {**study.attrs, "overdispersion": factor * study.stated.overdispersion}
-
-    @property
-    def names(self) -> list[str]:
-        return self.study.names
-
-    @property
-    def tally(self) -> Counter[str]:
-        return self.study.tally
+        self.names, self.tally, self.store = study.names, study.tally, study.store
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         return self.study.frames(columns)
