@@ -16,6 +16,7 @@ from ebrank.core.status import STATUS
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks, Result
 from ebrank.data.stores import MEMORY, Store
+from ebrank.likelihoods.kinds import KINDS
 
 if TYPE_CHECKING:
     from ebrank.likelihoods.base import Likelihood, Units
@@ -87,15 +88,14 @@ class Study(Blocks):
 def stated_likelihood(attrs: Mapping[str, Any], names: Container[Any]) -> Likelihood:
     """The likelihood that a table's attributes name; by default that of estimates."""
     # Imported here, so that reading need not wait for Numba.
-    from ebrank.likelihoods.kinds import LIKELIHOODS, configured
+    from ebrank.likelihoods.base import configured
 
     name = attrs.get("likelihood", "normal")
     if name in ("normal", "student"):
         name = "student" if "df" in names else "normal"
-    if name not in LIKELIHOODS:
-        raise InputError(f"The likelihood {name!r} is not known: use {', '.join(LIKELIHOODS)}.")
-    kind = LIKELIHOODS[name]
-    if missing := [column for column in kind.columns if column not in names]:
+    if name not in KINDS:
+        raise InputError(f"The likelihood {name!r} is not known: use {', '.join(KINDS)}.")
+    if missing := [column for column in KINDS[name].columns if column not in names]:
         raise InputError(f"These {name} data have lost their column {missing[0]}: read them again.")
     return configured(name, attrs)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from ebrank.core.checks import number
 from ebrank.core.types import Array
+from ebrank.likelihoods.kinds import KINDS
 from ebrank.likelihoods.scales import EFFECT, Scale
 from ebrank.numerics.mixtures import Mixture
 
@@ -123,14 +126,23 @@ class Likelihood(ABC):
     overdispersion: float = 1.0
     scale: Scale = EFFECT
 
+    #: Its key in ``KINDS``.
     name: ClassVar[str]
-    #: The names of its columns, in the order in which the methods take them.
-    columns: ClassVar[tuple[str, ...]]
     #: Whether changing the sign of ``Units.estimate`` mirrors the likelihood about θ = 0.
     mirrors: ClassVar[bool] = False
     #: How many times the usual error a table may have. Posteriors that come from quadrature are
     #: right to about 0.001, and have seams of that size.
     table_slack: ClassVar[float] = 3.0
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of its columns, in the order in which the methods take them."""
+        return KINDS[self.name].columns
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
+        """Set up as a table's attributes say. It is not yet calibrated."""
+        return cls(number(attrs.get("overdispersion", 1.0), "overdispersion", 0))
 
     @property
     def tail_reach(self) -> float:
@@ -188,3 +200,8 @@ class Likelihood(ABC):
     @abstractmethod
     def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
         """New data for these units, at these true values on the link's scale."""
+
+
+def configured(name: str, attrs: Mapping[str, Any]) -> Likelihood:
+    """The likelihood of this name, set up as a table's attributes say."""
+    return resolve_name(KINDS[name].likelihood).from_attrs(attrs)

@@ -27,7 +27,6 @@ class Binomial(Counted):
     scale: Scale = PROPORTION
 
     name = "binomial"
-    columns = ("successes", "trials")
 
     def status(self, *columns: Array) -> Array:
         return trial_codes(*columns)

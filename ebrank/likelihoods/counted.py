@@ -1,7 +1,9 @@
 """What the likelihoods of counts share."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammaln
@@ -32,6 +34,10 @@ class Counted(Likelihood):
     """
 
     withheld_below: float | None = None
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
+        return replace(super().from_attrs(attrs), withheld_below=attrs.get("withheld_below"))
 
     @property
     def tail_reach(self) -> float:

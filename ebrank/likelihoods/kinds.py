@@ -1,29 +1,54 @@
-"""The table of likelihoods. To add one, write its file and list it here."""
+"""The table of likelihoods. To add one, write its file and list it here.
 
-from collections.abc import Mapping
-from typing import Any
+The reader needs only this table. A likelihood's own file is imported when it is first used.
+"""
 
-from ebrank.core.checks import number
-from ebrank.likelihoods.base import Likelihood
-from ebrank.likelihoods.binomial import Binomial
-from ebrank.likelihoods.counted import Counted
-from ebrank.likelihoods.means import Means
-from ebrank.likelihoods.normal import Normal
-from ebrank.likelihoods.poisson import Poisson, Rates
-from ebrank.likelihoods.student import Student
-from ebrank.likelihoods.two_arm import TwoArm
-
-# A table that does not name its likelihood gets the first whose columns it has.
-KINDS: tuple[type[Likelihood], ...] = (TwoArm, Binomial, Poisson, Rates, Means, Student, Normal)
-LIKELIHOODS = {kind.name: kind for kind in KINDS}
+from typing import NamedTuple
 
 
-def configured(name: str, attrs: Mapping[str, Any]) -> Likelihood:
-    """The likelihood of this name, set up as a table's attributes say. It is not yet calibrated."""
-    kind = LIKELIHOODS[name]
-    overdispersion = number(attrs.get("overdispersion", 1.0), "overdispersion", 0)
-    if kind is Student:
-        return Student(overdispersion, moderated=bool(attrs.get("moderated")))
-    if issubclass(kind, Counted):
-        return kind(overdispersion, withheld_below=attrs.get("withheld_below"))
-    return kind(overdispersion)
+class Kind(NamedTuple):
+    """A kind of data.
+
+    Attributes
+    ----------
+    likelihood
+        Its subclass of ``Likelihood``, as ``module:name``.
+    columns
+        The names of its columns, in the order in which the methods take them.
+    gives
+        What a table of them holds, in words.
+    events
+        The columns that count events. A publisher may withhold their small values.
+    """
+
+    likelihood: str
+    columns: tuple[str, ...]
+    gives: str
+    events: tuple[str, ...] = ()
+
+
+# A table that has the columns of several is read as the first.
+KINDS = {
+    "means": Kind("ebrank.likelihoods.means:Means", ("mean", "sd", "n"), "means"),
+    "two-arm": Kind(
+        "ebrank.likelihoods.two_arm:TwoArm",
+        ("treatment_successes", "treatment_trials", "control_successes", "control_trials"),
+        "two-arm tests",
+        ("treatment_successes", "control_successes"),
+    ),
+    "poisson": Kind(
+        "ebrank.likelihoods.poisson:Poisson",
+        ("observed", "expected"),
+        "ratios of counts",
+        ("observed",),
+    ),
+    "rates": Kind("ebrank.likelihoods.poisson:Rates", ("events", "exposure"), "rates", ("events",)),
+    "binomial": Kind(
+        "ebrank.likelihoods.binomial:Binomial",
+        ("successes", "trials"),
+        "proportions",
+        ("successes",),
+    ),
+    "student": Kind("ebrank.likelihoods.student:Student", ("estimate", "se", "df"), "effects"),
+    "normal": Kind("ebrank.likelihoods.normal:Normal", ("estimate", "se"), "effects"),
+}

@@ -48,7 +48,6 @@ class Means(Student):
     prior_size: float = 0.0
 
     name = "means"
-    columns = ("mean", "sd", "n")
 
     def status(self, *columns: Array) -> Array:
         mean, sd, n = columns

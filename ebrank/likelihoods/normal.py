@@ -25,7 +25,6 @@ class Normal(Likelihood):
     """estimate ~ N(θ, se²)."""
 
     name = "normal"
-    columns = ("estimate", "se")
     mirrors = True
     table_slack = 1.0
 

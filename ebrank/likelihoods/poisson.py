@@ -19,7 +19,6 @@ class Poisson(Counted):
     scale: Scale = RATIO
 
     name = "poisson"
-    columns = ("observed", "expected")
 
     def status(self, *columns: Array) -> Array:
         count, exposure = columns
@@ -73,7 +72,6 @@ class Rates(Poisson):
     scale: Scale = RATE
 
     name = "rates"
-    columns = ("events", "exposure")
 
     def calibrated(self, study: MapColumns) -> Likelihood:
         events, exposure = totals(study)

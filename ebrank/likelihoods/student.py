@@ -1,6 +1,8 @@
 """Estimates whose standard errors rest on few degrees of freedom."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betaln, log_softmax, ndtr, ndtri_exp, stdtr, stdtrit
@@ -47,8 +49,11 @@ class Student(Likelihood):
     tails: float | None = None
 
     name = "student"
-    columns = ("estimate", "se", "df")
     mirrors = True
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
+        return replace(super().from_attrs(attrs), moderated=bool(attrs.get("moderated")))
 
     @property
     def tail_reach(self) -> float:

@@ -33,7 +33,6 @@ class TwoArm(Counted):
     allocation: float | None = None
 
     name = "two-arm"
-    columns = ("treatment_successes", "treatment_trials", "control_successes", "control_trials")
 
     def status(self, *columns: Array) -> Array:
         treated = trial_codes(*columns[:2])

@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 from scipy.special import ndtr
 
+from ebrank.likelihoods.base import configured
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.checking import check_likelihood
-from ebrank.likelihoods.kinds import KINDS, LIKELIHOODS
+from ebrank.likelihoods.kinds import KINDS
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student, normal_score
 from ebrank.likelihoods.two_arm import TwoArm
@@ -104,14 +105,14 @@ def test_the_posterior_is_mpmaths(kind, row):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_likelihood_conforms(kind):
-    check_likelihood(kind(), *EXAMPLES[kind.name])
+    check_likelihood(configured(kind, {}), *EXAMPLES[kind])
 
 
 def test_the_check_finds_a_posterior_that_is_only_approximate():
     @dataclass(frozen=True)
     class Approximate(Poisson):
         def update(self, prior, units):
-            return LIKELIHOODS["normal"]().update(prior, units)
+            return configured("normal", {}).update(prior, units)
 
         def __reduce__(self):
             return Poisson, ()

@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
+from ebrank.likelihoods.base import configured
 from ebrank.likelihoods.binomial import Binomial
-from ebrank.likelihoods.kinds import LIKELIHOODS, configured
 from ebrank.likelihoods.means import Means
 from ebrank.likelihoods.poisson import Poisson, Rates
 from ebrank.likelihoods.selection.hidden_counts import HiddenCounts, find_hidden_counts
@@ -54,7 +54,7 @@ def samples(rng, count, prior_df, mean=0.0):
     ],
 )
 def test_a_row_is_marked_with_its_reason(name, row, reason):
-    assert STATUS[LIKELIHOODS[name]().status(*np.array(row, float)[:, None])[0]] == reason
+    assert STATUS[configured(name, {}).status(*np.array(row, float)[:, None])[0]] == reason
 
 
 def test_origins_are_the_overall_average():

@@ -205,7 +205,7 @@ class Plan:
             codes = status_codes(v["estimate"], v["se"])
             return columns, codes * np.isnan(v["log_p"]) if self.recipe == "p alone" else codes
         # Imported here, so that reading estimates need not wait for Numba.
-        from ebrank.likelihoods.kinds import configured
+        from ebrank.likelihoods.base import configured
 
         likelihood = configured(self.way.likelihood, self.attrs)
         columns = {name: v[name] for name in likelihood.columns}

@@ -1,11 +1,12 @@
 """From the columns that a table has to those that a likelihood needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.likelihoods.kinds import KINDS
 
 # Numbers by role. A p-value is given as ``log_p``, its natural log.
 Values = Mapping[str, Array]
@@ -73,38 +74,39 @@ def _estimates(roles: str, words: str, se: Formula) -> Recipe:
     return Recipe(("estimate", *roles.split()), "estimate = {estimate}, se " + words, {"se": se})
 
 
-def _named(likelihood: str, roles: str, gives: str) -> Recipe:
-    words = ", ".join(f"{role.replace('_', ' ')} = {{{role}}}" for role in roles.split())
-    return Recipe(tuple(roles.split()), words, {}, likelihood, gives)
-
-
-# In order of preference.
-RECIPES = {
-    "se": _estimates("se", "= {se}", lambda v: v["se"]),
-    "means": _named("means", "mean sd n", "means"),
+# Other columns from which a likelihood's can be worked out.
+_DERIVED = {
     "means and variances": Recipe(
         ("mean", "variance", "n"),
         "mean = {mean}, sd = √{variance}, n = {n}",
         {"sd": lambda v: np.sqrt(v["variance"])},
         "means",
-        "means",
+        KINDS["means"].gives,
     ),
-    "variance": _estimates("variance", "= √{variance}", lambda v: np.sqrt(v["variance"])),
-    "two-arm": _named(
-        "two-arm",
-        "treatment_successes treatment_trials control_successes control_trials",
-        "two-arm tests",
-    ),
-    "poisson": _named("poisson", "observed expected", "ratios of counts"),
     "expected rate": Recipe(
         ("observed", "expected_rate", "trials"),
         "observed = {observed}, expected = {trials} × {expected_rate}{per}",
         {"expected": lambda v: v["trials"] * v["expected_rate"] / v["per"]},
         "poisson",
-        "ratios of counts",
+        KINDS["poisson"].gives,
     ),
-    "rates": _named("rates", "events exposure", "rates"),
-    "binomial": _named("binomial", "successes trials", "proportions"),
+}
+
+
+def _of_likelihoods() -> Iterator[tuple[str, Recipe]]:
+    """For each kind of data but estimates: its own columns, and then any that give them."""
+    for name, kind in KINDS.items():
+        if "estimate" not in kind.columns:
+            words = ", ".join(f"{role.replace('_', ' ')} = {{{role}}}" for role in kind.columns)
+            yield name, Recipe(kind.columns, words, {}, name, kind.gives)
+            yield from (row for row in _DERIVED.items() if row[1].likelihood == name)
+
+
+# In order of preference.
+RECIPES = {
+    "se": _estimates("se", "= {se}", lambda v: v["se"]),
+    "variance": _estimates("variance", "= √{variance}", lambda v: np.sqrt(v["variance"])),
+    **dict(_of_likelihoods()),
     "limits": _estimates("lower upper", "from the {level} limits in {limits}", se_from_limits),
     "margin": _estimates(
         "margin", "from the {level} margin in {margin}", lambda v: v["margin"] / _quantile(v)
@@ -129,9 +131,13 @@ RECIPES = {
         ("p",), "p-values alone", {"estimate": _nothing, "se": _nothing}, gives="p-values"
     ),
 }
-COUNTED = ("two-arm", "poisson", "expected rate", "rates", "binomial")
+COUNTED = tuple(name for name, recipe in _of_likelihoods() if KINDS[recipe.likelihood].events)
+# The ways of reading that a table asks for by giving its columns the roles' own names.
+OWN_LIKELIHOOD = tuple(
+    dict.fromkeys([*COUNTED, *(name for name in RECIPES if name in KINDS), "people"])
+)
 # The se comes from a test, which must be the two-sided test of the estimate against 0.
 FROM_TESTS = ("statistic", "chi-square", "p")
 NUMERIC = {"df", "level", "frequency", *(r for recipe in RECIPES.values() for r in recipe.roles)}
-EVENTS = ("observed", "events", "successes", "treatment_successes", "control_successes")
+EVENTS = tuple(column for kind in KINDS.values() for column in kind.events)
 WHOLE = (*EVENTS, "n", "trials", "treatment_trials", "control_trials", "position")

@@ -6,7 +6,7 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.io.convert.fields import Field, Fields, Unclear
-from ebrank.io.convert.recipes import COUNTED, NUMERIC, RECIPES
+from ebrank.io.convert.recipes import COUNTED, NUMERIC, OWN_LIKELIHOOD, RECIPES
 from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, to_numbers
 from ebrank.io.recognise.choices import ARMS, Options
 from ebrank.io.recognise.estimates import (
@@ -23,8 +23,6 @@ from ebrank.io.recognise.names import listing, matching, named, plain, qualifier
 from ebrank.io.recognise.packed import compounds, places
 from ebrank.io.recognise.vocabulary import ARM_WORDS, P_ROLES, SE_WORDS, USUAL
 
-# The ways of reading that have a likelihood of their own.
-OWN_LIKELIHOOD = (*COUNTED, "means", "people")
 _GENETIC_ROLES = ("effect_allele", "other_allele", "frequency", "test")
 
 
