@@ -75,7 +75,6 @@ def say_read(job: Job, inflation: float | None = None) -> None:
 
 def listing_of(result: Result, shown: int) -> Listing:
     """The prior, what the list is, and its first rows. Call it while the result is open."""
-    from ebrank.likelihoods.selection.hidden_counts import HiddenCounts
     from ebrank.report.any_signal import any_signal
 
     study, settings, loci = result.study, result.settings, result.loci
@@ -85,10 +84,8 @@ def listing_of(result: Result, shown: int) -> Listing:
         items["Prior"] = prior.describe()
     elif study.attrs.get("shrunk"):
         items["Prior"] = "None. These are posterior summaries, so they are not shrunk again."
-    if result.evidence and isinstance(result.evidence.selection, HiddenCounts):
-        items["Prior"] += (
-            f"\nThe fit allows for the absence of {result.evidence.selection.describe()}."
-        )
+    if result.evidence and (hidden := result.evidence.selection):
+        items["Prior"] += f"\nThe fit allows for the absence of {hidden.describe()}."
     if result.conditions:
         items["Prior"] = result.conditions.prior.describe()
         items["Target"] = f"{result.conditions.target.name}, across {settings.across}"

@@ -13,7 +13,7 @@ def as_numbers(values: Any, name: str) -> Array:
     try:
         if np.iscomplexobj(values):
             raise TypeError
-        if np.ma.isMaskedArray(values):
+        if hasattr(values, "filled"):
             values = np.ma.filled(values.astype(float), np.nan)
         if hasattr(values, "iloc") and values.ndim == 1 and values.dtype == object:
             values = values.where(values.notna(), np.nan)

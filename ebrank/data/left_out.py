@@ -17,7 +17,6 @@ from ebrank.likelihoods.selection.cutoff_detection import (
     find_cutoff,
     z_cutoff,
 )
-from ebrank.likelihoods.selection.hidden_counts import find_hidden_counts
 from ebrank.likelihoods.selection.rules import Cutoff, Selection
 
 
@@ -32,6 +31,10 @@ def find_selection(blocks: Blocks, cutoff: float | None, *, signed: bool) -> Sel
     if blocks.likelihood.scale.name != "effect":
         if limit:
             raise InputError("A p-value cut-off goes with estimates: give the whole table.")
+        if not blocks.likelihood.counted:
+            return None
+        from ebrank.likelihoods.selection.hidden_counts import find_hidden_counts
+
         return find_hidden_counts(blocks.likelihood, blocks.map_units)
     if cutoff and limit:
         beyond = sum(blocks.map_units(partial(_count_within, limit - BLUR)))

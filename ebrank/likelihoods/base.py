@@ -130,6 +130,8 @@ class Likelihood(ABC):
     name: ClassVar[str]
     #: Whether changing the sign of ``Units.estimate`` mirrors the likelihood about θ = 0.
     mirrors: ClassVar[bool] = False
+    #: Whether the data are counts of events.
+    counted: ClassVar[bool] = False
     #: How many times the usual error a table may have. Posteriors that come from quadrature are
     #: right to about 0.001, and have seams of that size.
     table_slack: ClassVar[float] = 3.0

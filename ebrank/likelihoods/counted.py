@@ -35,6 +35,8 @@ class Counted(Likelihood):
 
     withheld_below: float | None = None
 
+    counted = True
+
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
         return replace(super().from_attrs(attrs), withheld_below=attrs.get("withheld_below"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.status import status_codes
@@ -102,7 +102,7 @@ def _estimate(estimate: Array, se: Array) -> Array:
 def _lift_terms(link: Relative, estimate: Array, se: Array) -> list[Array]:
     """1, the chance that noise alone passes −100%, and the moments of log ratio and log se."""
     x, y = link(estimate), np.log(se)
-    return [np.ones(len(se)), ndtr(-link.whole / se), x, y, x * x, x * y, y * y]
+    return [np.ones(len(se)), scipy.special.ndtr(-link.whole / se), x, y, x * x, x * y, y * y]
 
 
 NORMAL = Normal()

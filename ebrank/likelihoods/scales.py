@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
@@ -91,10 +91,10 @@ class Logit:
     name: str = "logit"
 
     def __call__(self, natural: Array) -> Array:
-        return logit(natural)
+        return scipy.special.logit(natural)
 
     def inverse(self, theta: Array) -> Array:
-        return expit(theta)
+        return scipy.special.expit(theta)
 
     def moments(self, law: Mixture) -> tuple[Array, Array]:
         parts = np.broadcast_arrays(*law)

@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
@@ -24,12 +24,13 @@ UNDERFLOW = 1e-280
 # The table behind ``quick_normal_above``.
 PER_SD = 128
 _KNOTS = np.arange(2 * REACH * PER_SD + 1) / PER_SD - REACH
-TAIL, DENSITY = ndtr(-_KNOTS), np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
+_erfc = np.vectorize(math.erfc)
+TAIL, DENSITY = _erfc(_KNOTS / math.sqrt(2)) / 2, np.exp(-(_KNOTS**2) / 2) / math.sqrt(2 * math.pi)
 # Behind ``vector_normal_above``: a high root of 1/(2·tail) is nearly a polynomial, as in
 # Abramowitz & Stegun 7.1.28. It is exactly 1 at 0, so that ties are split evenly.
 SQUARINGS, ROOT_DEGREE = 5, 16
 _SLOPE = Chebyshev.interpolate(
-    lambda x: np.expm1(-(log_ndtr(-x) + math.log(2)) / 2**SQUARINGS) / x,
+    lambda x: np.expm1(-np.log(_erfc(x / math.sqrt(2))) / 2**SQUARINGS) / x,
     ROOT_DEGREE - 1,
     [0, REACH],
 )
@@ -65,9 +66,7 @@ class Mixture(NamedTuple):
         It orders units as the log-odds do, stays finite where the probability rounds to 0 or 1,
         and is linear in the estimate when the posterior is normal.
         """
-        above, below = _log_tails(*self, float(threshold), float(share), folded)
-        size = np.minimum(-ndtri_exp(np.minimum(above, below)), CERTAIN)
-        return np.where(above > below, size, -size)
+        return _probits(*self, float(threshold), float(share), folded)
 
 
 def moments(weight: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
@@ -134,6 +133,7 @@ def update(prior: Mixture, estimate: Array, se: Array) -> Mixture:
 def log_selected(mean: Array, variance: Array, limit: Array) -> Array:
     """log pr(|Y| > limit) for Y ~ N(mean, variance)."""
     sd = np.sqrt(variance)
+    log_ndtr = scipy.special.log_ndtr
     return np.logaddexp(log_ndtr((mean - limit) / sd), log_ndtr((-mean - limit) / sd))
 
 
@@ -185,6 +185,25 @@ def _log_normal_above(x: float) -> float:
 
 
 @kernel
+def _normal_quantile(log_tail: float) -> float:
+    """The x ≥ 0 with this log of 1 − Φ(x), at most CERTAIN.
+
+    Abramowitz & Stegun 26.2.23 is within 5e-4, and each of Newton's steps squares the error.
+    """
+    t = math.sqrt(-2 * log_tail)
+    if t > 1e9:
+        return min(t, CERTAIN)
+    x = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
+        1 + t * (1.432788 + t * (0.189269 + t * 0.001308))
+    )
+    for _ in range(2):
+        reached = _log_normal_above(x)
+        hazard = math.exp(-0.5 * x * x - LOG_ROOT_TWO_PI - reached) if x < 1e3 else x
+        x += (reached - log_tail) / hazard
+    return x
+
+
+@kernel
 def _log_add(a: float, b: float) -> float:
     high, low = max(a, b), min(a, b)
     return high + math.log1p(math.exp(low - high)) if low > high - 40 else high
@@ -224,11 +243,11 @@ def _log_deep_tail(
 
 
 @kernel
-def _log_tails(
+def _probits(
     log_weight: Array, mean: Array, sd: Array, t: float, share: float, folded: bool
 ) -> Array:
-    """For each unit, the logs of its mass above and below t."""
-    tails = np.empty((2, len(mean)))
+    """For each unit, the probit of its mass above t, found from the smaller of its two tails."""
+    probits = np.empty(len(mean))
     for unit in range(len(mean)):
         above = below = 0.0
         for k in range(mean.shape[1]):
@@ -236,12 +255,14 @@ def _log_tails(
             if weight > 1e-14 * min(above, below):
                 up, down = _split(mean[unit, k], sd[unit, k], t, share, folded)
                 above, below = above + weight * up, below + weight * down
-        tails[0, unit], tails[1, unit] = np.log(above), np.log(below)
+        upper, log_tail = above <= below, np.log(min(above, below))
         if min(above, below) < UNDERFLOW:
-            upper = above < below
-            deep = _log_deep_tail(log_weight[unit], mean[unit], sd[unit], t, share, folded, upper)
-            tails[0 if upper else 1, unit] = deep
-    return tails
+            log_tail = _log_deep_tail(
+                log_weight[unit], mean[unit], sd[unit], t, share, folded, upper
+            )
+        size = 0.0 if above == below else _normal_quantile(log_tail)
+        probits[unit] = -size if upper else size
+    return probits
 
 
 @kernel

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from ebrank.core.checks import require_units
 from ebrank.core.types import Array, By
@@ -124,7 +124,7 @@ class Evidence:
         variance = np.full((1, 1), min(spread, LINK_SPREAD) ** 2)
         heights = normal_log_likelihoods(nodes, self.selection, centres[:, None], variance)
         heights -= ((centres - self.likelihood.scale.origin) / LINK_CENTRE_SD) ** 2 / 2
-        return float(softmax(heights) @ centres)
+        return float(scipy.special.softmax(heights) @ centres)
 
     @cached_property
     def spread(self) -> float:

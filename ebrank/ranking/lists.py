@@ -12,7 +12,6 @@ from ebrank.data.stores import MEMORY, Store
 from ebrank.posterior.protocol import Posterior
 from ebrank.ranking.groups import rank_groups
 from ebrank.ranking.ranks import Ranking, rank_posterior
-from ebrank.ranking.uncertainty.extras import with_extras
 
 # The name of the group of rows that give none.
 NO_GROUP = "(missing)"
@@ -35,6 +34,10 @@ def rank_list(
         ranking = rank_posterior(
             part, size, by, above=above, pooled_average=groups is None, store=store
         )
+        if above is None and not any(extras.values()):
+            return ranking
+        from ebrank.ranking.uncertainty.extras import with_extras
+
         return with_extras(ranking, above=above, store=store, **extras)
 
     if groups is None:

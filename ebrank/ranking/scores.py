@@ -1,10 +1,10 @@
 """What each unit's posterior says of it, measured against the ensemble."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from ebrank.core.types import Array, By
 from ebrank.likelihoods.base import Units
@@ -32,6 +32,7 @@ LEADERS, MOST_LEADERS = 200, 12_000
 MANY_DIRECT = 20_000
 # A verdict of higher or lower is wrong with at most this chance.
 FALSE_SIGN_RATE = 0.05
+CLEAR_PROBIT = NormalDist().inv_cdf(1 - FALSE_SIGN_RATE)
 
 # The first rows of ``ExactScores``. The probits of being above some points follow them.
 MEAN, SD, RANK_SCORE, TOP_SCORE, EXCESS, SIDES = range(6)
@@ -140,8 +141,7 @@ class Scorer:
             np.copyto(top, settled, where=np.abs(top) > self.exact.tail_reach)
         positive, negative = self._sides(rows, Point(0.0))
         higher, lower = self._sides(rows, self.reference)
-        clear = -ndtri(FALSE_SIGN_RATE)
-        verdict = (higher >= clear).view(np.int8) - (lower >= clear).view(np.int8)
+        verdict = (higher >= CLEAR_PROBIT).view(np.int8) - (lower >= CLEAR_PROBIT).view(np.int8)
         if self.folded:
             rows[MEAN] *= np.sign(units.estimate)
             if not self.reference.folded:

@@ -11,14 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc, chdtr, chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp
+import scipy
 
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.counted import Counted
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.pipeline.results import Result
 from ebrank.posterior.independent import Independent
@@ -42,12 +41,11 @@ MOST_NEWTON_STEPS = 30
 class Spread(NamedTuple):
     """How units vary about their common value.
 
-    ``statistic`` is χ² on ``df`` if they do not differ, ``ratio`` is their spread over that of
-    chance, and ``largest`` is the largest |z|.
+    ``p`` tests whether they differ at all, ``ratio`` is their spread over that of chance, and
+    ``largest`` is the largest |z|.
     """
 
-    statistic: float
-    df: float
+    p: float
     ratio: float
     largest: float
 
@@ -83,7 +81,7 @@ def evidence_of(result: Result) -> Evidence | None:
 
 def cutoff_of(evidence: Evidence | None) -> float:
     """The p-value below which rows were kept; 1 for a whole study."""
-    return float(2 * ndtr(-evidence.cutoff)) if evidence else 1.0
+    return math.erfc(evidence.cutoff / math.sqrt(2)) if evidence else 1.0
 
 
 def tested_against_zero(result: Result, evidence: Evidence | None) -> bool:
@@ -112,23 +110,22 @@ def any_difference(
 ) -> Answer:
     """Do the units differ from each other? ``names`` puts some of them in a sentence."""
     blocks = study.blocks
-    if not isinstance(blocks.likelihood, Counted):
+    if not blocks.likelihood.counted:
         if len(outliers := far_outliers(blocks)):
             return _check_the_data(names(outliers), len(outliers))
         spread, values = _spread_of_estimates(blocks), "estimates"
     else:
         spread, values = _spread_of_counts(study.signed, selection), "counts"
     # The χ² finds many small differences, the maximum a lone one; each gets half the level.
-    overall = float(chdtrc(spread.df, max(spread.statistic, 0)))
     extreme = blocks.count * math.erfc(spread.largest / math.sqrt(2))
-    p = 2 * min(overall, extreme)
+    p = 2 * min(spread.p, extreme)
     if p >= POSSIBLE:
         grounds = f"The {values} vary no more than chance could easily make them."
-        suspect = spread.ratio < TOO_ALIKE and chdtr(spread.df, spread.statistic) < REAL
+        suspect = spread.ratio < TOO_ALIKE and spread.p > 1 - REAL
         if suspect and values == "estimates":
             grounds = "The estimates vary even less than their standard errors say: check those."
         return Answer("No sign of it.", grounds, "bad")
-    if overall >= POSSIBLE / 2:
+    if spread.p >= POSSIBLE / 2:
         grounds = f"Most {values} look like noise, but at least one stands out"
     elif spread.ratio < 1.1:
         grounds = f"The {values} vary a little more than chance would make them"
@@ -142,10 +139,10 @@ def any_difference(
 
 def any_effect(blocks: Blocks, cutoff: float) -> Answer:
     """Does any effect differ from 0? Only rows with p below ``cutoff`` are present."""
-    count, null_median = blocks.count, ndtri(0.75)
+    count, null_median = blocks.count, scipy.special.ndtri(0.75)
     z, units = _sizes_of_z(blocks, cutoff)
     found = robust = _discoveries(z, units)
-    bulk_is_wide = bdtrc(units[z > null_median].sum() - 1, count, 0.5) < REAL
+    bulk_is_wide = scipy.special.bdtrc(units[z > null_median].sum() - 1, count, 0.5) < REAL
     if bulk_is_wide and 0 < found <= count / 2:
         widening = z[np.searchsorted(np.cumsum(units), count / 2)] / null_median
         robust = _discoveries(*_sizes_of_z(blocks, cutoff, widening))
@@ -154,13 +151,23 @@ def any_effect(blocks: Blocks, cutoff: float) -> Answer:
         if robust < found:
             grounds += f", or {robust:,} if the standard errors are too small"
         return Answer("Yes, some effects are real.", grounds + ".", "good")
-    if found or chdtrc(count, units @ z**2) < REAL:
+    if found or scipy.special.chdtrc(count, units @ z**2) < REAL:
         grounds = (
             "The estimates are larger than chance would make them, but standard errors that are "
             "too small would look the same."
         )
         return Answer("Perhaps.", grounds, "doubt")
     return Answer("No sign of it.", f"None of the {count:,} stands out from noise.", "bad")
+
+
+def chi_square_tail(statistic: float, df: int) -> float:
+    """pr(χ² > statistic), by Wilson and Hilferty's cube root.
+
+    Between 0.005 and 0.05 it is within 6% of itself, and 1% from 30 df. Importing SciPy's exact
+    function would take a tenth of a whole run on a million rows.
+    """
+    variance = 2 / (9 * df)
+    return math.erfc((math.cbrt(statistic / df) - 1 + variance) / math.sqrt(2 * variance)) / 2
 
 
 def far_outliers(blocks: Blocks) -> Array:
@@ -190,10 +197,10 @@ def z_from(value: float, units: Units) -> Array:
 def _could_be_luck(result: Result, clear: int) -> bool:
     """Whether noise could earn these verdicts from another's model, which may shrink nothing."""
     ranking, count = result.ranking, result.posterior.count
-    if bdtrc(clear - 1, count, 2 * FALSE_SIGN_RATE) < REAL / 2:
+    if scipy.special.bdtrc(clear - 1, count, 2 * FALSE_SIGN_RATE) < REAL / 2:
         return False
     distance = np.abs(ranking["posterior_mean"] - ranking.reference)
-    return not (distance > -ndtri(REAL / 4 / count) * ranking["posterior_sd"]).any()
+    return not (distance > -scipy.special.ndtri(REAL / 4 / count) * ranking["posterior_sd"]).any()
 
 
 def _check_the_data(names: str, count: int) -> Answer:
@@ -221,7 +228,7 @@ def _spread_of_estimates(blocks: Blocks) -> Spread:
     parts = blocks.map_units(partial(_squared_z, pooled_mean(blocks)))
     squares, largest = np.transpose(list(parts))
     q, df = float(squares.sum()), blocks.count - 1
-    return Spread(q, df, math.sqrt(q / df), float(largest.max()))
+    return Spread(chi_square_tail(q, df), math.sqrt(q / df), float(largest.max()))
 
 
 def _pooled(estimate: Array, se: Array) -> Array:
@@ -258,13 +265,14 @@ def _spread_of_counts(nodes: Units, selection: Selection | None) -> Spread:
     # A Poisson count with mean m has (count − m)² − count with cumulants 0, 2m² and 8m³ + 4m².
     second, third = 2 * units @ share**2, units @ (share**2 * (8 * share + 4 * weight))
     if third <= 0:
-        return Spread(0.0, 1.0, 0.0, 0.0)
+        return Spread(1.0, 0.0, 0.0)
     # Fitting the common value takes about one unit's share from the sum.
     excess = units @ (weight * (score**2 - information)) + second / 2 / (units @ share)
     df, ratio = 8 * second**3 / third**2, math.sqrt(max(1 + excess / (units @ share), 0))
     # A count that is shown only because it is large would look extreme.
     largest = 0.0 if selection else _largest_root_deviance(common, nodes)
-    return Spread(df + excess * math.sqrt(2 * df / second), df, ratio, largest)
+    statistic = max(df + excess * math.sqrt(2 * df / second), 0)
+    return Spread(float(scipy.special.chdtrc(df, statistic)), ratio, largest)
 
 
 def _score_and_information(
@@ -288,8 +296,8 @@ def _sizes_of_z(blocks: Blocks, cutoff: float, widening: float = 1.0) -> tuple[A
     histogram = sum(blocks.map_units(partial(_histogram, widening)), np.zeros(1, int))
     occupied = np.flatnonzero(histogram)[::-1]
     # Under the null p/cutoff is uniform, so these are the sizes of standard normal scores.
-    log_tail = log_ndtr(-Z_STEP * (occupied + 0.5)) - math.log(cutoff)
-    return -ndtri_exp(np.minimum(log_tail, -math.log(2))), histogram[occupied]
+    log_tail = scipy.special.log_ndtr(-Z_STEP * (occupied + 0.5)) - math.log(cutoff)
+    return -scipy.special.ndtri_exp(np.minimum(log_tail, -math.log(2))), histogram[occupied]
 
 
 def _histogram(widening: float, units: Units) -> Array:
@@ -301,4 +309,4 @@ def _histogram(widening: float, units: Units) -> Array:
 def _discoveries(z: Array, units: Array) -> int:
     """The length of Benjamini and Hochberg's list."""
     beyond = np.cumsum(units)
-    return int(beyond[z >= -ndtri(FDR / 2 * beyond / beyond[-1])].max(initial=0))
+    return int(beyond[z >= -scipy.special.ndtri(FDR / 2 * beyond / beyond[-1])].max(initial=0))

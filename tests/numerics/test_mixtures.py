@@ -37,3 +37,10 @@ def test_the_quick_normal_tails_keep_their_digits():
     x = np.linspace(-8.9, 8.9, 1001)
     np.testing.assert_allclose(normal_cdf(x), norm.cdf(x), rtol=1e-7)
     np.testing.assert_allclose([*map(vector_normal_above, x)], norm.sf(x), rtol=1e-8)
+
+
+def test_the_probit_of_one_normal_is_its_distance_in_sds():
+    distance = np.concatenate([np.linspace(0, 45, 901), np.geomspace(45, 1e100, 200)])
+    distance = np.concatenate([distance, -distance])[:, None]
+    laws = Mixture(np.zeros(distance.shape), 1 + 2 * distance, np.full(distance.shape, 2.0))
+    np.testing.assert_allclose(laws.probit_above(1.0), distance[:, 0], rtol=1e-10, atol=1e-12)

@@ -5,13 +5,14 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from scipy.special import chdtri
 
 import ebrank
 from ebrank.data.compression import Compressed
 from ebrank.data.memory import StudyInMemory
 from ebrank.io.coercion import as_study
 from ebrank.report import analyse
-from ebrank.report.any_signal import any_difference, any_effect, any_signal
+from ebrank.report.any_signal import any_difference, any_effect, any_signal, chi_square_tail
 from ebrank.report.wording import Words
 
 STANDARD = ebrank.NormalMixture([1], [0], [1])
@@ -100,3 +101,10 @@ def test_the_terminal_can_ask_without_slow_imports():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"matplotlib", "xarray", "pandas", "scipy.stats"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("df", [1, 2, 5, 30, 10**7])
+def test_the_chi_square_tail_is_close_at_the_levels_that_matter(df):
+    for p in (0.005, 0.01, 0.05):
+        found = chi_square_tail(chdtri(df, p), df)
+        assert found == pytest.approx(p, rel=0.06 if df < 30 else 0.012)

@@ -1,7 +1,7 @@
 """Noticing that a table holds only the rows that passed a p-value cut-off."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri, pdtr
+import scipy
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
@@ -22,7 +22,7 @@ def z_cutoff(p: float) -> float:
     """The |z| that a two-sided p-value cut-off selects beyond; 0 for p = 1."""
     if not 0 < p <= 1:
         raise InputError(f"The cut-off {p} is not a p-value: give one above 0 and at most 1.")
-    return abs(float(ndtri(p / 2)))
+    return abs(float(scipy.special.ndtri(p / 2)))
 
 
 def check_cutoff(cutoff: float, beyond: int, count: int) -> None:
@@ -62,17 +62,18 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
         return None
     if not any(_is_sharp(size, edge, blur, near.mean()) for blur in (BLUR / 5, BLUR)):
         return None
-    distance = np.abs(-ndtri(USUAL_CUTOFFS / 2) - edge)
+    distance = np.abs(-scipy.special.ndtri(USUAL_CUTOFFS / 2) - edge)
     usual = float(f"{USUAL_CUTOFFS[distance.argmin()]:.0e}")
     is_usual = distance.min() < 0.02 + 1 / np.sqrt(count)
     if signed and not 0.1 < np.mean(z[near] > 0) < 0.9:
         return usual if is_usual and usual <= 0.1 and count >= FEWEST_ONE_SIDED else None
-    return usual if is_usual else float(2 * ndtr(-edge)) or None
+    return usual if is_usual else float(2 * scipy.special.ndtr(-edge)) or None
 
 
 def _is_sharp(size: Array, edge: float, blur: float, share: float) -> bool:
     """Whether far fewer lie below edge − blur than noise allows, given the share just past it."""
     # Near 0, |z| has two edges to lose mass over.
-    expected = len(size) * ndtr(ndtri(min(share, 0.99)) - 2 * BLUR - blur) / (1 + (edge < 1.5))
+    probit = scipy.special.ndtri(min(share, 0.99)) - 2 * BLUR - blur
+    expected = len(size) * scipy.special.ndtr(probit) / (1 + (edge < 1.5))
     observed = np.count_nonzero(size < edge - blur)
-    return bool(observed <= expected / 10 and pdtr(observed, expected) <= FALSE_ALARM)
+    return bool(observed <= expected / 10 and scipy.special.pdtr(observed, expected) <= FALSE_ALARM)

@@ -4,11 +4,12 @@ Given the prior, the posteriors of the units that are shown are unchanged. Only 
 each unit's marginal likelihood is divided by its chance of being shown.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import log_ndtr
+import scipy
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Slopes, Units
@@ -23,12 +24,18 @@ class Selection(Protocol):
     def slopes(self, units: Units, mean: Array, variance: Array) -> Slopes:
         """``log_chance`` with its derivatives."""
 
+    def describe(self) -> str:
+        """The rows that are left out, in words."""
+
 
 @dataclass(frozen=True)
 class Cutoff:
     """Only units whose own tests gave |z| above ``z`` are shown."""
 
     z: float
+
+    def describe(self) -> str:
+        return f"rows with p above {math.erfc(self.z / math.sqrt(2)):.3g}"
 
     def log_chance(self, units: Units, mean: Array, variance: Array) -> Array:
         return _log_chance(*self._margins(units, mean, variance)[:3])
@@ -54,5 +61,5 @@ class Cutoff:
 
 
 def _log_chance(log_weight: Array, above: Array, below: Array) -> Array:
-    each = log_weight + np.logaddexp(log_ndtr(above), log_ndtr(below))
+    each = log_weight + np.logaddexp(scipy.special.log_ndtr(above), scipy.special.log_ndtr(below))
     return log_sum(each) if each.shape[-1] > 1 else each[..., 0]
