@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,7 +17,7 @@ from ebrank.core.status import STATUS
 from ebrank.core.types import Array
 from ebrank.data.blocks import Result, map_arrays
 from ebrank.data.covariates import levels_of
-from ebrank.data.study import Study, is_usable, tally_rows, usable_columns
+from ebrank.data.study import Study, is_usable, usable_columns
 
 MOST_CONDITIONS = 100
 # Units × conditions, missing cells included. Each takes about 100 bytes.
@@ -34,10 +33,6 @@ class StudyInFrame(Study):
     def __init__(self, frame: pl.DataFrame, attrs: Mapping[str, Any]) -> None:
         self.frame, self.attrs = frame, attrs
         self.names = frame.columns
-
-    @cached_property
-    def tally(self) -> Counter[str]:
-        return tally_rows(self.frame)
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         yield self.frame if columns is None else self.frame[columns]

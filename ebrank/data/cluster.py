@@ -5,19 +5,19 @@ Every block is the result of a task, so Dask makes again whatever a lost worker 
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.arrays import as_numbers
-from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.data.blocks import BLOCK, Result
 from ebrank.data.memory import StudyInMemory
@@ -65,16 +65,14 @@ def connect(address: str) -> Iterator[None]:
 
 
 class Cluster(Study):
-    """A study on Dask. Each of ``parts`` is one file, which a worker reads and keeps."""
+    """An ``io.Source`` on Dask. Each of its files is read, and then kept, by one worker."""
 
-    def __init__(self, parts: Sequence[Any], attrs: Mapping[str, Any]) -> None:
-        self.attrs, self.names = attrs, list(parts[0].schema)
-        files = dask.persist(*(_task(partial(_read, part)) for part in parts))
-        tallies, notes = zip(*_each(_summary, files), strict=True)
+    def __init__(self, source: Any) -> None:
+        files = dask.persist(*map(_task, source.file_readers()))
+        source.conclude(_each(itemgetter(1), files))
+        tallies = list(_each(_tally, files))
+        self.attrs, self.names = source.attrs, list(source.schema)
         self.tally = sum(tallies, Counter())
-        for part, said in zip(parts, notes, strict=True):
-            for note in said:
-                warnings.warn(f"{part.paths[0]}: {note}", EbrankWarning, stacklevel=2)
         self._frames = [
             _task(partial(_slice, slice(start, start + TASK_ROWS)), file)
             for file, tally in zip(files, tallies, strict=True)
@@ -155,15 +153,11 @@ def _apply(function: Callable[..., Result], columns: Sequence[Array]) -> list[Re
     return [function(*(column[block] for column in columns)) for block in blocks]
 
 
-def _read(part: Any) -> tuple[pl.DataFrame, tuple[str, ...]]:
-    return pl.concat([pl.DataFrame(schema=part.schema), *part.batches()]), part.notes
+def _tally(file: tuple[pl.DataFrame, Any]) -> Counter[str]:
+    return tally_rows(file[0])
 
 
-def _summary(file: tuple[pl.DataFrame, tuple[str, ...]]) -> tuple[Counter[str], tuple[str, ...]]:
-    return tally_rows(file[0]), file[1]
-
-
-def _slice(rows: slice, file: tuple[pl.DataFrame, tuple[str, ...]]) -> pl.DataFrame:
+def _slice(rows: slice, file: tuple[pl.DataFrame, Any]) -> pl.DataFrame:
     return file[0][rows]
 
 

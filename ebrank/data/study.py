@@ -29,8 +29,6 @@ class Study(Blocks):
     attrs: Mapping[str, Any]
     #: The names of its columns.
     names: list[str]
-    #: How many rows have each status.
-    tally: Counter[str]
     #: Where to keep further columns that are as long as the study.
     store: Store = MEMORY
 
@@ -41,6 +39,11 @@ class Study(Blocks):
     @abstractmethod
     def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
         """``function`` of the likelihood's columns, for each block of usable rows."""
+
+    @cached_property
+    def tally(self) -> Counter[str]:
+        """How many rows have each status."""
+        return sum(map(tally_rows, self.frames(["status"])), Counter())
 
     @property
     def count(self) -> int:

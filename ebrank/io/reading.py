@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -86,6 +87,14 @@ class _Part:
             yield ids.filter(found), pl.DataFrame(list(map(as_strings, frame.filter(found))))
 
 
+class FileFindings(NamedTuple):
+    """What reading one file found, apart from its rows."""
+
+    audit: Audit
+    notes: Counter[str]
+    withheld_below: int
+
+
 @dataclass(repr=False)
 class Source:
     """A study that can be read any number of times, in bounded memory. See `open_study`.
@@ -148,26 +157,30 @@ class Source:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows of the main test, in order, as frames with the columns of ``schema``."""
-        empty, audit = pl.DataFrame(schema=self.schema), Audit(self._parts[0].plan)
-        self._tally, self._learnt = Counter(), {}
+        audit = Audit(self._parts[0].plan)
         try:
-            for part in self._parts:
-                with _within(part.table.name, self.paths, self._options):
-                    for batch in part.batches():
-                        if batch.schema != self.schema:
-                            filled = pl.concat([empty, batch], how="diagonal_relaxed")
-                            batch = filled.with_columns(pl.col(pl.Float64).fill_null(np.nan))
-                        audit.watch(batch)
-                        yield batch
+            yield from self._audited(audit)
         finally:
             # A file that changed may have failed to parse for that reason.
             self.check_unchanged()
         with _within(self._parts[0].table.name, self.paths, self._options):
             self._conclude(audit)
 
+    def _audited(self, audit: Audit) -> Iterator[pl.DataFrame]:
+        empty = pl.DataFrame(schema=self.schema)
+        for part in self._parts:
+            with _within(part.table.name, self.paths, self._options):
+                for batch in part.batches():
+                    if batch.schema != self.schema:
+                        filled = pl.concat([empty, batch], how="diagonal_relaxed")
+                        batch = filled.with_columns(pl.col(pl.Float64).fill_null(np.nan))
+                    audit.watch(batch)
+                    yield batch
+
     def _conclude(self, audit: Audit) -> None:
         """The checks that need every row."""
         options = self._options
+        self._tally, self._learnt = Counter(), {}
         audit.refuse_impossible_counts()
         if audit.faults["count withheld"]:
             # Marks in words give no limit. It can be no higher than the smallest count shown.
@@ -202,12 +215,27 @@ class Source:
         if telling_columns(ids, rows, [*apart, *kept]):
             raise different_measures(plan, rows, telling_columns(ids, rows, apart))
 
-    def parts(self) -> list[Source]:
-        """One Source for each file, all with this one's columns."""
-        if len(self._parts) == 1:
-            return [replace(self, _versions={})]
-        pairs = zip(self._parts, self.paths, strict=True)
-        return [replace(self, _parts=(part,), paths=(path,), _versions={}) for part, path in pairs]
+    def file_readers(self) -> list[Callable[[], tuple[pl.DataFrame, FileFindings]]]:
+        """For each file, a function that reads it whole, and can be sent to another process."""
+        alone = (replace(self, _parts=(part,), _versions={}) for part in self._parts)
+        return [partial(source._read_file, self._parts[0].plan) for source in alone]
+
+    def _read_file(self, plan: Plan) -> tuple[pl.DataFrame, FileFindings]:
+        audit, tally = Audit(plan), self._parts[0].tally
+        rows = pl.concat([pl.DataFrame(schema=self.schema), *self._audited(audit)])
+        return rows, FileFindings(audit, Counter(tally), tally.withheld_below)
+
+    def conclude(self, findings: Iterable[FileFindings]) -> None:
+        """Finish a reading by ``file_readers``, as ``batches`` would have."""
+        audit = Audit(self._parts[0].plan)
+        for part, found in zip(self._parts, findings, strict=True):
+            audit.add(found.audit)
+            part.tally.clear()
+            part.tally.update(found.notes)
+            part.tally.withheld_below = found.withheld_below
+        self.check_unchanged()
+        with _within(self._parts[0].table.name, self.paths, self._options):
+            self._conclude(audit)
 
     def to_dataset(self) -> xr.Dataset:
         """The whole study in memory, as `read` returns it."""

@@ -79,11 +79,11 @@ def open_rows(
         study: Study
         if scheduler is None:
             study = Spool(batches(), scratch)
-            for note in source.notes:
-                warnings.warn(note, EbrankWarning, stacklevel=1)
         else:
             loading.result()
             study = _on_cluster(source, settings, scheduler, scratch)
+        for note in source.notes:
+            warnings.warn(note, EbrankWarning, stacklevel=1)
         study.attrs = source.attrs
         settings = loading.result()
         if not study.count and study.tally:
@@ -100,12 +100,12 @@ def _on_cluster(source: Source, settings: Settings, scheduler: str, scratch: Scr
     if settings.columns or settings.across:
         option = "--within" if settings.within else "--covariates"
         option = "--across" if settings.across else option
-        raise InputError(f"{option} holds every unit in memory: leave out --scheduler.")
+        raise InputError(f"{option} is worked out on this machine: leave out --scheduler.")
     # Dask logs a traceback for what ``connect`` says in one line.
     logging.disable(logging.ERROR)
     scratch.callback(logging.disable, logging.NOTSET)
     scratch.enter_context(connect(scheduler))
-    return Cluster(source.parts(), source.attrs)
+    return Cluster(source)
 
 
 def _loaded(settings: Settings) -> Settings:

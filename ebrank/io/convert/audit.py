@@ -52,6 +52,18 @@ class Audit:
         elif "estimate" in self.plan.way.roles and not self.plan.genetic:
             self._watch_estimates(batch["estimate"].to_numpy(), batch["se"].to_numpy())
 
+    def add(self, other: "Audit") -> None:
+        """Take in what was seen of another part of the study."""
+        self.rows += other.rows
+        self.faults.update(other.faults)
+        self.least_count = min(filter(None, (self.least_count, other.least_count)), default=0)
+        self._limit = min(self._limit, other._limit)
+        hashes, self._hashes = np.concatenate(self._hashes + other._hashes), []
+        self._watch_ids(hashes)
+        self._signs |= other._signs
+        self._estimates = _smallest(self._estimates, other._estimates)
+        self._scores = _smallest(self._scores, other._scores)
+
     def _watch_ids(self, hashes: np.ndarray) -> None:
         self._hashes.append(hashes[hashes <= self._limit])
         while sum(map(len, self._hashes)) > MOST_HASHES and self._limit:

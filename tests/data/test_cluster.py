@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import ebrank
+from benchmarks.tables import KINDS, simulate_table
 from ebrank.data import cluster as on_dask
 from ebrank.ranking import ranks
 
@@ -65,6 +66,90 @@ def test_a_cluster_gives_the_same_table(run, client, expected, tmp_path, monkeyp
     assert status == 0, err
     assert output.read_bytes() == expected
     assert (tasks_run(client) > before).sum() >= (2 if "*" in files else 1)
+
+
+@pytest.fixture
+def compare(run, client, tmp_path):
+    """Write a table as three files, and check that all is the same here and on the cluster."""
+
+    def compare(table, *options, command="rank", output="ranks.tsv"):
+        for number, part in enumerate(table.iter_slices(len(table) // 3 + 1)):
+            part.write_csv(tmp_path / f"part{number}.csv")
+        found = []
+        for where in ((), ("--scheduler", client.scheduler.address)):
+            said = run(command, tmp_path / "part*.csv", *options, *where, "-o", tmp_path / output)
+            assert said[0] == 0, said[2]
+            found.append((said, (tmp_path / output).read_bytes()))
+            (tmp_path / output).unlink()
+        assert found[0] == found[1]
+        return found[1][0]
+
+    return compare
+
+
+def table_of(kind, units=2500):
+    return pl.DataFrame(simulate_table(kind, units)[1].to_dict("list")).with_row_index("id")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_likelihood_is_the_same_on_a_cluster(compare, kind):
+    compare(table_of(kind), "--prior", "gaussian")
+
+
+def test_people_are_the_same_on_a_cluster(compare):
+    people = table_of("normal").select(ward=pl.col("id") % 20, score="estimate")
+    compare(people, "--unit", "ward", "--outcome", "score", "--prior", "gaussian")
+
+
+def test_counts_that_one_file_withholds_are_allowed_for_in_all(compare):
+    table = table_of("poisson").filter((pl.col("observed") > 1) | (pl.col("id") < 500))
+    shown = pl.when(pl.col("observed") > 0).then(pl.col("observed").cast(pl.String))
+    compare(table.with_columns(observed=shown.otherwise(pl.lit("<1"))), "--prior", "gaussian")
+    shown = pl.when(pl.col("observed") > 1).then(pl.col("observed").cast(pl.String))
+    compare(table.with_columns(observed=shown.otherwise(pl.lit("suppressed"))))
+
+
+def test_ids_that_repeat_between_files_are_noticed(compare):
+    table = table_of("normal", 300).with_columns(pl.col("id") % 280)
+    assert "ids repeat in 40 rows" in compare(table, "--prior", "gaussian")[2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--interval 0.9 --above 1 --s-values --r-values --top 9 --by lowest --overdispersion 2",
+        "--prior npmle --no-dependence --keep x --where kept=true",
+        "--prior hierarchical --seed 3",
+    ],
+)
+def test_options_are_the_same_on_a_cluster(compare, options):
+    compare(table_of("poisson").with_columns(kept=pl.col("x") < 1.5), *options.split())
+
+
+def test_a_selected_study_and_its_saved_prior_are_the_same_on_a_cluster(compare):
+    table = table_of("normal", 6000).filter(pl.col("estimate").abs() > 1.645 * pl.col("se"))
+    compare(table, "--cutoff", "0.1", "--by", "magnitude", command="fit", output="prior.json")
+
+
+def test_loci_and_the_report_are_the_same_on_a_cluster(compare, study, tmp_path):
+    variants = study.drop("df").with_columns(effect_allele=pl.lit("A"), frequency=0.3)
+    compare(variants, "--scale", "standardised", "--window", "100", "--report", tmp_path / "a.html")
+
+
+@pytest.mark.parametrize("option", ["--covariates x", "--within x", "--across x --target mean"])
+def test_what_a_cluster_cannot_do_is_refused_by_name(run, client, tmp_path, option):
+    table_of("normal", 30).write_csv(tmp_path / "study.csv")
+    address = client.scheduler.address
+    status, _, err = run("rank", tmp_path / "study.csv", *option.split(), "--scheduler", address)
+    assert (status, err.count("\n")) == (1, 1)
+    assert option.split()[0] in err and "--scheduler" in err
+
+
+@pytest.mark.parametrize("kind", ["binomial", "means"])
+def test_a_chunked_dataset_of_other_data_gives_the_same_ranks(kind):
+    data, options = ebrank.read(table_of(kind), keep="x"), {"prior": "gaussian", "covariates": "x"}
+    ranks = ebrank.rank(data.chunk(unit=1000), **options)
+    xr.testing.assert_identical(ranks.compute(), ebrank.rank(data, **options))
 
 
 def test_a_chunked_dataset_gives_the_same_ranks(client, study):
