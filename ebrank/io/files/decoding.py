@@ -5,11 +5,10 @@ import io
 import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer import from_bytes
 from xopen import xopen
 
 from ebrank.core.errors import InputError
@@ -36,6 +35,18 @@ def _check_bgzip_end(path: Path, name: str) -> None:
                 )
 
 
+def _decoded(head: bytes, allowed: list[str]) -> tuple[str, str]:
+    """An encoding in which these bytes are valid, and their text; or two empty strings."""
+    if "utf_8" in allowed:
+        with suppress(UnicodeError):
+            return "utf_8", head.decode()
+    from charset_normalizer import from_bytes
+
+    # Tables are not prose, so take the first encoding that is valid and not the most readable.
+    valid = from_bytes(head, threshold=math.inf, cp_isolation=allowed)
+    return next(((match.encoding, str(match)) for match in valid), ("", ""))
+
+
 class TextFile:
     """A file of text. ``name`` is what messages call it."""
 
@@ -46,13 +57,9 @@ class TextFile:
             head = file.read(HEAD_BYTES)
         if len(head) == HEAD_BYTES and b"\0" not in head:
             head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-        # Tables are not prose, so take the first encoding that is valid and not the most readable.
-        allowed = [encoding] if encoding else ENCODINGS
-        valid = from_bytes(head, threshold=math.inf, cp_isolation=allowed)
-        text = min(valid, key=lambda match: match.encoding != "utf_8", default=None)
-        if text is None or "\0" in str(text):
+        self.encoding, text = _decoded(head, [encoding] if encoding else ENCODINGS)
+        if not self.encoding or "\0" in text:
             raise InputError(f"{name} is binary, or text in an unusual encoding (--encoding).")
-        self.encoding = text.encoding
         bare_returns = head.count(b"\r") > 1.5 * head.count(b"\n")
         self._recode = self.encoding != "utf_8" or bare_returns
 
