@@ -29,6 +29,8 @@ LAYERED_BITS, LAYER_ZERO, LAYER = EXACT_BITS - 8, 1 << 7, 1.0
 # A variance within a cell that is smaller than this may be rounding error, and counts as 0.
 FLAT = 1e-6
 PLANAR_SUMS, LAYERED_SUMS = 6, 10
+# This many nodes give a quantile to about 1% in rank.
+TYPICAL_NODES = 20_000
 
 
 class Nodes(NamedTuple):
@@ -112,6 +114,11 @@ class Grid:
 
     def _cell_width(self, row: Array) -> Array:
         return self.width * self.se * np.exp(row * self.height)
+
+
+def spaced(count: int, most: int = TYPICAL_NODES) -> slice:
+    """At most ``most`` of ``count`` nodes, evenly spaced: enough to say what is typical."""
+    return slice(None, None, -(-count // most))
 
 
 def weighted_distribution(values: Array, weight: Array) -> tuple[Array, Array]:

@@ -16,6 +16,8 @@ from ebrank.core.types import Array
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # A normal has under 1e-19 of its mass more than this many sds above its mean.
 REACH = 9.0
+# Beyond this many sds, the mass is less than the smallest float.
+VANISHING = 38.5
 # Stands for an infinite probit, so that differences of probits stay finite.
 CERTAIN = 1e145
 # A mass below this is summed again in logs.
@@ -144,6 +146,19 @@ def normal_above(x: float) -> float:
 
 
 @kernel
+def normal_density(x: float) -> float:
+    """φ(x)."""
+    return math.exp(-0.5 * x * x - LOG_ROOT_TWO_PI)
+
+
+@kernel
+def _mills_ratio(x: float) -> float:
+    """(1 − Φ(x))/φ(x), by its asymptotic series: to 6e-9 at REACH, and to 1e-15 from 30."""
+    r = 1 / (x * x)
+    return (1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r * (1 - 11 * r)))))) / x
+
+
+@kernel
 def quick_normal_above(x: float) -> float:
     """``normal_above`` to within 1e-11, from a table: it is most of the cost of a ranking."""
     if not abs(x) < REACH:
@@ -172,7 +187,10 @@ def normal_cdf(x: Array, shift: float = 0.0) -> Array:
     cdf = np.empty(len(x))
     for i in range(len(x)):
         upper = -(x[i] + shift)
-        cdf[i] = quick_normal_above(upper) if upper < REACH else normal_above(upper)
+        if upper < REACH:
+            cdf[i] = quick_normal_above(upper)
+        else:
+            cdf[i] = normal_density(upper) * _mills_ratio(upper) if upper < VANISHING else 0.0
     return cdf
 
 
@@ -180,8 +198,7 @@ def normal_cdf(x: Array, shift: float = 0.0) -> Array:
 def _log_normal_above(x: float) -> float:
     if x < 30:
         return math.log(normal_above(x))
-    r = 1 / (x * x)  # Mills' ratio; the next term is under 2e-10.
-    return -0.5 * x * x - math.log(x) - LOG_ROOT_TWO_PI + math.log1p(r * (r * (3 - 15 * r) - 1))
+    return -0.5 * x * x - LOG_ROOT_TWO_PI + math.log(_mills_ratio(x))
 
 
 @kernel

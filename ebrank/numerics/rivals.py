@@ -19,6 +19,7 @@ from ebrank.numerics.mixtures import (
     REACH,
     Mixture,
     normal_above,
+    normal_density,
     quick_normal_above,
     vector_normal_above,
 )
@@ -30,8 +31,9 @@ RANK_ERROR = 0.004
 RELATIVE_ERROR = 1e-3
 # An interval this narrow, in a component's sds, acts as a normal with its mean and variance.
 UNRESOLVED = 0.6
-# A component this wide, in widths of an interval, has a straight cdf across it.
-STRAIGHT = 100.0
+# A component this wide, in widths of an interval, has a cubic cdf across it: to 2e-4 of the
+# tail 5 sds out.
+SMOOTH = 10.0
 # Up to this many components, each is its own leaf and the comparison is in closed form.
 FEW = 600
 # More than this many are first compressed, in cells that move a rank by about 1e-4 of itself.
@@ -123,18 +125,18 @@ class Rivals:
 def _grow(
     weight: Array, mean: Array, sd: Array, low: float, high: float, total: float, floor: float
 ) -> Array:
-    """Halve [low, high] depth first. The mass above t is base + slope·(b − t) + the active terms.
+    """Halve [low, high] depth first. The mass above t is a cubic, plus the active terms.
 
     A component leaves the active list, a prefix of ``order``, once it is outside the interval or
-    straight across it.
+    smooth across it. It then joins the cubic, which is held as its tail and density at each end.
     """
     order = np.arange(len(weight))
     tree = np.empty((256, 7))
-    # a, b, the mass above each, base, slope, and the number of active components (−1 for a leaf).
-    stack = [(low, high, total, 0.0, 0.0, 0.0, len(weight))]
+    # a, b, the mass above each, the cubic, and the number of active components (−1 for a leaf).
+    stack = [(low, high, total, 0.0, (0.0, 0.0, 0.0, 0.0), len(weight))]
     size = 0
     while stack:
-        a, b, above_a, above_b, base, slope, active = stack.pop()
+        a, b, above_a, above_b, (tail_a, tail_b, density_a, density_b), active = stack.pop()
         if size == len(tree):
             tree = np.concatenate((tree, tree))
         mid, width, mass = (a + b) / 2, b - a, above_a - above_b
@@ -151,28 +153,31 @@ def _grow(
             k = order[position]
             w, m, s = weight[k], mean[k], sd[k]
             if m - REACH * s >= b:
-                base += w
+                tail_a, tail_b = tail_a + w, tail_b + w
             elif m + REACH * s <= a:
                 continue
-            elif s > STRAIGHT * width:
-                end = normal_above((b - m) / s)
-                base += w * end
-                slope += w * (normal_above((a - m) / s) - end) / width
+            elif s > SMOOTH * width:
+                tail_a += w * quick_normal_above((a - m) / s)
+                tail_b += w * quick_normal_above((b - m) / s)
+                density_a += w * normal_density((a - m) / s) / s
+                density_b += w * normal_density((b - m) / s) / s
             else:
                 above_mid += w * quick_normal_above((mid - m) / s)
                 # Narrow components can cancel at the midpoint and still bend the cdf.
                 hidden += w * w if 3 * s < width and a - 3 * s < m < b + 3 * s else 0.0
                 order[position], order[kept] = order[kept], k
                 kept += 1
-        base_mid = base + slope * (b - mid)
-        above_mid = min(max(above_mid + base_mid, above_b), above_a)
+        # Hermite's interpolation at the midpoint.
+        tail = (tail_a + tail_b) / 2 + width * (density_b - density_a) / 8
+        density = 1.5 * (tail_a - tail_b) / width - (density_a + density_b) / 4
+        above_mid = min(max(above_mid + tail, above_b), above_a)
         nearer = min(above_b, total - above_a)
         error = max(abs(above_mid - (above_a + above_b) / 2), math.sqrt(hidden) / 4)
         straight = error <= max(floor, RELATIVE_ERROR * nearer) and mass <= nearer / 3 + 20 * floor
         if straight or mass <= floor:
             kept = -1
-        stack.append((mid, b, above_mid, above_b, base, slope, kept))
-        stack.append((a, mid, above_a, above_mid, base_mid, slope, kept))
+        stack.append((mid, b, above_mid, above_b, (tail, tail_b, density, density_b), kept))
+        stack.append((a, mid, above_a, above_mid, (tail_a, tail, density_a, density), kept))
 
     for row in range(size - 1, -1, -1):
         tree[row, NEXT] = row + 1
@@ -192,7 +197,7 @@ def _excess(x: float, sd: float) -> float:
     """E max(x + sd·Z, 0)."""
     if abs(x) >= REACH * sd:
         return max(x, 0.0)
-    return x * normal_above(-x / sd) + sd * math.exp(-0.5 * (x / sd) ** 2) / math.sqrt(2 * math.pi)
+    return x * normal_above(-x / sd) + sd * normal_density(x / sd)
 
 
 @kernel

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ebrank.core.compiled import kernel
 from ebrank.core.threads import THREADS, in_threads
 from ebrank.core.types import Array
-from ebrank.numerics.cells import Nodes, weighted_quantile
+from ebrank.numerics.cells import Nodes, spaced, weighted_quantile
 
 # Estimates and standard errors → quantities × units.
 Function = Callable[[Array, Array], Array]
@@ -80,10 +80,11 @@ class Table:
         """The table, but evaluating directly about so many leading units of each quantity."""
         if not self.trusted.size or not leaders:
             return self
-        values, direct = self.interpolate(nodes.estimate, nodes.se)
+        leading = replace(self, values=self.values.take(list(leaders), axis=-1))
+        values, direct = leading.interpolate(nodes.estimate, nodes.se)
         values[:, direct] = np.nan
-        bars = [leading_bar(values[q], nodes.weight, count) for q, count in leaders.items()]
-        return self.distrusting((self.values[..., list(leaders)] > bars).any(axis=-1))
+        bars = [*map(leading_bar, values, repeat(nodes.weight), leaders.values())]
+        return self.distrusting((leading.values > bars).any(axis=-1))
 
     def distrusting(self, knots: Array | np.bool) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
@@ -114,7 +115,8 @@ def tabulate(
     nowhere = Table(function, axes, np.empty((0, 0, 0)), np.empty((0, 0), bool))
     if nodes.weight.sum() < FEW_UNITS:
         return nowhere
-    axes = axes._replace(se=float(weighted_quantile(nodes.se, nodes.weight, 0.5)))
+    some = spaced(len(nodes.se))
+    axes = axes._replace(se=float(weighted_quantile(nodes.se[some], nodes.weight[some], 0.5)))
     row, column = axes.locate(nodes.estimate, nodes.se)
     near = np.abs(row) * axes.height <= FARTHEST_LOG_SE
     near &= np.abs(column) <= np.arcsinh(FARTHEST_Z / KNEE) * KNEE / axes.step
@@ -124,8 +126,9 @@ def tabulate(
     first_row, first_column = row.min() - 2 * MARGIN, column.min() - 2 * MARGIN
     axes = axes._replace(first_row=first_row, first_column=first_column)
     row, column = row - first_row, column - first_column
-    units = np.zeros((row.max() + 2 * MARGIN + 1, column.max() + 2 * MARGIN + 1))
-    np.add.at(units, (row, column), nodes.weight[near])
+    rows, columns = row.max() + 2 * MARGIN + 1, column.max() + 2 * MARGIN + 1
+    units = np.bincount(row * columns + column, nodes.weight[near], rows * columns)
+    units = units.reshape(rows, columns)
 
     # A knot costs as much as a unit, so it pays only where patches hold more than one.
     dense = _box_sum(units, 1, 1) > 9
@@ -151,8 +154,10 @@ def tabulate(
 
 def _box_sum(values: Array, before: int, after: int) -> Array:
     """The sum over each entry's square of neighbours."""
-    padded = np.pad(values, (before, after), mode="edge")
-    return sliding_window_view(padded, (before + after + 1,) * 2).sum(axis=(-2, -1))
+    padded = np.pad(values.astype(float), (before, after), mode="edge")
+    shifts, (rows, columns) = range(before + after + 1), values.shape
+    down = np.sum([padded[shift : shift + rows] for shift in shifts], axis=0)
+    return np.sum([down[:, shift : shift + columns] for shift in shifts], axis=0)
 
 
 @kernel
@@ -168,6 +173,9 @@ def _gather(values: Array, trusted: Array, row: Array, column: Array) -> tuple[A
     rows, columns, quantities = values.shape
     gathered = np.empty((quantities, len(row)))
     direct = np.empty(len(row), np.int64)
+    # Within a row, a patch's four knots lie side by side, so the loop down the rows vectorises.
+    lines, line = values.reshape(rows, columns * quantities), np.empty(4 * quantities)
+    knot = line.reshape(4, quantities)
     count = 0
     for unit in range(len(row)):
         inside = 1 <= row[unit] < rows - 2 and 1 <= column[unit] < columns - 2
@@ -176,17 +184,17 @@ def _gather(values: Array, trusted: Array, row: Array, column: Array) -> tuple[A
             direct[count] = unit
             count += 1
             continue
-        down, (a, b, c, d) = _cubic(row[unit] - i), _cubic(column[unit] - j)
-        left = np.uint64(j - 1)  # Unsigned indices spare the test for counting from the end.
-        for q in range(np.uint64(quantities)):
-            total = 0.0
-            for k in range(4):
-                r = np.uint64(i - 1 + k)
-                total += down[k] * (
-                    a * values[r, left, q]
-                    + b * values[r, left + np.uint64(1), q]
-                    + c * values[r, left + np.uint64(2), q]
-                    + d * values[r, left + np.uint64(3), q]
-                )
-            gathered[q, unit] = total
+        a, b, c, d = _cubic(row[unit] - i)
+        left = np.uint64((j - 1) * quantities)  # Unsigned, so as not to count from the end.
+        for k in range(np.uint64(len(line))):
+            at = left + k
+            line[k] = (
+                a * lines[i - 1, at]
+                + b * lines[i, at]
+                + c * lines[i + 1, at]
+                + d * lines[i + 2, at]
+            )
+        a, b, c, d = _cubic(column[unit] - j)
+        for q in range(quantities):
+            gathered[q, unit] = a * knot[0, q] + b * knot[1, q] + c * knot[2, q] + d * knot[3, q]
     return gathered, direct[:count]

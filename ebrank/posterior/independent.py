@@ -16,7 +16,7 @@ from ebrank.data.compression import Compressed, regridded
 from ebrank.data.covariates import StoredUnits
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Log, Scale
-from ebrank.numerics.cells import Grid, weighted_quantile
+from ebrank.numerics.cells import Grid, spaced, weighted_quantile
 from ebrank.numerics.mixtures import Mixture
 from ebrank.numerics.table import FEW_UNITS, Axes
 from ebrank.posterior.protocol import Marginals, Posterior, Summary, Tolerance
@@ -120,6 +120,7 @@ class Independent(Posterior):
             draws = min(draws, max(draws / SKEWED_COST, SKEWED_DRAWS))
         working = prior.thinned(int(np.clip(draws, FEWEST_DRAWS, MOST_DRAWS)))
         nodes = compressed.nodes(folded=folded)
+        nodes = nodes[spaced(len(nodes))]
         centre = 0.0 if folded else float(weighted_quantile(nodes.estimate, nodes.counts, 0.5))
         spread = float(np.median(_typical_priors(working, nodes).pooled().moments()[1]))
         marginals = Updated(working, scale.origin, centre, spread, excess)
@@ -193,7 +194,7 @@ class Independent(Posterior):
     def _axes(self) -> Axes:
         """Axes along which the units' posteriors are smooth."""
         prior = self.marginals.prior
-        typical = _typical_priors(prior, self.nodes)
+        typical = _typical_priors(prior, self.nodes[spaced(len(self.nodes))])
         blur = typical.sd[typical.log_weight > -np.inf].min()
         # Where a dependence levels off, it bends faster than anything else does in log se.
         height = 0.05 if prior.dependence and prior.dependence.limits else 0.1

@@ -16,7 +16,7 @@ from ebrank.core.types import Array, By
 from ebrank.data.blocks import BLOCK, collect_units, map_arrays
 from ebrank.data.stores import MEMORY, Column, Derived, Store
 from ebrank.likelihoods.base import Units
-from ebrank.numerics.mixtures import REACH, normal_cdf, quick_normal_above
+from ebrank.numerics.mixtures import REACH, normal_cdf, normal_density, quick_normal_above
 from ebrank.numerics.order import midranks, percentiles
 from ebrank.posterior.draws import Draws
 from ebrank.posterior.ensembles import Ensemble, oriented
@@ -226,6 +226,6 @@ def _normal_sums(shift: float, scores: Array) -> Array:
         if x > REACH:
             total += 1
         elif x > -REACH:
-            density = math.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+            density = normal_density(x)
             total, slope, bend = total + quick_normal_above(-x), slope + density, bend - x * density
     return np.array([total, slope, bend])
