@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import chain, islice
+from operator import call
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -49,6 +50,11 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
                 yield running.pop(0).result()
         while running:
             yield running.pop(0).result()
+
+
+def side_by_side(*jobs: Callable[[], Any], when: bool = True) -> list[Any]:
+    """The results of independent jobs, which share the cores ``when`` that is worth its cost."""
+    return list((in_threads if when else map)(call, jobs))
 
 
 class _OneBlasThread:

@@ -63,6 +63,8 @@ def rival_tree(weight: Array, mean: Array, sd: Array, units: int, folded: bool) 
         if folded:
             w, m, s = np.tile(w, 2), np.concatenate([m, -m]), np.tile(s, 2)
         low, high = 0.0 if folded else (m - REACH * s).min(), (m + REACH * s).max()
+        rising = np.argsort(m)  # The processor can then foresee most branches.
+        w, m, s = w[rising], m[rising], s[rising]
         tree = _grow(w, m, s, low, high, weight[~leaves].sum(), RANK_ERROR / units)
     w, m, s = weight[leaves], np.abs(mean[leaves]) if folded else mean[leaves], sd[leaves]
     following = len(tree) + 1.0 + np.arange(len(w))

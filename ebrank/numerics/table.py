@@ -127,8 +127,8 @@ def tabulate(
     axes = axes._replace(first_row=first_row, first_column=first_column)
     row, column = row - first_row, column - first_column
     rows, columns = row.max() + 2 * MARGIN + 1, column.max() + 2 * MARGIN + 1
-    units = np.bincount(row * columns + column, nodes.weight[near], rows * columns)
-    units = units.reshape(rows, columns)
+    patch = row * columns + column
+    units = np.bincount(patch, nodes.weight[near], rows * columns).reshape(rows, columns)
 
     # A knot costs as much as a unit, so it pays only where patches hold more than one.
     dense = _box_sum(units, 1, 1) > 9

@@ -11,7 +11,7 @@ import numpy as np
 from ebrank.core.checks import require_units, whole
 from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
-from ebrank.core.threads import in_threads
+from ebrank.core.threads import side_by_side
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import BLOCK, collect_units, map_arrays
 from ebrank.data.stores import MEMORY, Column, Derived, Store
@@ -28,7 +28,7 @@ from ebrank.ranking.scores import Point, make_scorer
 VERDICTS = ("unclear", "higher", "lower")
 # Top probabilities sum to N within this share of N.
 TOTAL_ERROR = 1e-9
-# A sort takes 16 bytes a unit. Up to this many units, the three of them run side by side.
+# A sort takes 16 bytes a unit. Up to this many units, it runs beside other work.
 SORTED_TOGETHER = 12_000_000
 
 
@@ -80,8 +80,12 @@ def rank_posterior(
     units, all are listed.
     """
     count, listed = posterior.count, min(top, posterior.count)
-    reference = _reference(posterior, by, above, pooled_average)
-    scorer = make_scorer(posterior, top, by, reference)
+    together = BLOCK < count <= SORTED_TOGETHER
+    scorer, (z, z_rank) = side_by_side(
+        lambda: make_scorer(posterior, top, by, _reference(posterior, by, above, pooled_average)),
+        lambda: _z_order(posterior, by, store),
+        when=together,
+    )
     scores = store.keep_blocks(posterior.blocks.map_units(scorer), count)
     mean, sd, rank_score, top_score, excess, lfsr, verdict = scores
     shift = top_shift(top_score.read(), top) if top < count else np.inf
@@ -92,12 +96,17 @@ def rank_posterior(
     )
     if isinstance(posterior, Draws):
         expected_rank, chance = map(store.keep, rank_averages(posterior.joint(), top, by))
-        # Draws have no Z-scores, and often tie in their share beyond the threshold.
+        # Draws often tie in their share beyond the threshold.
         rank = store.keep(midranks(-expected_rank.read()))
         top_rank = store.keep(midranks(top_score.read(), -expected_rank.read()))
-        z_rank = None
+    elif z_rank and posterior.follows_z(by) and not posterior.is_point:
+        rank = top_rank = z_rank
     else:
-        z_rank, rank, top_rank = _sorted(posterior, by, store, None, rank_score, top_score)
+        rank, top_rank = side_by_side(
+            lambda: store.keep(order(posterior, by, z, rank_score.copy())),
+            lambda: store.keep(order(posterior, by, z, top_score.copy())),
+            when=together,
+        )
     top_rank = top_rank if top < count else rank
     percentile = partial(Derived, partial(percentiles, units=count))
     columns = {
@@ -122,7 +131,7 @@ def rank_posterior(
         top,
         listed,
         threshold=scorer.threshold if top < count else np.nan,
-        reference=float(posterior.scale.natural(np.array(reference.value))),
+        reference=float(posterior.scale.natural(np.array(scorer.reference.value))),
         expected_hits=float(normal_cdf(leading[-listed:], shift).sum()),
         columns=columns,
     )
@@ -205,16 +214,12 @@ def _reference(posterior: Posterior, by: By, above: float | None, pooled_average
     return Point(float(posterior.scale.working(np.array(average))))
 
 
-def _sorted(posterior: Posterior, by: By, store: Store, *scores: Column | None) -> list[Column]:
-    """Mid-ranks by each score, or by Z-score in place of None."""
+def _z_order(posterior: Posterior, by: By, store: Store) -> tuple[Array, Column | None]:
+    """The Z-scores and their mid-ranks. Draws have none."""
+    if isinstance(posterior, Draws):
+        return np.empty(0), None
     z = collect_units(posterior.blocks, partial(z_scores, by))
-    if posterior.follows_z(by) and not posterior.is_point:
-        return [store.keep(midranks(z, out=z))] * len(scores)
-
-    def ranked(score: Column | None) -> Column:
-        return store.keep(midranks(z) if score is None else order(posterior, by, z, score.copy()))
-
-    return list((in_threads if BLOCK < posterior.count <= SORTED_TOGETHER else map)(ranked, scores))
+    return z, store.keep(midranks(z))
 
 
 @kernel

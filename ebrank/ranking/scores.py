@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ebrank.core.threads import side_by_side
 from ebrank.core.types import Array, By
+from ebrank.data.blocks import BLOCK
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
 from ebrank.numerics.mixtures import Mixture, normal_cdf
 from ebrank.numerics.rivals import Rivals
-from ebrank.posterior.ensembles import oriented_posterior
+from ebrank.posterior.ensembles import Ensemble, oriented_posterior
 from ebrank.posterior.protocol import Marginals, Posterior, Summary
 from ebrank.ranking.chances import Ladder, excess_chance, ladders
 
@@ -166,17 +168,12 @@ def make_scorer(
 
     Where the units are not independent, the scores that concern ranks are left at 0.
     """
-    count, folded = posterior.count, by == "magnitude"
-    # When every unit is listed, any threshold will do.
-    threshold = Point(*posterior.threshold(min(top, max(count - 1, 0.5)), by), folded)
-    rivals, steps = [], []
-    if posterior.independent:
-        ensembles = posterior.oriented_ensembles(by)
-        direct = len(posterior.summed) == count >= MANY_DIRECT
-        rivals = [
-            Rivals.of(h.components, count, folded=folded, tabulated=direct) for h in ensembles
-        ]
-        steps = ladders(posterior, top, by, threshold.value) if chances and top < count else []
+    ensembles = posterior.oriented_ensembles(by) if posterior.independent else []
+    rivals, (threshold, steps) = side_by_side(
+        lambda: _rivals(posterior, ensembles),
+        lambda: _edge_of_list(posterior, top, by, chances),
+        when=posterior.count > BLOCK,
+    )
     reference = reference or Point(0.0)
     points = list(dict.fromkeys([Point(0.0), reference]))
     if posterior.marginals.has_atoms:
@@ -186,6 +183,24 @@ def make_scorer(
     leaders = dict.fromkeys((RANK_SCORE, TOP_SCORE), min(1.25 * top + LEADERS, MOST_LEADERS))
     table = posterior.tabulate(exact, exact.tolerance, leaders=leaders)
     return Scorer(exact, table, posterior.folded, reference)
+
+
+def _rivals(posterior: Posterior, ensembles: list[Ensemble]) -> list[Rivals]:
+    """The rivals in each draw."""
+    count = posterior.count
+    direct = len(posterior.summed) == count >= MANY_DIRECT
+    return [Rivals.of(h.components, count, folded=h.folded, tabulated=direct) for h in ensembles]
+
+
+def _edge_of_list(
+    posterior: Posterior, top: int, by: By, chances: bool
+) -> tuple[Point, list[Ladder]]:
+    """The top list's threshold, and the ladders about it if ``chances`` are wanted."""
+    count = posterior.count
+    # When every unit is listed, any threshold will do.
+    threshold = Point(*posterior.threshold(min(top, max(count - 1, 0.5)), by), by == "magnitude")
+    wanted = chances and top < count and posterior.independent
+    return threshold, ladders(posterior, top, by, threshold.value) if wanted else []
 
 
 def _probit(laws: Mixture, point: Point) -> Array:
