@@ -1,13 +1,14 @@
 """Every kind of study, from Python and from the shell, at each size, with its peak memory.
 
-``python -m benchmarks.kinds 1e6 binomial loci`` times some kinds at one size. A size counts units,
-except for people, where it counts rows. The ranking of loci with a panel is timed in ``loci``.
+``python -m benchmarks.kinds 1e6 binomial loci`` times some kinds at one size, which counts rows.
+PLINK's clumping is timed in ``loci``, mashr in ``conditions``, and glmer in ``likelihoods``.
 """
 
 import sys
 import tempfile
 import time
 import warnings
+from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ import polars as pl
 from scipy.special import expit
 
 import ebrank
+from benchmarks.peers import run_r
 from benchmarks.shell import MOST_GROWTH, SIZES, duration, timed
+from ebrank.genetics.association.bed import MAGIC
 
 MOST_GIGABYTES = 2
 COVARIATES = [f"x{k}" for k in range(10)]
@@ -73,6 +76,20 @@ def variants(n, rng):
     return study | alleles | {"chromosome": chromosome + 1, "position": position + 1}
 
 
+def write_panel(variants, path):
+    """A PLINK panel of 200 people that holds every variant."""
+    rng, people = np.random.default_rng(0), 200
+    bim = variants.select("chromosome", id=pl.lit("."), cm=0, at="position", a=pl.lit("A"))
+    bim = bim.with_columns(b=pl.lit("G"))
+    bim.write_csv(path.with_suffix(".bim"), separator="\t", include_header=False)
+    path.with_suffix(".fam").write_text("".join(f"{k} {k} 0 0 0 -9\n" for k in range(people)))
+    with path.open("wb") as file:
+        file.write(MAGIC)
+        for part in variants.iter_slices(10**5):
+            file.write(rng.bytes(part.height * people // 4))
+    return path
+
+
 def with_covariates(n, rng):
     x = rng.normal(size=(len(COVARIATES), n)).round(3)
     return estimates(n, rng, 0.5 * x[0] + np.sin(x[1])) | dict(zip(COVARIATES, x, strict=True))
@@ -87,15 +104,15 @@ def grouped(size):
 
 
 def conditions(n, rng):
-    unit, condition = np.divmod(np.arange(5 * n), 5)
-    shared = rng.standard_t(4, n)[unit]
-    return {"id": unit, "tissue": condition} | estimates(5 * n, rng, shared)
+    unit, condition = np.divmod(np.arange(n), 5)
+    shared = rng.standard_t(4, unit[-1] + 1)[unit]
+    return {"id": unit, "tissue": condition} | estimates(n, rng, shared)
 
 
 class Kind(NamedTuple):
     simulate: object
     options: dict = {}  # noqa: RUF012
-    largest: int = 10**7
+    command: str = "rank"
 
 
 KINDS = {
@@ -107,46 +124,80 @@ KINDS = {
     "few-df": Kind(few_df),
     "people": Kind(people, {"unit": "ward", "outcome": "score"}),
     "loci": Kind(variants),
+    "loci-with-panel": Kind(variants, {"ld": "panel.bed"}),
     "covariates": Kind(with_covariates, {"covariates": COVARIATES}),
     "three-groups": Kind(grouped(lambda n: n // 3 + 1), {"within": "group"}),
-    "groups-of-50": Kind(grouped(lambda n: 50), {"within": "group"}, 10**6),
-    "five-conditions": Kind(conditions, {"across": "tissue", "target": "mean"}, 10**6),
+    "groups-of-50": Kind(grouped(lambda n: 50), {"within": "group"}),
+    "five-conditions": Kind(conditions, {"across": "tissue", "target": "mean"}),
     "sampler": Kind(estimates, {"prior": "hierarchical"}),
+    "discover": Kind(estimates, command="discover"),
+    "compare": Kind(estimates, command="compare"),
+    "report": Kind(estimates, command="report"),
+}
+IN_PYTHON = {
+    "rank": ebrank.rank,
+    "discover": ebrank.discovery.verdict,
+    "compare": ebrank.compare,
+    "report": lambda table: ebrank.report.write_report(ebrank.rank(table), "report.html"),
 }
 
 
-def in_python(table, options):
-    """The seconds from a frame to its Dataset. A short call is made again, once loaded."""
+def in_python(kind, table):
+    """The seconds from a frame to its result. A short call is made again, once loaded."""
+    function = ebrank.genetics.rank_loci if kind.simulate is variants else IN_PYTHON[kind.command]
     times = []
     while len(times) < 2 and sum(times) < 10:
         start = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):
-            ebrank.rank(table, **options)
+            function(table, **kind.options)
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def from_the_shell(table, options):
-    """The seconds and gigabytes from file to file."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "study.tsv")
-        table.with_columns(pl.col(pl.Float64).round_sig_figs(6)).write_csv(path, separator="\t")
-        flags = [
-            f"--{name}={value if isinstance(value, str) else ','.join(value)}"
-            for name, value in options.items()
-        ]
-        return timed("-m", "ebrank", "rank", path, *flags, "-o", path.with_name("ranks.tsv"))
+def write_input(kind, rows):
+    """Simulate a study, and write its files in the current folder."""
+    table = pl.DataFrame(kind.simulate(rows, np.random.default_rng(19)))
+    table.with_columns(pl.col(pl.Float64).round_sig_figs(6)).write_csv("study.tsv", separator="\t")
+    if "ld" in kind.options:
+        write_panel(table, Path(kind.options["ld"]))
+    return table
 
 
-def run(name, units):
+def arguments(kind):
+    """Python's arguments for the command."""
+    flags = [
+        f"--{name}={value if isinstance(value, str) else ','.join(value)}"
+        for name, value in kind.options.items()
+    ]
+    output = "report.html" if kind.command == "report" else "results.tsv"
+    return "-m", "ebrank", kind.command, "study.tsv", *flags, "-o", output
+
+
+def run(name, rows):
+    """The seconds in Python, and the seconds and gigabytes from file to file."""
     kind = KINDS[name]
-    table = pl.DataFrame(kind.simulate(units, np.random.default_rng(19)))
-    return in_python(table, kind.options), *from_the_shell(table, kind.options)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        return in_python(kind, write_input(kind, rows)), *timed(*arguments(kind))
+
+
+def beside_metafor(units):
+    """A regression on the ten covariates with a normal prior, and each unit's posterior."""
+    table = pl.DataFrame(with_covariates(units, np.random.default_rng(19)))
+    code = (
+        "x <- matrix(x, length(y), byrow = TRUE); "
+        'cat(system.time(metafor::blup(metafor::rma(y, sei = s, mods = x)))[["elapsed"]])'
+    )
+    x = table[COVARIATES].to_numpy().ravel()
+    peer = run_r("metafor", code, y=table["estimate"], s=table["se"], x=x)
+    ours = in_python(KINDS["covariates"], table)
+    beside = f", {peer[0] / ours:.0f} times faster ({duration(peer[0])})" if peer else ""
+    return f"covariates, {units:,} units, against metafor", duration(ours) + beside, "", None
 
 
 def measure(quick):
-    for name, kind in KINDS.items():
-        results = {n: run(name, n) for n in SIZES if n <= (10**4 if quick else kind.largest)}
+    yield beside_metafor(1000)
+    for name in KINDS:
+        results = {n: run(name, n) for n in SIZES if n <= 10**4 or not quick}
         for column, route in enumerate(("in Python", "from the shell")):
             times = {units: found[column] for units, found in results.items()}
             text = " · ".join(f"{SIZES[n]}: {duration(taken)}" for n, taken in times.items())

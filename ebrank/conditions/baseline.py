@@ -63,7 +63,7 @@ def fit_centres(
     panel: Measurements, estimate: Array, se: Array, *, symmetric: bool, dependence: bool
 ) -> Baseline:
     """The baseline, but for its power."""
-    reference = np.array([np.median(values) for values in panel.log_se])
+    reference = np.array([np.median(values) for values in panel.log_se()])
     low, high = np.quantile(_noisiness(panel, reference), [0.005, 0.995]) if dependence else (0, 0)
     centre, variance, scale = np.zeros((3, len(se)))
     for j, (rows, _) in enumerate(panel.measured):
@@ -97,7 +97,7 @@ def best_power(sample: Sample, noisiness: Array) -> float:
 def _noisiness(panel: Measurements, reference: Array) -> Array:
     total, cells = np.zeros((2, panel.count))
     for (positions, _), log_se, typical in zip(
-        panel.measured, panel.log_se, reference, strict=True
+        panel.measured, panel.log_se(), reference, strict=True
     ):
         total[positions] += log_se - typical
         cells[positions] += 1

@@ -8,7 +8,9 @@ alone, so conditions that do not help can do no harm.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from ebrank.conditions.targets import Target
 from ebrank.core.compiled import kernel
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
+from ebrank.data.blocks import batches, join
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.normal import NORMAL
 from ebrank.numerics.mixtures import Mixture, log_normal, log_sum, normal_above, quick_normal_above
@@ -32,16 +35,8 @@ from ebrank.priors.mixture import NormalMixture
 BLOCK_CELLS, MOST_BLOCK_UNITS = 40_000, 2500
 # Draws × units of the target's own prior that are used. With more units, fewer draws serve.
 ALONE_TERMS, MOST_ALONE_DRAWS = 10_000, 48
-
-
-class Borrowed(NamedTuple):
-    """The target's laws, units × components, from its scale's origin. Then, conditions × units,
-    the posterior mean and sd on the link's scale, and the local false sign rate."""
-
-    laws: Mixture
-    mean: Array
-    sd: Array
-    lfsr: Array
+# One unit's law for the target, as a single value of a column.
+LAW = np.dtype([(name, float, COMPONENTS) for name in Mixture._fields])
 
 
 class Contest(NamedTuple):
@@ -167,11 +162,11 @@ class Borrowing:
         """The target's own data, for the units that have them."""
         if self.target.condition is not None:
             return self.panel.measured[self.target.condition]
-        estimate, se = CellMatrix(self.estimate, self.se, self.prior.noise).contrast(
-            self.target.weights
-        )
+        cells, count = CellMatrix(self.estimate, self.se, self.prior.noise), self.panel.count
+        parts = (cells[rows].contrast(self.target.weights) for rows in batches(count, len(self.se)))
+        estimate, se = join(map(np.array, parts), count)
         rows = np.flatnonzero(np.isfinite(se))
-        return Measured(rows, Units(NORMAL, estimate[rows], se[rows]))
+        return Measured(rows.astype(np.int32), Units(NORMAL, estimate[rows], se[rows]))
 
     @cached_property
     def shown(self) -> Array:
@@ -187,7 +182,7 @@ class Borrowing:
     def _predictions(self) -> tuple[Units, Array, Array]:
         """A sample of the target's units, how many each stands for, and the log density of each
         one's data given the other conditions. Learnt patterns pay their optimism."""
-        rows, counts = sampled(self._cells(slice(None)))
+        rows, counts = sampled(self.prior.baseline, self.estimate, self.se, self.noisiness)
         telling = (self.shown & ~self.lone)[rows]
         rows, counts = rows[telling], counts[telling]
 
@@ -211,17 +206,14 @@ class Borrowing:
         share = np.average(shares, weights=np.exp(heights - heights.max()))
         return Contest(float(share), float(lead.clip(-30, 30) @ counts))
 
-    def posterior(self, alone: Alone | None) -> Borrowed:
-        """Every unit's results."""
-        count, origin = self.panel.count, self.target.scale.origin
+    def posterior(self, alone: Alone | None) -> Iterator[list[Array]]:
+        """For each block of units: the target's ``LAW``, measured from its scale's origin; and then
+        each condition's posterior mean and local false sign rate."""
         origins = np.array([units.likelihood.scale.origin for _, units in self.panel.measured])
-        laws = Mixture(*np.empty((3, count, COMPONENTS)))
-        summaries = np.empty((3, len(origins), count))
         alone = alone and alone._replace(prior=self._thinned(alone.prior))
 
-        def fill(rows: Array) -> None:
-            block = self._block(rows)
-            summaries[:, :, rows[0] : rows[-1] + 1] = block.summaries(origins)
+        def results(rows: Array) -> list[Array]:
+            block, laws = self._block(rows), np.empty(len(rows), LAW)
             given, shown = block.from_others(self.target.weights)[0], self.shown[rows]
             for part, has_data in ((shown, True), (~shown, False)):
                 if part.any():
@@ -229,19 +221,22 @@ class Borrowing:
                     if has_data:
                         units, lone = self.measured.among(rows[part]), self.lone[rows[part]]
                         found = _updated(found, units, alone, lone)
-                    found = merged(found._replace(mean=found.mean - origin))
-                    for whole, values in zip(laws, found, strict=True):
-                        whole[rows[part]] = values
+                    found = merged(found._replace(mean=found.mean - self.target.scale.origin))
+                    for name, values in found._asdict().items():
+                        laws[name][part] = values
+            mean, sd, lfsr = block.summaries(origins)
+            if self.panel.counted:
+                normals = Mixture(np.zeros((mean.size, 1)), mean.reshape(-1, 1), sd.reshape(-1, 1))
+                mean = self.panel.likelihood.scale.link.moments(normals)[0].reshape(mean.shape)
+            return [laws, *chain.from_iterable(zip(mean, lfsr, strict=True))]
 
-        list(in_threads(fill, self._parts(np.arange(count))))
-        return Borrowed(laws, *summaries)
-
-    def _cells(self, rows: Array | slice) -> CellMatrix:
-        estimate, se = (np.ascontiguousarray(part[:, rows]) for part in (self.estimate, self.se))
-        return self.prior.baseline.cells(estimate, se, self.noisiness[rows], self.prior.noise)
+        return in_threads(results, self._parts(np.arange(self.panel.count, dtype=np.int32)))
 
     def _block(self, rows: Array) -> BlockPosterior:
-        return BlockPosterior(self.prior, self._cells(rows), self.noisiness[rows])
+        estimate, se = (np.ascontiguousarray(part[:, rows]) for part in (self.estimate, self.se))
+        prior, noisiness = self.prior, self.noisiness[rows]
+        cells = prior.baseline.cells(estimate, se, noisiness, prior.noise)
+        return BlockPosterior(prior, cells, noisiness)
 
     def _parts(self, rows: Array) -> list[Array]:
         factors = self.prior.noise.loadings.shape[1]

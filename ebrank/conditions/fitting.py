@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebrank.conditions.baseline import best_power, fit_centres
+from ebrank.conditions.baseline import Baseline, best_power, fit_centres
 from ebrank.conditions.components import FAINT, JointComponents, standard_components
 from ebrank.conditions.joint import JointPrior
 from ebrank.conditions.learning import Learnt, learn
-from ebrank.conditions.matrices import CellMatrix, Noise, Sample
+from ebrank.conditions.matrices import Noise, Sample
 from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
 from ebrank.core.types import Array
+from ebrank.data.blocks import batches, join
 from ebrank.numerics.mixtures import log_sum
 from ebrank.numerics.solver import solve_weights
 
@@ -48,7 +49,7 @@ def fit_joint(
     estimate, se = panel.approximated(placing)
     baseline = fit_centres(panel, estimate, se, symmetric=symmetric, dependence=dependence)
     noisiness, independent = baseline.noisiness(panel), Noise.independent(conditions)
-    rows, counts = sampled(baseline.cells(estimate, se, noisiness, independent))
+    rows, counts = sampled(baseline, estimate, se, noisiness)
 
     def sample() -> Sample:
         cells = baseline.cells(estimate[:, rows], se[:, rows], noisiness[rows], independent)
@@ -77,20 +78,30 @@ def fit_joint(
     )
 
 
-def sampled(cells: CellMatrix) -> tuple[Array, Array]:
+def sampled(
+    baseline: Baseline, estimate: Array, se: Array, noisiness: Array
+) -> tuple[Array, Array]:
     """The positions of a sample of the units, and how many of the study's each stands for.
 
     It is systematic in order of strength, so it does not depend on the order of the rows, and it
     favours strong units, which say most about the patterns.
     """
-    squares, shown = cells.z_scores**2, cells.shown.sum(axis=0)
-    # Roughly normal scores, for effects in many conditions and in one.
-    together = (squares.sum(axis=0) - shown) / np.sqrt(2 * shown)
-    strength = np.maximum(together, (squares.max(axis=0) - 2 * np.log(shown)) / 3)
+    conditions, units = se.shape
+
+    def scores(rows: slice) -> Array:
+        """Roughly normal scores: for effects in many conditions, and for any effect."""
+        noise = Noise.independent(conditions)
+        cells = baseline.cells(estimate[:, rows], se[:, rows], noisiness[rows], noise)
+        squares, shown = cells.z_scores**2, cells.shown.sum(axis=0)
+        together = (squares.sum(axis=0) - shown) / np.sqrt(2 * shown)
+        alone = (squares.max(axis=0) - 2 * np.log(shown)) / 3
+        return np.array([together, np.maximum(together, alone)])
+
+    together, strength = join(map(scores, batches(units, conditions)), units)
     order = np.lexsort((together, strength))
-    size = max(SAMPLE, min(len(cells) // 10, MOST_SAMPLE, MOST_SAMPLE_CELLS // len(squares)))
-    if len(cells) <= size:
-        return order, np.ones(len(cells))
+    size = max(SAMPLE, min(units // 10, MOST_SAMPLE, MOST_SAMPLE_CELLS // conditions))
+    if units <= size:
+        return order, np.ones(units)
     chance = 1 + strength[order].clip(0, 3) ** 2 + strength[order].clip(3, 23) - 3
     for _ in range(10):
         chance *= size / np.minimum(chance, 1).sum()

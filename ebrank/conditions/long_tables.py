@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,11 +20,9 @@ from ebrank.data.covariates import levels_of
 from ebrank.data.study import Study, is_usable, usable_columns
 
 MOST_CONDITIONS = 100
-# Units × conditions, missing cells included. Each takes about 100 bytes.
+# Units × conditions, missing cells included. Each takes up to about 80 bytes.
 MOST_CELLS = 10**8
 ALLELES = ("effect_allele", "other_allele")
-# The working columns: a row's unit and condition, as numbers.
-UNIT, CONDITION = " unit", " condition"
 
 
 class StudyInFrame(Study):
@@ -42,7 +40,7 @@ class StudyInFrame(Study):
 
 
 class LongTable:
-    """A study's rows, numbered by unit and condition.
+    """A study whose rows are numbered by ``unit`` and ``condition``. The rows stay where they are.
 
     ``conditions`` are sorted, so that the order of the rows changes nothing, and ``as_seen`` are in
     order of their first rows. Units are in that order too.
@@ -52,8 +50,8 @@ class LongTable:
         self.study, self.across = study, across
         if across not in study.names:
             raise InputError(f"There is no column {across!r}: choose from {some_of(study.names)}.")
-        rows = pl.concat(study.frames(), rechunk=True)
-        values = rows[across].unique(maintain_order=True)
+        labels = self._as_read(across)
+        values = labels.unique(maintain_order=True)
         self.conditions, places = levels_of(values)
         if len(self.conditions) > MOST_CONDITIONS:
             raise InputError(
@@ -62,29 +60,19 @@ class LongTable:
             )
         seen = places[np.isfinite(places)].astype(int)
         self.as_seen = tuple(dict.fromkeys(self.conditions[place] for place in seen))
-        condition = rows[across].replace_strict(values, pl.Series(places).fill_nan(None))
-        first = pl.col(UNIT).first().over("id")
-        rows = rows.with_columns(pl.row_index(UNIT)).with_columns(first)
-        is_first = rows[UNIT].to_numpy() == np.arange(rows.height)
-        unit = (np.cumsum(is_first, dtype=np.uint32) - 1)[rows[UNIT].to_numpy()]
-        self.rows = rows.with_columns(
-            pl.Series(UNIT, unit), condition.cast(pl.UInt8).alias(CONDITION)
-        )
-        self.first_rows = np.flatnonzero(is_first)
-        self._check()
+        labels = labels.replace_strict(values, pl.Series(places).fill_nan(None).cast(pl.UInt8))
+        self.condition = _filled(labels).to_numpy()
+        ids = _filled(self._as_read("id"))
+        self.first_rows, self.unit = _numbered(ids)
+        self._check(ids)
+        # Set by ``align_alleles``: for each row, 1 or −1, or 0 if it matches neither way; and for
+        # each unit, its alleles.
+        self._sign: Array | None = None
+        self._alleles = pl.DataFrame()
 
-    def _check(self) -> None:
-        rows, units, count = self.rows, len(self.first_rows), len(self.conditions)
-        for name, column in (("id", rows["id"]), (self.across, rows[CONDITION])):
-            empty = (
-                column.is_null() | (column == "") if column.dtype == pl.String else column.is_null()
-            )
-            if empty.any():
-                raise InputError(
-                    f"Row {empty.arg_true()[0] + 1:,} has no {name}, which says where it belongs: "
-                    "fill it in, or leave the row out."
-                )
-        if units == rows.height and count > 1:
+    def _check(self, ids: pl.Series) -> None:
+        units, count = len(self.first_rows), len(self.conditions)
+        if units == len(ids) and count > 1:
             raise InputError(
                 f"No id is in more than one {self.across}, so the conditions cannot be joined: "
                 "name the column of units as id."
@@ -94,112 +82,152 @@ class LongTable:
                 f"{units:,} units in {count} conditions are over {MOST_CELLS:,} cells: "
                 "fit a prior to a sample, and rank the study in parts."
             )
-        cell = rows[UNIT].to_numpy().astype(np.intp) * count + rows[CONDITION].to_numpy()
-        if (repeated := np.bincount(cell)[cell] > 1).any():
-            row = rows.row(int(repeated.argmax()), named=True)
+        filled = np.zeros((units, count), bool)
+        filled[self.unit, self.condition] = True
+        if np.count_nonzero(filled) < len(ids):
+            row = int(pl.Series(self.unit * count + self.condition).is_duplicated().arg_true()[0])
             raise InputError(
-                f"{str(row['id'])[:60]} has more than one row for {self.across} "
-                f"{self.conditions[row[CONDITION]]}: keep one, or give an id that tells them apart."
+                f"{str(ids[row])[:60]} has more than one row for {self.across} "
+                f"{self.conditions[self.condition[row]]}: keep one, or give an id that tells them "
+                "apart."
             )
+
+    def _as_read(self, name: str) -> pl.Series:
+        return pl.concat([frame[name] for frame in self.study.frames([name])])
+
+    def _frames(self, names: Iterable[str]) -> Iterator[tuple[slice, pl.DataFrame]]:
+        """Stretches of the rows, with these columns. Effects are those of the aligned alleles."""
+        start = 0
+        for frame in self.study.frames(list(dict.fromkeys(names))):
+            rows = slice(start, start := start + frame.height)
+            yield rows, frame if self._sign is None else _aligned(frame, self._sign[rows])
+
+    def _gathered(self, names: Iterable[str], rows: Array) -> pl.DataFrame:
+        """These columns of some distinct rows, in the order given."""
+        wanted = np.zeros(len(self.unit), bool)
+        wanted[rows] = True
+        found = pl.concat(frame.filter(wanted[part]) for part, frame in self._frames(names))
+        in_order = (rows[1:] > rows[:-1]).all()
+        return found if in_order else found[np.argsort(np.argsort(rows))]
+
+    def _rows_of(self, condition: str | None) -> Array:
+        """A condition's rows, in the order of their units."""
+        if condition not in self.conditions:
+            return np.zeros(0, np.intp)
+        rows = np.flatnonzero(self.condition == self.conditions.index(condition))
+        return rows[np.argsort(self.unit[rows], kind="stable")]
 
     def align_alleles(self, leading: str | None) -> None:
         """Express each variant's effects for one allele: that of the ``leading`` condition's row.
 
         A/T and C/G variants are taken to be on the same strand in every condition.
         """
-        names = [name for name in ALLELES if name in self.rows.columns]
+        names = [name for name in ALLELES if name in self.study.names]
         if ALLELES[0] not in names or not self.study.stated.mirrors:
             return
-        given = [
-            pl.col(name).cast(pl.String).str.to_uppercase().replace("", None) for name in names
-        ]
-        alleles = self.rows.select(given)
-        unit, known = self.rows[UNIT].to_numpy(), alleles[ALLELES[0]].is_not_null().to_numpy()
+        plain = pl.col(names).cast(pl.String).str.to_uppercase().replace("", None)
+        stated = (frame.select(plain).to_series() for _, frame in self._frames(names))
+        known = pl.concat(alleles.is_not_null() for alleles in stated).to_numpy()
         # Where a unit is written to more than once, the last write stands.
-        chosen, leads = self.first_rows.copy(), known & self._is(leading).to_numpy()
-        for rows in (np.flatnonzero(known)[::-1], np.flatnonzero(leads)):
-            chosen[unit[rows]] = rows
-        wanted = alleles[chosen[unit]]
-        sign = _signs(alleles, wanted)
-        unmatched = pl.Series(sign == 0) & is_usable(self.rows)
-        if (rows_left_out := self.rows.filter(unmatched)).height:
+        chosen, leads = self.first_rows.copy(), self._rows_of(leading)
+        for rows in (np.flatnonzero(known)[::-1], leads[known[leads]]):
+            chosen[self.unit[rows]] = rows
+        self._alleles = self._gathered(names, chosen)
+        wanted, sign = self._alleles.select(plain), np.empty(len(known), np.int8)
+        for part, frame in self._frames([*names, "status"]):
+            found = _signs(frame.select(plain), wanted[self.unit[part]])
+            sign[part] = np.where((found == 0) & ~is_usable(frame).to_numpy(), 1, found)
+        if len(left_out := np.flatnonzero(sign == 0)):
+            example = self._gathered(["id"], left_out[:1]).item()
             warnings.warn(
-                f"{rows_left_out.height:,} rows are left out, since their alleles are not those "
-                f"of their variant in another condition, such as {rows_left_out['id'][0]}.",
+                f"{len(left_out):,} rows are left out, since their alleles are not those of their "
+                f"variant in another condition, such as {example}.",
                 EbrankWarning,
                 stacklevel=2,
             )
-        flipped = pl.Series(sign < 0)
-        changes: dict[str, Any] = {
-            "estimate": pl.col("estimate") * pl.Series(np.where(sign < 0, -1.0, 1.0)),
-            "status": pl.when(unmatched)
-            .then(pl.lit(STATUS[1]))
-            .otherwise("status")
-            .cast(self.rows["status"].dtype),
-            **{name: self.rows[name].gather(chosen[unit]) for name in names},
-        }
-        if "frequency" in self.rows.columns:
-            frequency = pl.col("frequency").cast(pl.Float64, strict=False)
-            changes["frequency"] = pl.when(flipped).then(1 - frequency).otherwise(frequency)
-        self.rows = self.rows.with_columns(**changes)
+        self._sign = sign
 
     def of_condition(self, name: str) -> StudyInFrame:
         """One condition's rows, in the order of their units."""
-        rows = self._split.get(name, self.rows.clear())
-        return StudyInFrame(rows, self.study.attrs)
+        columns = ["estimate", "se", "status", *self.study.stated.columns]
+        return StudyInFrame(self._gathered(columns, self._rows_of(name)), self.study.attrs)
 
     @cached_property
-    def _split(self) -> dict[str, pl.DataFrame]:
-        columns = dict.fromkeys(["estimate", "se", "status", *self.study.stated.columns])
-        parts = self.rows.select(*columns, UNIT, CONDITION).partition_by(CONDITION, as_dict=True)
-        return {self.conditions[place]: rows.sort(UNIT) for (place,), rows in parts.items()}
-
-    def _is(self, condition: str | None) -> pl.Series:
-        """Which rows are of this condition."""
-        known = condition in self.conditions
-        return self.rows[CONDITION] == (
-            self.conditions.index(condition) if known else MOST_CONDITIONS
-        )
+    def _usable_rows(self) -> Array:
+        return pl.concat(is_usable(frame) for _, frame in self._frames(["status"])).to_numpy()
 
     @cached_property
     def usable(self) -> Array:
         """Which units have a usable row."""
-        units = self.rows[UNIT].filter(is_usable(self.rows)).to_numpy()
-        return np.bincount(units, minlength=len(self.first_rows)) > 0
+        usable = np.zeros(len(self.first_rows), bool)
+        usable[self.unit[self._usable_rows]] = True
+        return usable
 
     def panel(self, conditions: Sequence[str]) -> Measurements:
         """The usable rows of these conditions. Each one's likelihood learns from its own rows."""
-        position, measured = np.cumsum(self.usable) - 1, []
+        position, measured = np.cumsum(self.usable, dtype=np.int32) - 1, []
         for name in conditions:
-            study = self.of_condition(name)
-            *columns, unit = usable_columns((*study.stated.columns, UNIT), study.frame)
+            study, rows = self.of_condition(name), self._rows_of(name)
+            columns = usable_columns(study.stated.columns, study.frame)
             units = (study.likelihood if study.count else study.stated).units(*columns)
-            measured.append(Measured(position[unit.astype(np.intp)], units))
+            measured.append(Measured(position[self.unit[rows[self._usable_rows[rows]]]], units))
         return Measurements(tuple(conditions), tuple(measured), int(self.usable.sum()))
 
     def by_unit(self, condition: str | None) -> pl.DataFrame:
         """A row for each unit: the condition's own, and whatever is the same in all its rows."""
-        rows, unit = self.rows.drop(self.across, CONDITION, UNIT), self.rows[UNIT].to_numpy()
-        first, own = rows[self.first_rows], np.full(len(self.first_rows), np.nan)
-        if condition is not None:
-            theirs = np.flatnonzero(self._is(condition))
-            own[unit[theirs]] = theirs
+        theirs, own = self._rows_of(condition), np.full(len(self.first_rows), np.nan)
+        own[self.unit[theirs]] = np.arange(len(theirs))
         own_rows = pl.Series(own).fill_nan(None).cast(pl.UInt32)
         measures = ("estimate", "se", *self.study.stated.columns)
-        columns = {}
-        for name in rows.columns:
+        columns = self._alleles.to_dict()
+        names = [name for name in self.study.names if name != self.across]
+        for name in (name for name in names if name not in self._alleles):
+            first = self._gathered([name], self.first_rows).to_series()
             if name == "status":
-                ok = pl.when(pl.Series(self.usable)).then(pl.lit(STATUS[0]))
-                columns[name] = first.select(ok.otherwise(name).cast(rows[name].dtype)).to_series()
-            elif name == "id" or (name not in measures and _agree(rows[name], first[name], unit)):
-                columns[name] = first[name]
+                ok = pl.when(pl.Series(self.usable)).then(pl.lit(STATUS[0], first.dtype))
+                columns[name] = pl.select(ok.otherwise(first)).to_series()
+            elif name == "id" or (name not in measures and self._agrees(first)):
+                columns[name] = first
             elif condition is not None or name in measures[:2]:
-                columns[name] = rows[name].gather(own_rows)
-        return pl.DataFrame(columns)
+                columns[name] = self._gathered([name], theirs).to_series().gather(own_rows)
+        return pl.DataFrame({name: columns[name] for name in names if name in columns})
+
+    def _agrees(self, first: pl.Series) -> bool:
+        """Whether a column is the same in all of each unit's rows, given that of its first."""
+        return all(
+            (frame.to_series() == first.gather(self.unit[rows])).all()
+            for rows, frame in self._frames([first.name])
+        )
 
 
-def _agree(column: pl.Series, first: pl.Series, unit: Array) -> bool:
-    return bool((column == first.gather(unit)).all())
+def _filled(column: pl.Series) -> pl.Series:
+    """The column, if it has no empty cell."""
+    empty = column.is_null() | (column == "") if column.dtype == pl.String else column.is_null()
+    if empty.any():
+        raise InputError(
+            f"Row {empty.arg_true()[0] + 1:,} has no {column.name}, which says where it belongs: "
+            "fill it in, or leave the row out."
+        )
+    return column
+
+
+def _numbered(ids: pl.Series) -> tuple[Array, Array]:
+    """The first row of each distinct id, in order; and each row's place among those."""
+    first = ids.to_frame().select(pl.row_index("row"), "id").select(pl.first("row").over("id"))
+    first_row = first.to_series().to_numpy()
+    is_first = first_row == np.arange(len(ids), dtype=first_row.dtype)
+    return np.flatnonzero(is_first), (np.cumsum(is_first, dtype=np.uint32) - 1)[first_row]
+
+
+def _aligned(frame: pl.DataFrame, sign: Array) -> pl.DataFrame:
+    """Those of the frame's columns that depend on the effect allele, after it is swapped."""
+    swapped, frequency = pl.Series(sign < 0), pl.col("frequency").cast(pl.Float64, strict=False)
+    changes = {
+        "estimate": pl.when(swapped).then(-pl.col("estimate")).otherwise("estimate"),
+        "frequency": pl.when(swapped).then(1 - frequency).otherwise(frequency),
+        "status": pl.when(pl.Series(sign == 0)).then(pl.lit(STATUS[1])).otherwise("status"),
+    }
+    return frame.with_columns(**{name: new for name, new in changes.items() if name in frame})
 
 
 def _signs(alleles: pl.DataFrame, wanted: pl.DataFrame) -> Array:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ class Measured(NamedTuple):
 
     def among(self, positions: Array) -> Units:
         """The units at these positions, all of which it must have."""
-        return self.units[np.searchsorted(self.positions, positions)]
+        return self.units[np.searchsorted(self.positions, positions.astype(self.positions.dtype))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,9 @@ class Measurements:
         """Whether the data are counts, for which the estimate and se are a poor summary."""
         return self.likelihood.scale.link.name != "identity"
 
-    @cached_property
-    def log_se(self) -> list[Array]:
+    def log_se(self) -> Iterator[Array]:
         """For each condition's units, the log of an se that owes nothing to the outcome."""
-        return [np.log(units.likelihood.design_se(units)) for _, units in self.measured]
+        return (np.log(units.likelihood.design_se(units)) for _, units in self.measured)
 
     def placing(self) -> Array:
         """Conditions × (mean, variance) of the normal priors that place ``approximated``."""

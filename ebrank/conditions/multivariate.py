@@ -21,6 +21,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
 from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Array
+from ebrank.data.stores import Column, Store
 from ebrank.data.study import Study
 from ebrank.numerics.mixtures import Mixture
 from ebrank.posterior.indexed import indexed
@@ -32,6 +33,8 @@ from ebrank.priors.mixture import NormalMixture
 FitAlone = Callable[[Study, bool], tuple[NormalMixture, bool]]
 # An own prior with less than this share of the target's is not worth a second fit.
 SLIGHT_SHARE = 0.05
+# The columns that each condition adds.
+SUMMARIES = ("posterior_mean", "lfsr")
 
 
 class Conditions(NamedTuple):
@@ -113,18 +116,29 @@ class Across:
                 return Alone(weights, plain, without.share)
         return Alone(weights, prior, contest.share)
 
-    def posterior(self, prior: JointPrior) -> tuple[Study, Posterior, Conditions, dict[str, Array]]:
+    def posterior(
+        self, prior: JointPrior, store: Store
+    ) -> tuple[Study, Posterior, Conditions, dict[str, Column]]:
         """A study with a row for each unit, the target's posterior, and the columns to add."""
         panel, target = self.panel, self.target
         assert target is not None
         borrowing = Borrowing(panel, prior, target)
+        has_atoms = False
+
+        def watched(block: list[Array]) -> list[Array]:
+            nonlocal has_atoms
+            has_atoms |= bool(((block[0]["sd"] == 0) & (block[0]["log_weight"] > -np.inf)).any())
+            return block
+
         with one_blas_thread():
-            laws, means, sds, lfsr = borrowing.posterior(prior.alone)
-        columns: dict[str, Array] = {}
-        for j, name in enumerate(panel.conditions):
-            normal = Mixture(np.zeros((panel.count, 1)), means[j, :, None], sds[j, :, None])
-            mean = panel.likelihood.scale.link.moments(normal)[0] if panel.counted else means[j]
-            columns |= {f"posterior_mean_{name}": mean, f"lfsr_{name}": lfsr[j]}
+            blocks = map(watched, borrowing.posterior(prior.alone))
+            laws, *summaries = store.keep_blocks(blocks, panel.count)
+        names = (f"{what}_{name}" for name in panel.conditions for what in SUMMARIES)
+        columns = dict(zip(names, summaries, strict=True))
+
+        def mixtures(rows: Array) -> Mixture:
+            found = laws.take(rows)
+            return Mixture(*(found[name] for name in Mixture._fields))
 
         # A unit with no data on the target has a Z-score of 0.
         rows, units = borrowing.measured
@@ -133,12 +147,7 @@ class Across:
         z = units.likelihood.z_scores(units) if target.condition is not None else None
         estimate[rows] = units.estimate - target.scale.origin if z is None else z * units.se
         posterior = indexed(
-            estimate,
-            se,
-            lambda rows: Mixture(*(part[rows] for part in laws)),
-            components=COMPONENTS,
-            has_atoms=bool(((laws.sd == 0) & (laws.log_weight > -np.inf)).any()),
-            scale=target.scale,
+            estimate, se, mixtures, components=COMPONENTS, has_atoms=has_atoms, scale=target.scale
         )
         return self._by_unit(borrowing), posterior, Conditions(prior, target), columns
 

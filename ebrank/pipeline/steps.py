@@ -80,13 +80,13 @@ def _run_across(across: Across, settings: Settings, store: Store, progress: OnPr
     progress("Fitting the prior")
     prior = fit_across(across, settings, fit_study)
     progress("Ranking")
-    study, posterior, conditions, columns = across.posterior(prior)
+    study, posterior, conditions, added = across.posterior(prior, store)
     groups = study.column(settings.within) if settings.within else None
     by = settings.order(study)
     ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
     if settings.window and has_places(study):
-        columns = marks_by_rank(study, ranking["top_rank"], settings.window) | columns
-    added = {name: store.keep(values) for name, values in columns.items()}
+        marks = marks_by_rank(study, ranking["top_rank"], settings.window)
+        added = {name: store.keep(values) for name, values in marks.items()} | added
     if (j := conditions.target.condition) is not None:  # The target's are exact.
         for name in ("posterior_mean", "lfsr"):
             added[f"{name}_{prior.conditions[j]}"] = ranking.columns[name]
