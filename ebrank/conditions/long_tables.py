@@ -15,6 +15,7 @@ from ebrank.conditions.targets import some_of
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
 from ebrank.core.types import Array
+from ebrank.data.alleles import ALLELES, other_strand
 from ebrank.data.blocks import Result, map_arrays
 from ebrank.data.covariates import levels_of
 from ebrank.data.study import Study, is_usable, usable_columns
@@ -22,7 +23,6 @@ from ebrank.data.study import Study, is_usable, usable_columns
 MOST_CONDITIONS = 100
 # Units × conditions, missing cells included. Each takes up to about 80 bytes.
 MOST_CELLS = 10**8
-ALLELES = ("effect_allele", "other_allele")
 
 
 class StudyInFrame(Study):
@@ -240,8 +240,6 @@ def _signs(alleles: pl.DataFrame, wanted: pl.DataFrame) -> Array:
     ours, theirs = alleles.get_columns(), wanted.get_columns()
     if len(ours) == 1:
         return np.where(match(ours, theirs), 1, -1)
-    other_strand = [one.str.replace_many(list("ACGT"), list("TGCA")).str.reverse() for one in ours]
-    ways = [
-        match(strand, order) for strand in (ours, other_strand) for order in (theirs, theirs[::-1])
-    ]
+    strands = ours, list(map(other_strand, ours))
+    ways = [match(strand, order) for strand in strands for order in (theirs, theirs[::-1])]
     return np.select(ways, [1, -1, 1, -1], 0)

@@ -13,16 +13,17 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
+from ebrank.data.alleles import ALLELES
 from ebrank.data.blocks import collect_units
 from ebrank.data.covariates import with_covariates
-from ebrank.data.study import Study
+from ebrank.data.study import Study, is_usable
 from ebrank.genetics.annotations import annotate
 from ebrank.genetics.clumping import clump
 from ebrank.genetics.cutting import FREE, cut_by_distance, numbered
 from ebrank.genetics.fine_mapping import Causal, effect_sizes, find_causal
 from ebrank.genetics.locus_options import LocusOptions
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
-from ebrank.genetics.panel import ALLELES, Panel
+from ebrank.genetics.panel import Panel
 from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places, within_genes
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.selection.rules import Selection
@@ -122,20 +123,20 @@ def has_places(study: Study) -> bool:
 
 def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:
     """Cut loci around the variants of greatest ``strength``. With a panel, that must be |z|."""
+    panel = None if options.ld is None else _matched_panel(study, options)
     number = chromosome_numbers(study.column("chromosome"))[0]
     if "gene" in study.names:
         number = within_genes(number, study.column("gene"))
     places = genome_places(number, study.column("position"))
     order = np.argsort(places, kind="stable").astype(np.int32)
     places, strength = places[order], strength[order]
-    if options.ld is None:
+    if panel is None:
         centre, matched = np.full(len(places), FREE, np.int32), 0
         words = (
             f"A locus reaches {options.window / 1000:,g} kb from its strongest variant. Distance "
             "stands in for linkage disequilibrium, so close signals count as one."
         )
     else:
-        panel = _matched_panel(study, options)
         centre = clump(places, strength, order, panel, options.window, options.r2)
         matched = panel.matches
         words = (
@@ -154,7 +155,8 @@ def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:
 
 def _matched_panel(study: Study, options: LocusOptions) -> Panel:
     names = [name for name in ("chromosome", "position", *ALLELES) if name in study.names]
-    panel = Panel.matched(options.panel_files, pl.DataFrame(list(map(study.column, names))))
+    frames = (frame.filter(is_usable(frame)) for frame in study.frames([*names, "status"]))
+    panel = Panel.matched(options.panel_files, frames)
     if panel.matches < WELL_MATCHED * study.count:
         warnings.warn(
             f"Only {panel.matches:,} of the {study.count:,} variants are in the panel. For the "

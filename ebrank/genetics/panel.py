@@ -1,19 +1,21 @@
 """A reference panel of genotypes, matched to a study's variants."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.data.alleles import ALLELES, other_strand
 from ebrank.genetics.association.bed import MAGIC, bit_planes, check_bed
-from ebrank.genetics.association.pedigree import BIM, FAM, read_fields
+from ebrank.genetics.association.pedigree import BIM, FAM, field_blocks, read_fields
 from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places
 
-ALLELES = ("effect_allele", "other_allele")
 # At least this share of the study's variants, or of the panel's if they are fewer, must match.
 LEAST_MATCHED = 0.2
 # With fewer people, unlinked variants often reach r² = 0.1 by chance.
@@ -21,6 +23,8 @@ FEWEST_PEOPLE = 50
 # A larger panel is thinned to this many people, who give r to within 0.015.
 MOST_PEOPLE = 5000
 ABSENT = -1
+# The study's variants are matched this many at a time.
+MATCHED_TOGETHER = 1 << 18
 
 
 class Genotypes(NamedTuple):
@@ -59,10 +63,11 @@ class Panel:
     column: Array
 
     @classmethod
-    def matched(cls, files: list[Path], variants: pl.DataFrame) -> Self:
-        """Find the variants in a .bed, .bim and .fam, by place and by any alleles given."""
+    def matched(cls, files: list[Path], frames: Iterable[pl.DataFrame]) -> Self:
+        """Find these variants in a .bed, .bim and .fam, by place and by any alleles given."""
         bed, bim, fam = files
-        people, listed = read_fields(fam, FAM).height, read_fields(bim, BIM)
+        people = read_fields(fam, FAM).height
+        variants, listed = _compact(frames), _compact(field_blocks(bim, BIM))
         check_bed(bed, people, listed.height)
         if people < FEWEST_PEOPLE:
             raise InputError(
@@ -98,38 +103,48 @@ class Panel:
         return Genotypes(low & ~high, high, high & low, people)
 
 
+def _compact(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Chromosomes, positions and any alleles, at 20 bytes a variant."""
+    columns = (
+        pl.col("chromosome").cast(pl.String).cast(pl.Categorical),
+        pl.col("position").cast(pl.Int64, strict=False),
+        cs.by_name(ALLELES, require_all=False)
+        .cast(pl.String)
+        .str.to_uppercase()
+        .cast(pl.Categorical),
+    )
+    return pl.concat([frame.select(columns) for frame in frames], rechunk=True)
+
+
 def _match(variants: pl.DataFrame, listed: pl.DataFrame) -> Array:
     """Each variant's row in the .bim, or ``ABSENT``."""
     number, names = chromosome_numbers(variants["chromosome"])
-    their_number = chromosome_numbers(listed["chromosome"], names)[0]
-    ours = pl.DataFrame({"place": genome_places(number, variants["position"])})
-    theirs = pl.DataFrame({"place": genome_places(their_number, listed["position"])})
-    placed = ours.with_row_index("row").filter(pl.col("place") != UNPLACED)
-    pairs = placed.join(theirs.with_row_index("column"), on="place", maintain_order="left_right")
-    first, second = (listed[name].gather(pairs["column"]).str.to_uppercase() for name in ALLELES)
-    given = [
-        variants[name].gather(pairs["row"]).cast(pl.String).str.to_uppercase()
-        for name in ALLELES
-        if name in variants
-    ]
-
-    def are_listed(rows: Array, alleles: list[pl.Series]) -> Array:
-        """Whether each allele that the study gives is one of the panel's two."""
-        agree = np.ones(len(rows), bool)
-        for allele in alleles:
-            known = (allele == first.gather(rows)) | (allele == second.gather(rows))
-            agree &= known.fill_null(True).to_numpy()
-        return agree
-
-    same = are_listed(np.arange(pairs.height), given)
-    rest = np.flatnonzero(~same)
-    complements = [
-        allele.gather(rest).str.replace_many(list("ACGT"), list("TGCA")).str.reverse()
-        for allele in given
-    ]
-    other_strand = rest[are_listed(rest, complements)]
+    theirs = genome_places(chromosome_numbers(listed["chromosome"], names)[0], listed["position"])
+    order = np.argsort(theirs, kind="stable").astype(np.int32)
+    theirs = theirs[order]
     column = np.full(variants.height, ABSENT, np.int32)
-    # A match on the same strand is written last, so that it wins.
-    for found in (other_strand, np.flatnonzero(same)):
-        column[pairs["row"].to_numpy()[found]] = pairs["column"].to_numpy()[found]
+    for start in range(0, variants.height, MATCHED_TOGETHER):
+        part = slice(start, start + MATCHED_TOGETHER)
+        ours = genome_places(number[part], variants["position"][part])
+        first, last = (np.searchsorted(theirs, ours, side) for side in ("left", "right"))
+        # Each variant is paired with every line of the .bim that has its place.
+        lines = np.where(ours == UNPLACED, 0, last - first)
+        rows = start + np.repeat(np.arange(len(ours)), lines)
+        columns = order[np.arange(len(rows)) + np.repeat(last - np.cumsum(lines), lines)]
+        given = [variants[name].gather(rows) for name in ALLELES if name in variants]
+        known = listed.select(ALLELES)[columns]
+        same = _are_known(given, known)
+        rest = np.flatnonzero(~same)
+        complements = [other_strand(allele.gather(rest).cast(pl.String)) for allele in given]
+        # A match on the same strand is written last, so that it wins.
+        for found in (rest[_are_known(complements, known[rest])], same):
+            column[rows[found]] = columns[found]
     return column
+
+
+def _are_known(given: list[pl.Series], known: pl.DataFrame) -> Array:
+    """Whether each allele that the study gives is one of the panel's two."""
+    agree, (first, second) = np.ones(known.height, bool), known
+    for allele in given:
+        agree &= ((allele == first) | (allele == second)).fill_null(True).to_numpy()
+    return agree

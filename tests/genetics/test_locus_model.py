@@ -90,7 +90,7 @@ def test_a_panel_gives_the_correlations_of_those_called(people, most, tmp_path, 
     to_bed(tmp_path / "p.bed", calls, {"chromosome": ["1"] * 5, "bp_position": range(1, 6)})
     monkeypatch.setattr(panels, "MOST_PEOPLE", most)
     variants = pl.DataFrame({"chromosome": "chr1", "position": range(1, 7)})
-    panel = panels.Panel.matched(LocusOptions(ld=tmp_path / "p").panel_files, variants)
+    panel = panels.Panel.matched(LocusOptions(ld=tmp_path / "p").panel_files, [variants])
     found = panel.genotypes(np.arange(6)).correlations(0, np.arange(1, 6))
     # Thinning takes every other byte, of four people each.
     used = calls if most > people else calls[:200].reshape(25, 8, 5)[:, :4].reshape(100, 5)
@@ -112,5 +112,5 @@ def test_variants_match_by_place_and_alleles_however_they_are_coded(tmp_path):
     ]
     variants = pl.DataFrame(rows, ["position", *panels.ALLELES], orient="row")
     files = LocusOptions(ld=tmp_path / "p.bed").panel_files
-    found = panels.Panel.matched(files, variants.with_columns(chromosome=pl.lit("chrX")))
+    found = panels.Panel.matched(files, [variants.with_columns(chromosome=pl.lit("chrX"))])
     assert found.column.tolist() == [0, 1, 0, -1, 2, -1]

@@ -1,6 +1,7 @@
 """PLINK's .fam and .bim files, and the ways people write who is a case."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,31 +21,40 @@ STATUS_WORDS = {
 PLINK_MISSING = -9
 # PLINK writes no header, but R and pandas add one.
 HEADER = re.compile(r"#?(fid|family|chr|chrom|chromosome) [a-z]|V1 V2 V3", re.IGNORECASE)
-TEXT_BLOCK = 1 << 24
+TEXT_BLOCK = 1 << 22
 TAB_TO_BLANK = bytes.maketrans(b"\t", b" ")
 
 
 def read_fields(path: Path, names: tuple[str, ...]) -> pl.DataFrame:
     """A file of these columns, separated by blanks, as text. It may have a header, and quotes."""
+    return pl.concat(field_blocks(path, names))
+
+
+def field_blocks(path: Path, names: tuple[str, ...]) -> Iterator[pl.DataFrame]:
+    """The rows of ``read_fields``, a block at a time."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Put it beside the genotypes.")
-    text = b"".join(TextFile(path, str(path)).blocks(TEXT_BLOCK)).translate(TAB_TO_BLANK, b'"')
-    while b"  " in text:
-        text = text.replace(b"  ", b" ")
-    lines = pl.Series([text.decode(errors="replace")]).str.split("\n")[0].str.strip_chars()
-    filled = lines != ""
-    filled[0] = filled[0] and not HEADER.match(lines[0])
-    fields = lines.str.splitn(" ", len(names)).struct.rename_fields(names).struct.unnest()
-    # The last field is missing in a short line, and holds the rest of a long one.
-    miscounted = fields[names[-1]].str.contains(" ", literal=True).fill_null(True)
-    for line in (filled & miscounted).arg_true()[:1]:
-        raise InputError(
-            f"Line {line + 1:,} of {path} is {lines[line][:60]!r}. It must have {len(names)} "
-            f"fields with blanks between them: {', '.join(names)}."
-        )
-    if not filled.any():
+    before, empty = 0, True
+    for block in TextFile(path, str(path)).blocks(TEXT_BLOCK):
+        text = block.removesuffix(b"\n").translate(TAB_TO_BLANK, b'"')
+        while b"  " in text:
+            text = text.replace(b"  ", b" ")
+        lines = pl.Series([text.decode(errors="replace")]).str.split("\n")[0].str.strip_chars()
+        filled = lines != ""
+        if not before and HEADER.match(lines[0]):
+            filled[0] = False
+        fields = lines.str.splitn(" ", len(names)).struct.rename_fields(names).struct.unnest()
+        # The last field is missing in a short line, and holds the rest of a long one.
+        miscounted = fields[names[-1]].str.contains(" ", literal=True).fill_null(True)
+        for line in (filled & miscounted).arg_true()[:1]:
+            raise InputError(
+                f"Line {before + line + 1:,} of {path} is {lines[line][:60]!r}. It must have "
+                f"{len(names)} fields with blanks between them: {', '.join(names)}."
+            )
+        before, empty = before + len(lines), empty and not filled.any()
+        yield fields.filter(filled)
+    if empty:
         raise InputError(f"{path} is empty. Write it again.")
-    return fields.filter(filled)
 
 
 def read_people(fam: Path) -> tuple[pl.DataFrame, Array]:
