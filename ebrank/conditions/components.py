@@ -57,7 +57,7 @@ class JointComponents(NamedTuple):
 def standard_components(sample: Sample) -> JointComponents:
     """Effects that are specific to one condition, independent or shared, in every likely size."""
     cells, scale = sample.cells, sample.scale
-    squares = (cells.estimate / scale[:, None]) ** 2
+    squares = (np.minimum(np.abs(cells.estimate), sample.widest[:, None]) / scale[:, None]) ** 2
     precise = float(np.quantile((cells.se / scale[:, None])[cells.shown], 0.1))
     alone = _sizes(precise, np.sqrt(squares.max(axis=0)))
     together = _sizes(precise / 4, np.sqrt(squares.sum(axis=0) / cells.shown.sum(axis=0)))
@@ -67,12 +67,13 @@ def standard_components(sample: Sample) -> JointComponents:
         common = np.full(len(scale), np.exp(np.log(scale).mean()))
         shapes += [(name, common, STANDARD[name]) for name in ("independent", "equal")]
     patterns = tuple(
-        _exchangeable(name, size * sds, correlation)
+        _exchangeable(name, size * sds, correlation).within(sample.widest)
         for name, sds, correlation in shapes
         for size in together
     )
     conditions = np.repeat(np.arange(len(scale)), len(alone))
-    return JointComponents(conditions, np.outer(scale, alone).ravel() ** 2, patterns)
+    sds = np.minimum(np.outer(scale, alone), sample.widest[:, None])
+    return JointComponents(conditions, sds.ravel() ** 2, patterns)
 
 
 def _exchangeable(name: str, sds: Array, correlation: float) -> Pattern:

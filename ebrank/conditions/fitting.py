@@ -50,10 +50,11 @@ def fit_joint(
     baseline = fit_centres(panel, estimate, se, symmetric=symmetric, dependence=dependence)
     noisiness, independent = baseline.noisiness(panel), Noise.independent(conditions)
     rows, counts = sampled(baseline, estimate, se, noisiness)
+    widest = _widest(estimate, se, placing) if panel.counted else np.full(conditions, np.inf)
 
     def sample() -> Sample:
         cells = baseline.cells(estimate[:, rows], se[:, rows], noisiness[rows], independent)
-        return Sample(cells, counts, baseline.scale, symmetric)
+        return Sample(cells, counts, baseline.scale, widest, symmetric)
 
     # About any other centre, noisy units that are merely lower would pass for larger effects.
     if not baseline.centre.any():
@@ -76,6 +77,22 @@ def fit_joint(
         optimism=fitted.optimism,
         units=panel.count,
     )
+
+
+def _widest(estimate: Array, se: Array, placing: Array) -> Array:
+    """For counts, the largest sd that a component may have in each condition.
+
+    A log-normal's mean is exp(sd²/2) times its median. That factor may reach the ratio of the most
+    extreme unit, shrunk by the ``placing`` prior, and no further. A wider component would decide
+    the mean of every unit that lacks data, however small its weight.
+    """
+    furthest = [
+        np.max(
+            np.abs(values - mean) * variance / (variance + errors**2), where=errors > 0, initial=1
+        )
+        for values, errors, (mean, variance) in zip(estimate, se, placing, strict=True)
+    ]
+    return np.sqrt(2 * np.array(furthest))
 
 
 def sampled(
@@ -124,7 +141,9 @@ def _mixture(sample: Sample, noise: Noise) -> Weighted:
     active = (weights * several) @ density / (weights @ density)
     found = learn(sample, logs[weights > 0], weights[weights > 0], active)
 
-    patterns = tuple(one.pattern.scaled(size) for one in found for size in LEARNT_SIZES)
+    patterns = tuple(
+        one.pattern.scaled(size).within(sample.widest) for one in found for size in LEARNT_SIZES
+    )
     optimism = np.repeat([one.optimism for one in found], len(LEARNT_SIZES))
     optimism = np.append(np.zeros(len(logs)), optimism)
     logs = np.vstack([logs, *(Conditional(pattern, cells).log_density for pattern in patterns)])

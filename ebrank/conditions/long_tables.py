@@ -82,6 +82,7 @@ class LongTable:
                 f"{units:,} units in {count} conditions are over {MOST_CELLS:,} cells: "
                 "fit a prior to a sample, and rank the study in parts."
             )
+        _note_lost_zeros(ids.gather(self.first_rows))
         filled = np.zeros((units, count), bool)
         filled[self.unit, self.condition] = True
         if np.count_nonzero(filled) < len(ids):
@@ -209,6 +210,19 @@ def _filled(column: pl.Series) -> pl.Series:
             "fill it in, or leave the row out."
         )
     return column
+
+
+def _note_lost_zeros(ids: pl.Series) -> None:
+    """Warn of distinct ids that are the same number, as when a spreadsheet saved one file."""
+    if ids.dtype == pl.String and len(padded := ids.filter(ids.str.starts_with("0"))):
+        bare = padded.str.replace(r"^0+(.)", "${1}")
+        if len(twins := padded.filter(bare.is_in(ids.implode()) & (bare != padded))):
+            warnings.warn(
+                f"{len(twins):,} ids, such as {twins[0][:60]}, also appear without their leading "
+                "zeros, and are taken as different units. If they are not, write them alike.",
+                EbrankWarning,
+                stacklevel=2,
+            )
 
 
 def _numbered(ids: pl.Series) -> tuple[Array, Array]:

@@ -93,10 +93,12 @@ class CellMatrix:
 class Sample(NamedTuple):
     """The units that a prior is fitted to, each of which stands for ``counts`` of the study's.
 
-    ``scale`` is each condition's typical se. With ``symmetric``, every pattern's mean is 0.
+    ``scale`` is each condition's typical se, and ``widest`` the largest sd that a component may
+    have in it. With ``symmetric``, every pattern's mean is 0.
     """
 
     cells: CellMatrix
     counts: Array
     scale: Array
+    widest: Array
     symmetric: bool

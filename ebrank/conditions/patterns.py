@@ -43,6 +43,11 @@ class Pattern(NamedTuple):
         """The pattern with every sd multiplied by ``size``."""
         return self._replace(loadings=size * self.loadings, own=size**2 * self.own)
 
+    def within(self, widest: Array) -> Pattern:
+        """The pattern, scaled down if need be so that no condition's sd is above these."""
+        excess = np.max(np.sqrt((self.loadings**2).sum(axis=1) + self.own) / widest)
+        return self.scaled(1 / excess) if excess > 1 else self
+
 
 class Conditional:
     """The units' marginal likelihoods and posteriors under one pattern.

@@ -13,6 +13,9 @@ import ebrank
 from benchmarks.conditions import correlated, names, ranked, simulate
 from benchmarks.league.across import long_table
 from ebrank import InputError, JointPrior
+from ebrank.data import scratch, spool
+from ebrank.pipeline.opening import run_files
+from ebrank.pipeline.settings import Settings
 
 NOISE = np.array([[1, 0.4, -0.2], [0.4, 1, 0.1], [-0.2, 0.1, 1]])
 WEIGHTS = np.array([0.5, 0.3, 0.2])
@@ -203,6 +206,40 @@ def test_rare_counts_over_years_come_out_as_unbiased_rates():
     change = ebrank.rank(rows, across="year", target={2023: 1, 2021: -1})
     assert change.attrs["scale"] == "ratio"
     assert_allclose(change["posterior_mean"].median(), 4, rtol=0.15)
+
+
+@pytest.mark.parametrize(("observed", "expected", "truth"), [(1, 0.001, 2), (20, 0.1, 200)])
+def test_one_extreme_count_leaves_units_without_data_near_the_average(observed, expected, truth):
+    rng = np.random.default_rng(0)
+    ratio = np.exp(correlated(0.7, 0.5)(300, 2, rng))
+    exposure = rng.lognormal(0.5, 1, ratio.shape)
+    counts = rng.poisson(ratio * exposure)
+    counts[-1, 1], exposure[-1, 1], ratio[-1, 1] = observed, expected, truth
+    rows = long_table(counts, exposure, [2022, 2023])
+    rows = rows.rename({"estimate": "observed", "se": "expected", "condition": "year"})
+    rows = rows.filter((pl.col("id") >= 50) | (pl.col("year") == 2022))
+    means = ebrank.rank(rows, across="year", target=2023)["posterior_mean"]
+    assert means[:50].mean() == pytest.approx(ratio[:, 1].mean(), rel=0.25)
+
+
+def test_ids_that_differ_only_in_leading_zeros_are_pointed_out(study):
+    padded = pl.col("id").cast(pl.String).str.zfill(pl.when(condition="c0").then(2).otherwise(1))
+    with pytest.warns(ebrank.EbrankWarning, match="10 ids, such as 00, also appear without"):
+        ebrank.fit(study[1].head(200).with_columns(padded), across="condition")
+
+
+def test_a_table_in_working_files_gives_the_same_ranks(study, tmp_path, monkeypatch):
+    rows = study[1].head(2000).sample(fraction=0.9, shuffle=True, seed=0)
+    options = {"across": "condition", "target": "c1"}
+    files = [tmp_path / f"part{k}.parquet" for k in range(3)]
+    for file, part in zip(files, rows.iter_slices(600), strict=True):
+        part.write_parquet(file)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(scratch, "MEMORY_BYTES", 4096)
+    with run_files(files, Settings(**options)) as result:
+        streamed = result.to_dataset()
+    for name, values in ebrank.rank(rows, **options).items():
+        assert_array_equal(streamed[name], values)
 
 
 def test_unusable_cells_are_missing_and_a_unit_with_no_others_keeps_its_row(study):
