@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -187,9 +188,9 @@ class Independent(Posterior):
         prior = replace(prior, sds=np.where(prior.sds == 0, blur, prior.sds))
         return replace(self, marginals=replace(self.marginals, prior=prior))
 
-    def split(self, groups: list[Array]) -> list[Self]:
+    def split(self, groups: list[Array]) -> Iterator[Self]:
         parts = super().split(groups)
-        return [replace(part, compressed=Compressed(part.blocks)) for part in parts]
+        return (replace(part, compressed=Compressed(part.blocks)) for part in parts)
 
     def _axes(self) -> Axes:
         """Axes along which the units' posteriors are smooth."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
@@ -171,10 +171,10 @@ class Posterior:
         """The posterior with a little width for any atom whose place differs from unit to unit."""
         return self
 
-    def split(self, groups: list[Array]) -> list[Self]:
+    def split(self, groups: list[Array]) -> Iterator[Self]:
         """The posteriors of some groups of the units, given by their positions."""
         held = self.blocks.held()
-        return [replace(self, blocks=held[rows]) for rows in groups]
+        return (replace(self, blocks=held[rows]) for rows in groups)
 
 
 def _unsigned(summary: Summary, units: Units) -> Array:

@@ -1,17 +1,17 @@
 """Ranks and top lists inside each of several groups."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ebrank.core.errors import EbrankWarning
-from ebrank.core.threads import in_threads
-from ebrank.core.types import Array
-from ebrank.data.stores import HeldColumn
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import BLOCK
+from ebrank.data.stores import MEMORY, Column, Store
 from ebrank.posterior.protocol import Posterior
-from ebrank.ranking.ranks import Ranking
+from ebrank.ranking.ranks import Ranking, lowest_ranked
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,26 +31,42 @@ class GroupedRanking(Ranking):
         top_rank, rank = self["top_rank"], self["rank"]
         lists = []
         for rows, size in zip(self.members, self.sizes, strict=True):
-            rows = rows[np.argsort(top_rank[rows], kind="stable")[:size]]
+            rows = rows[lowest_ranked(top_rank[rows], size)]
             lists.append(rows[np.argsort(rank[rows], kind="stable")])
         return np.concatenate(lists)
 
 
 def rank_groups(
-    posterior: Posterior, group: Array, names: tuple[str, ...], rank: Callable[[Posterior], Ranking]
+    posterior: Posterior,
+    group: Array,
+    names: tuple[str, ...],
+    rank: Callable[[Posterior, Store], Ranking],
+    by: By,
+    store: Store,
 ) -> GroupedRanking:
     """Apply ``rank`` to each group. ``group`` gives each unit's place in ``names``."""
-    order = np.argsort(group, kind="stable")
+    order = np.argsort(group, kind="stable").astype(np.int32)
     members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
-    columns: dict[str, Array] = {}
     lists = []
-    for rows, ranking in zip(members, in_threads(rank, posterior.split(members)), strict=True):
-        for name in ranking.columns:
-            values = ranking[name]
-            if name not in columns:
-                columns[name] = np.empty(posterior.count, values.dtype)
-            columns[name][rows] = values
-        lists.append((ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits))
+    headings: list[str] = []
+
+    def stretches() -> Iterator[list[Array]]:
+        """The results, in the order of the groups."""
+        for part in posterior.split(members):
+            ranking = rank(part, store if part.count > BLOCK else MEMORY)
+            lists.append(
+                (ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits)
+            )
+            headings[:] = ranking.columns
+            for start in range(0, part.count, BLOCK):
+                yield [column.read(start, start + BLOCK) for column in ranking.columns.values()]
+
+    def in_study_order(column: Column) -> Column:
+        values = column.copy()
+        values[order] = column.read()
+        return store.keep(values)
+
+    columns = list(map(in_study_order, store.keep_blocks(stretches(), posterior.count)))
     sizes, thresholds, references, hits = map(np.array, zip(*lists, strict=True))
     whole = [
         name for name, rows, size in zip(names, members, sizes, strict=True) if size == len(rows)
@@ -59,13 +75,13 @@ def rank_groups(
         _note_small_groups(whole)
     return GroupedRanking(
         posterior,
-        ranking.by,
+        by,
         top=int(sizes.max()),
         listed=int(sizes.sum()),
         threshold=np.nan,
         reference=references[0] if np.ptp(references) == 0 else np.nan,
         expected_hits=float(hits.sum()),
-        columns={name: HeldColumn(values) for name, values in columns.items()},
+        columns=dict(zip(headings, columns, strict=True)),
         names=names,
         members=members,
         sizes=sizes,

@@ -29,7 +29,7 @@ def rank_list(
 ) -> Ranking:
     """Rank for a list of ``top``, or of √n. The ``extras`` are those of ``with_extras``."""
 
-    def rank(part: Posterior, store: Store = MEMORY) -> Ranking:
+    def rank(part: Posterior, store: Store) -> Ranking:
         size = top or round(math.sqrt(part.count))
         ranking = rank_posterior(
             part, size, by, above=above, pooled_average=groups is None, store=store
@@ -45,4 +45,4 @@ def rank_list(
     names, group = levels_of(groups)
     if np.isnan(group).any():
         names, group = (*names, NO_GROUP), np.nan_to_num(group, nan=len(names))
-    return rank_groups(posterior, group, names, rank)
+    return rank_groups(posterior, group, names, rank, by, store)

@@ -55,14 +55,18 @@ class Ranking:
 
     def list_rows(self) -> Array:
         """The positions of the listed units, which ``top_rank`` picks, in order of ``rank``."""
-        top_rank = self["top_rank"]
-        rows = np.flatnonzero(top_rank <= np.partition(top_rank, self.listed - 1)[self.listed - 1])
-        rows = rows[np.argsort(top_rank[rows], kind="stable")[: self.listed]]
+        rows = lowest_ranked(self["top_rank"], self.listed)
         return rows[np.argsort(self["rank"][rows], kind="stable")]
 
     def promised(self) -> float:
         """How many of the listed units are expected to have a true rank within the list."""
         return float(self.columns["chance_in_top"].take(self.list_rows()).sum())
+
+
+def lowest_ranked(ranks: Array, size: int) -> Array:
+    """The positions of the first ``size`` ranks, in order. Ties go by position."""
+    rows = np.flatnonzero(ranks <= np.partition(ranks, size - 1)[size - 1])
+    return rows[np.argsort(ranks[rows], kind="stable")[:size]]
 
 
 def rank_posterior(

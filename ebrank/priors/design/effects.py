@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -41,9 +42,19 @@ class Effect:
     def tables(self) -> list[Array]:
         return [self.centre, self.log_scale, self.share]
 
+    @cached_property
+    def moved(self) -> list[int]:
+        """The places in ``CURVES`` of the curves that it changes."""
+        return [index for index, table in enumerate(self.tables) if table.any()]
+
+    @cached_property
+    def stacked(self) -> Array:
+        """Their tables, one above another."""
+        return np.concatenate([self.tables[index] for index in self.moved])
+
     @property
     def matters(self) -> bool:
-        return any(table.any() for table in self.tables)
+        return bool(self.moved)
 
     def for_levels(self, levels: Sequence[str] | None) -> Self:
         """The same effect, for data whose levels are numbered in this order."""
@@ -98,10 +109,8 @@ class CovariateEffects:
         if values is None:
             return Shifts(*curves)
         for effect, column in zip(self.effects, values, strict=True):
-            if used := [index for index, table in enumerate(effect.tables) if table.any()]:
-                found = effect.points.look_up(
-                    np.concatenate([effect.tables[i] for i in used]), column
-                )
+            if used := effect.moved:
+                found = effect.points.look_up(effect.stacked, column)
                 for index, part in zip(used, np.split(found, len(used)), strict=True):
                     curves[index] += part
             if effect.unseen is not None and effect.unseen.any():
