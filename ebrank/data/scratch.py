@@ -75,11 +75,15 @@ class Scratch(ExitStack, Store):
         return column
 
     def keep(self, values: Array) -> Column:
+        if values.nbytes <= MEMORY_BYTES:
+            return super().keep(values)
         column = self.column(values.dtype)
         column.append(values)
         return column
 
     def keep_blocks(self, blocks: Iterable[Sequence[Array]], count: int) -> list[Column]:
+        if count * np.dtype(float).itemsize <= MEMORY_BYTES:
+            return super().keep_blocks(blocks, count)
         columns: list[SpooledColumn] = []
         for block in blocks:
             columns = columns or [self.column(values.dtype) for values in block]

@@ -10,7 +10,8 @@ import polars as pl
 
 from ebrank.core.threads import in_threads
 from ebrank.data.blocks import BLOCK, Result
-from ebrank.data.scratch import Scratch, SpooledColumn
+from ebrank.data.scratch import Scratch
+from ebrank.data.stores import Column
 from ebrank.data.study import Study, tally_rows, usable_columns
 
 # Rows stay in memory until they hold this much, which two or three million do.
@@ -51,14 +52,11 @@ class Spool(Study):
         return in_threads(apply, range(0, self.count, BLOCK))
 
     @cached_property
-    def _columns(self) -> list[SpooledColumn]:
+    def _columns(self) -> list[Column]:
         """The likelihood's columns, unpacked once."""
         names = self.stated.columns
-        columns = [self.store.column() for _ in names]
-        for frame in self.frames([*names, "status"]):
-            for column, values in zip(columns, usable_columns(names, frame), strict=True):
-                column.append(values)
-        return columns
+        blocks = (usable_columns(names, frame) for frame in self.frames([*names, "status"]))
+        return self.store.keep_blocks(blocks, self.count)
 
     def _pack(self, frame: pl.DataFrame) -> tuple[int, int]:
         packed, start = io.BytesIO(), self._packed.size
