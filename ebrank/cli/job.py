@@ -55,9 +55,11 @@ class Job:
 
     def inflation(self) -> float | None:
         """λ, if the study is genetic; NaN if its rows were selected."""
+        if not self.study.genetic:
+            return None
         from ebrank.genetics.inflation import inflation_of
 
-        return inflation_of(self.study) if self.study.genetic else None
+        return inflation_of(self.study)
 
 
 def run_summary(

@@ -19,8 +19,9 @@ from ebrank.data.compression import Compressed
 from ebrank.data.datasets import is_dataset, to_dataset
 from ebrank.data.study import Study
 from ebrank.genetics.fine_mapping import COVERAGE
-from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
-from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, has_places, map_loci
+from ebrank.genetics.locus_options import R2, VARIANT_COLUMNS, WINDOW, LocusOptions
+from ebrank.genetics.mapping import Loci, cut_by_evidence, cut_genome, map_loci
+from ebrank.genetics.places import has_places
 from ebrank.io.coercion import as_study
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.numerics.mixtures import Mixture
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 # The columns of a lead's row that stand before its locus's results.
 OF_LEAD = ("chromosome", "position", "gene", "effect_allele", "other_allele")
-VARIANT_COLUMNS = ("locus", "lead", "pip", "in_credible_set")
 # Sequenced and imputed studies have variants closer together than this, in base pairs.
 THINNED = 1000
 # With fewer loci, their prior is too uncertain for them to be ranked by default.

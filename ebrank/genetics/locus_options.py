@@ -10,6 +10,8 @@ from ebrank.core.errors import InputError
 WINDOW, R2 = 500_000, 0.1
 LONGEST_WINDOW = 10**9
 SCALES = ("allele", "standardised")
+# What loci add to each variant's row.
+VARIANT_COLUMNS = ("locus", "lead", "pip", "in_credible_set")
 
 
 @dataclass(frozen=True)

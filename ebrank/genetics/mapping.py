@@ -24,7 +24,12 @@ from ebrank.genetics.fine_mapping import Causal, effect_sizes, find_causal
 from ebrank.genetics.locus_options import LocusOptions
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
 from ebrank.genetics.panel import Panel
-from ebrank.genetics.places import UNPLACED, chromosome_numbers, genome_places, within_genes
+from ebrank.genetics.places import (
+    chromosome_numbers,
+    genome_places,
+    has_places,
+    within_genes,
+)
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.numerics.mixtures import Mixture
@@ -110,15 +115,6 @@ class Loci:
         laws = effect_sizes(self.cells, self.model, unit, self.causal.no_effect)
         laws.mean[self.z < 0] *= -1
         return laws
-
-
-def has_places(study: Study) -> bool:
-    """Whether the rows have positions to make loci of. Those of a gene-level table do not count."""
-    if "mask" in study.names or not {"chromosome", "position"} <= set(study.names):
-        return False
-    frames = study.frames(["chromosome", "position"])
-    places = (genome_places(chromosome_numbers(f["chromosome"])[0], f["position"]) for f in frames)
-    return any((block != UNPLACED).any() for block in places)
 
 
 def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:

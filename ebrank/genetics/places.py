@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.types import Array
+from ebrank.data.study import Study
 
 # The chromosome's number is above these bits, and the position is in them. Positions and distances
 # stay below a quarter of that, so no window spans two chromosomes.
@@ -57,3 +58,12 @@ def within_genes(number: Array, gene: pl.Series) -> Array:
     """Chromosomes' numbers that differ for each gene, so that no locus spans two genes."""
     pairs = pl.DataFrame({"gene": gene.cast(pl.String).fill_null(""), "chromosome": number})
     return np.where(number < 0, -1, pairs.to_struct().rank("dense").to_numpy().astype(np.int32))
+
+
+def has_places(study: Study) -> bool:
+    """Whether the rows have positions to make loci of. Those of a gene-level table do not count."""
+    if "mask" in study.names or not {"chromosome", "position"} <= set(study.names):
+        return False
+    frames = study.frames(["chromosome", "position"])
+    places = (genome_places(chromosome_numbers(f["chromosome"])[0], f["position"]) for f in frames)
+    return any((block != UNPLACED).any() for block in places)

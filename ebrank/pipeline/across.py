@@ -26,12 +26,10 @@ FitStudy = Callable[[Study, Settings], tuple[NormalMixture, object, Evidence | N
 def chosen_prior(settings: Settings) -> Family | NormalMixture | JointPrior:
     """The family or the given prior, which across conditions may be a joint one."""
     prior: Any = settings.prior
-    if settings.across and names_a_file(prior):
+    if names_a_file(prior):
         prior = load_prior(prior)
     if not isinstance(prior, JointPrior):
         return resolve_prior(prior, settings.dependence)
-    if not settings.across:
-        raise InputError("That prior is for several conditions: give their column as across.")
     if settings.dependence is not None:
         raise InputError("A given prior is used as it is: leave out the dependence option.")
     return prior
@@ -47,10 +45,9 @@ def read_long_table(data: Any, **reading: Any) -> Study:
 
 
 def open_across(study: Study, settings: Settings, *, ranking: bool) -> Across | None:
-    """The study's conditions; None without ``across``, or if there is only one."""
+    """The study's conditions; None if there is only one."""
+    assert settings.across
     prior = chosen_prior(settings)
-    if not settings.across:
-        return None
     table, given = LongTable(study, settings.across), None
     if isinstance(prior, JointPrior):
         given = prior

@@ -1,6 +1,6 @@
 """From files to a study that is ready to rank, in bounded memory or on a Dask cluster.
 
-Loading Numba and SciPy takes longer than reading a million rows, so they load meanwhile.
+Loading Numba takes longer than reading a million rows, so it loads meanwhile.
 """
 
 from __future__ import annotations
@@ -111,9 +111,14 @@ def _on_cluster(source: Source, settings: Settings, scheduler: str, scratch: Scr
 def _loaded(settings: Settings) -> Settings:
     """Import the mathematics, have Numba set itself up, and load the prior."""
     from ebrank.numerics.order import midranks
-    from ebrank.pipeline.across import chosen_prior
+    from ebrank.priors.registry import resolve_prior
 
-    prior: Any = chosen_prior(settings)
+    if settings.across:
+        from ebrank.pipeline.across import chosen_prior
+
+        prior: Any = chosen_prior(settings)
+    else:
+        prior = resolve_prior(settings.prior, settings.dependence)
     import_module("ebrank.pipeline.steps")
     midranks(np.zeros(1))
     return replace(settings, prior=prior, dependence=None)

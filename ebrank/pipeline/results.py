@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ebrank.conditions.multivariate import Conditions
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.datasets import to_dataset
 from ebrank.data.memory import StudyInMemory
 from ebrank.data.stores import Column
 from ebrank.data.study import Study, is_usable
-from ebrank.genetics.loci import VARIANT_COLUMNS, RankedLoci
+from ebrank.genetics.locus_options import VARIANT_COLUMNS
 from ebrank.pipeline.settings import Settings
 from ebrank.posterior.protocol import Posterior
 from ebrank.priors.evidence import Evidence
@@ -27,6 +26,9 @@ from ebrank.ranking.scores import FALSE_SIGN_RATE
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from ebrank.conditions.multivariate import Conditions
+    from ebrank.genetics.loci import RankedLoci
 
 # The study's columns that stand before the results.
 LEADING = ("id", "estimate", "se")

@@ -1,20 +1,22 @@
-"""From a study to its results: fit the prior, form the posterior, and rank."""
+"""From a study to its results: fit the prior, form the posterior, and rank.
+
+Loci and conditions are imported only for the studies that have them.
+"""
+
+from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ebrank.conditions.joint import JointPrior
-from ebrank.conditions.multivariate import Across
 from ebrank.core.checks import require_units
 from ebrank.core.errors import InputError
+from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import Compressed
 from ebrank.data.covariates import with_covariates
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
-from ebrank.genetics.loci import marks_by_rank, rank_study_loci, selection_of
-from ebrank.genetics.mapping import has_places
-from ebrank.pipeline.across import fit_across, open_across
+from ebrank.genetics.places import has_places
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import OnProgress, Settings, silent
 from ebrank.posterior.drawn_study import DrawnStudy
@@ -25,7 +27,11 @@ from ebrank.priors.evidence import Evidence, gather_evidence
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import fit_family, resolve_prior
 from ebrank.ranking.lists import rank_list
-from ebrank.ranking.ranks import resolve_top
+from ebrank.ranking.ranks import Ranking, resolve_top
+
+if TYPE_CHECKING:
+    from ebrank.conditions.joint import JointPrior
+    from ebrank.conditions.multivariate import Across
 
 
 class Fitted(NamedTuple):
@@ -42,7 +48,7 @@ def run(
     """Fit and rank a study. ``store`` keeps the columns of results."""
     by = settings.order(study)
     require_units(study.count, 2, "rank")
-    if across := open_across(study, settings, ranking=True):
+    if across := _conditions(study, settings, ranking=True):
         return _run_across(across, settings, store, progress)
     settings = settings.for_one_condition()
     of_loci = wants_loci(study, settings)
@@ -55,8 +61,10 @@ def run(
     progress("Ranking")
     groups = study.column(settings.within) if settings.within else None
     ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
-    loci, marks = None, {}
+    loci = None
     if of_loci:
+        from ebrank.genetics.loci import rank_study_loci, selection_of
+
         progress("Ranking loci")
         loci = rank_study_loci(
             *(study, settings.loci, settings.top, by),
@@ -65,16 +73,15 @@ def run(
             cutoff=evidence.selection if evidence else selection_of(study, settings.cutoff),
             **settings.extras,
         )
-    if loci:
-        marks = loci.variant_columns()
-    elif settings.window and has_places(study):
-        marks = marks_by_rank(study, ranking["top_rank"], settings.window)
+    marks = loci.variant_columns() if loci else _peaks(study, ranking, settings)
     added = {name: store.keep(values) for name, values in marks.items()}
     return Result(study, settings, ranking, prior, evidence, added, loci)
 
 
 def _run_across(across: Across, settings: Settings, store: Store, progress: OnProgress) -> Result:
     """Rank a target across conditions. The result's study has a row for each unit."""
+    from ebrank.pipeline.across import fit_across
+
     if not settings.within:
         resolve_top(settings.top, across.panel.count)
     progress("Fitting the prior")
@@ -84,18 +91,37 @@ def _run_across(across: Across, settings: Settings, store: Store, progress: OnPr
     groups = study.column(settings.within) if settings.within else None
     by = settings.order(study)
     ranking = rank_list(posterior, settings.top, by, groups, store=store, **settings.extras)
-    if settings.window and has_places(study):
-        marks = marks_by_rank(study, ranking["top_rank"], settings.window)
-        added = {name: store.keep(values) for name, values in marks.items()} | added
+    peaks = _peaks(study, ranking, settings)
+    added = {name: store.keep(values) for name, values in peaks.items()} | added
     if (j := conditions.target.condition) is not None:  # The target's are exact.
         for name in ("posterior_mean", "lfsr"):
             added[f"{name}_{prior.conditions[j]}"] = ranking.columns[name]
     return Result(study, settings, ranking, None, None, added, conditions=conditions)
 
 
+def _conditions(study: Study, settings: Settings, *, ranking: bool) -> Across | None:
+    """The study's conditions, if there are several."""
+    if not settings.across:
+        return None
+    from ebrank.pipeline.across import open_across
+
+    return open_across(study, settings, ranking=ranking)
+
+
+def _peaks(study: Study, ranking: Ranking, settings: Settings) -> dict[str, Array]:
+    """Where variants are ranked one by one, the columns that mark the best in each window."""
+    if not (settings.window and has_places(study)):
+        return {}
+    from ebrank.genetics.loci import marks_by_rank
+
+    return marks_by_rank(study, ranking["top_rank"], settings.window)
+
+
 def fit_prior(study: Study, settings: Settings) -> NormalMixture | JointPrior:
     """The prior alone, for one condition or several."""
-    if across := open_across(study, settings, ranking=False):
+    if across := _conditions(study, settings, ranking=False):
+        from ebrank.pipeline.across import fit_across
+
         return fit_across(across, settings, fit_study)
     return fit_study(study, settings.for_one_condition()).prior
 
