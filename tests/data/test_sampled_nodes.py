@@ -72,3 +72,11 @@ def test_a_fit_to_the_sample_finds_the_covariates_effect(table, monkeypatch):
     sampled = ebrank.rank(table, covariates="x")["posterior_mean"]
     # A slope from 3,000 of these units has an se of about 0.02.
     assert float((sampled - whole).std()) < 0.05
+
+
+def test_two_strong_units_in_a_sampled_study_are_not_shrunk_to_the_rest():
+    rng = np.random.default_rng(0)
+    x, excess = rng.normal(size=300_000), np.append([15.0, -20.0], rng.normal(0, 0.5, 299_998))
+    table = pl.DataFrame({"estimate": rng.normal(x + excess, 0.5), "se": 0.5, "x": x})
+    means = ebrank.rank(table[:9], prior=ebrank.fit(table, covariates="x"))["posterior_mean"]
+    np.testing.assert_allclose(means[:2], (x + excess)[:2], atol=1.5)

@@ -137,6 +137,14 @@ def test_a_simple_shape_takes_few_components(truth, most):
     assert prior.bulk().weights.size <= most
 
 
+def test_a_few_strong_units_among_very_many_are_not_shrunk_to_the_rest():
+    rng = np.random.default_rng(0)
+    theta = np.append([25.0, -40.0], rng.normal(0, 0.5, 300_000))
+    estimate, se = rng.normal(theta, 0.5), np.full(len(theta), 0.5)
+    means = ebrank.rank(estimate[:9], se[:9], prior=ebrank.fit(estimate, se))["posterior_mean"]
+    np.testing.assert_allclose(means[:2], theta[:2], atol=1.5)
+
+
 def test_a_normal_sample_is_not_given_humps():
     rng = np.random.default_rng(0)
     fits = [ebrank.fit(rng.normal(0, 3, 100), 1.0) for _ in range(10)]

@@ -15,6 +15,9 @@ from ebrank.priors.fitting.dictionary import Normals, Residuals
 WORTH, WORTH_PER_UNIT = 0.1, 3e-5
 # A study that had to be sampled is ranked without a table, so its components cost far more time.
 SAMPLE_WORTH = 3.0
+# A unit is left unexplained by a merger that lowers its log density by more than this. As much
+# again is forgiven in all, since a component's tails reach beyond the units that it rests on.
+UNEXPLAINED = 10.0
 # After a merger that loses more than that, this many steps of EM let the others make up for it.
 EM_STEPS = 12
 # Densities are compared at these distances from each component's mean, in its sds.
@@ -45,7 +48,7 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
         pairs = _joined(shape.take(first), shape.take(second))
         joined = _densities(pairs, noise, u).sum(axis=0)
         trial = np.maximum(densities.sum(axis=0) - densities[first] - densities[second], 0) + joined
-        losses = count * _loss(trial, original, width)
+        losses = _loss(trial, original, width, count, sampled)
         pick = int(losses.argmin())
         kept = np.delete(np.arange(len(shape.sds)), [first[pick], second[pick]])
         weights, means, sds = (
@@ -55,7 +58,7 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
         for _ in range(EM_STEPS if losses[pick] > worth else 0):
             shape = _em_step(shape, noise, u, width, original, narrowest)
         densities = _densities(shape, noise, u).sum(axis=0)
-        loss = count * _loss(densities.sum(axis=0), original, width)
+        loss = _loss(densities.sum(axis=0), original, width, count, sampled)
         if loss > worth * (merges + len(shape.sds)):
             break
         if (cost := loss - merges * worth) < lowest:
@@ -73,9 +76,15 @@ def _joined(a: Normals, b: Normals) -> Normals:
     return Normals(weights, means, np.sqrt(squares / weights), a.mirrored)
 
 
-def _loss(density: Array, original: Array, width: Array) -> Array:
-    """Twice the squared Hellinger distance, which is about the log-likelihood that a unit loses."""
-    return 2 * (np.sqrt(density) - np.sqrt(original)) ** 2 @ width
+def _loss(density: Array, original: Array, width: Array, count: float, sampled: float) -> Array:
+    """About the log-likelihood that ``count`` units lose, by the squared Hellinger distance.
+
+    That charges at most 2 for a unit that is left unexplained, however far out it is. So the rest
+    of such units' loss is added, for the whole study, since a sample has all its outliers.
+    """
+    hellinger = 2 * count * (np.sqrt(density) - np.sqrt(original)) ** 2 @ width
+    beyond = original * np.maximum(np.log(original / density) - UNEXPLAINED, 0) @ width
+    return hellinger + np.maximum(count / sampled * beyond - UNEXPLAINED, 0)
 
 
 def _em_step(
