@@ -12,6 +12,7 @@ from ebrank.core.checks import LARGEST
 from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
+from ebrank.io.files.numbers import tidied
 
 
 @kernel
@@ -61,6 +62,25 @@ class _Register:
         self._hashes = np.concatenate([self._hashes, hashes[first_rows]])
         self.keys.append(keys[first_rows])
         return units
+
+
+class _TidyRegister:
+    """A register in which keys that differ only by stray spaces are one unit.
+
+    Each distinct key is tidied once, and not in every row.
+    """
+
+    def __init__(self) -> None:
+        self._written, self.units = _Register(), _Register()
+        self._unit_of = np.empty(0, np.intp)
+
+    def number(self, keys: pl.DataFrame) -> Array:
+        """The unit of each row."""
+        written = self._written.number(keys)
+        new = self._written.keys.pop()
+        new = new.with_columns(tidied(cells) for cells in new if cells.dtype == pl.String)
+        self._unit_of = np.concatenate([self._unit_of, self.units.number(new)])
+        return written if len(self.units) == len(self._written) else self._unit_of[written]
 
 
 class _Sums:
@@ -121,7 +141,10 @@ class _Ratios:
 
     def finish(self) -> tuple[dict[str, Array], dict[str, Any]]:
         columns = {"observed": self._sums.of["y"], "expected": self._sums.of["e"]}
-        return columns, {"overdispersion": self._overdispersion()}
+        attrs = {"overdispersion": self._overdispersion()}
+        # Totals of scores or days may skip the smallest counts, although none is hidden.
+        counted = np.array_equal(self._sums.of["y"], self._sums.of["yy"])
+        return columns, attrs if counted else attrs | {"withheld_below": 0}
 
     def _overdispersion(self) -> float:
         """var(O)/E(O), from the people's residuals about their own unit's ratio R = O/E.
@@ -183,7 +206,7 @@ def per_unit(
     apart
         Kept columns that also tell units apart, such as a group or a condition.
     """
-    keys, register = list(dict.fromkeys(["id", *apart])), _Register()
+    keys, register = list(dict.fromkeys(["id", *apart])), _TidyRegister()
     people = no_unit = no_value = 0
     summary: _Means | _Ratios | None = None
     for batch in _read_ahead(batches):
@@ -196,17 +219,17 @@ def per_unit(
             no_unit += int(nameless.sum())
             batch = batch.filter(~nameless)
         units = register.number(batch[keys])
-        kept.add(units, len(register), batch)
+        kept.add(units, len(register.units), batch)
         values = [batch[name].to_numpy() for name in roles]
         usable = np.logical_and.reduce([np.abs(column) <= LARGEST for column in values])
         if not usable.all():
             no_value += len(usable) - int(usable.sum())
             units, values = units[usable], [column[usable] for column in values]
-        summary.add(units, len(register), *values)
+        summary.add(units, len(register.units), *values)
 
     if summary is None or no_unit + no_value == people:
         raise InputError("No row has both a unit and a number as its outcome. Check their columns.")
-    if len(register) == people - no_unit:
+    if len(register.units) == people - no_unit:
         raise InputError(
             "Every row is a unit of its own, so the noise within units is unknown. As the unit, "
             "name the column that groups the rows, such as the hospital."
@@ -215,7 +238,7 @@ def per_unit(
         if count:
             _warn(f"Rows with no {lacking} ({count:,} of {people:,}) were left out.")
     columns, attrs = summary.finish()
-    return _joined(pl.concat(register.keys).hstack(kept.columns()), columns), attrs
+    return _joined(pl.concat(register.units.keys).hstack(kept.columns()), columns), attrs
 
 
 def _read_ahead(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -114,6 +114,7 @@ class Source:
     #: The notes and attributes that come from the whole of the last reading.
     _tally: Counter[str] = field(default_factory=Counter)
     _learnt: dict[str, int] = field(default_factory=dict)
+    _rows: int = 0
 
     @property
     def genetic(self) -> bool:
@@ -180,7 +181,7 @@ class Source:
     def _conclude(self, audit: Audit) -> None:
         """The checks that need every row."""
         options = self._options
-        self._tally, self._learnt = Counter(), {}
+        self._tally, self._learnt, self._rows = Counter(), {}, audit.rows
         audit.refuse_impossible_counts()
         if audit.faults["count withheld"]:
             # Marks in words give no limit. It can be no higher than the smallest count shown.
@@ -307,7 +308,9 @@ def _study_of(
         warnings.warn(first + alike, EbrankWarning, stacklevel=2)
     _refuse_mixed_scales(parts)
     schema = pl.concat(schemas, how="diagonal_relaxed").schema
-    description = "; ".join(dict.fromkeys(part.plan.description for part in parts))
+    distinct = dict.fromkeys(part.plan.description for part in parts)
+    # One file's description may only add a remark, such as its encoding, to another's.
+    description = "; ".join(a for a in distinct if not any(b.startswith(f"{a},") for b in distinct))
     source = Source(tuple(parts), schema, options, tuple(paths), description=description)
     return _by_unit(source) if parts[0].plan.recipe == "people" else source
 
@@ -347,11 +350,13 @@ def _by_unit(people: Source) -> Source:
         attrs["overdispersion_given"] = options.overdispersion
     way = exact_ways(frame.columns[:4])[0]
     roles: dict[str, Any] = {role: role for role in RECIPES[way].roles}
-    named = Options(**roles, id="id", keep=frame.drop("id", *roles).columns, apart=apart)
+    keep = frame.drop("id", *roles).columns
+    named = Options(**roles, id="id", keep=keep, apart=apart, withheld_below=options.withheld_below)
     units = _study_of([MemoryTable(frame, people._parts[0].table.name, attrs)], named)
     (part,) = units._parts
     words = {name: plan.attrs[name] for name in ("unit_word", "measure_word") if name in plan.attrs}
-    part = replace(part, plan=replace(part.plan, attrs={**part.plan.attrs, **words}))
+    attrs = {**part.plan.attrs, **words, "people": people._rows}
+    part = replace(part, plan=replace(part.plan, attrs=attrs))
     description = f"{people.description}, one row a person"
     for note in people.notes:
         warnings.warn(note, EbrankWarning, stacklevel=2)

@@ -324,3 +324,31 @@ def test_only_the_chosen_populations_flag_counts():
         columns |= {f"beta_{population}": 1, f"se_{population}": 1}
         columns[f"low_confidence_{population}"] = flags
     assert list(read(table(columns), estimate="beta_EUR").status) == ["ok", "test failed"]
+
+
+def test_thousands_grouped_by_points_are_numbers(save):
+    means = read(save("id;mean;sd;n\na;1.237,7;237,7;1.141\nb;1.160,4;177,8;810\n"))
+    assert list(means["mean"]) == [1237.7, 1160.4] and list(means["n"]) == [1141, 810]
+    gwas = "snp;chr;pos;a1;beta;se\nrs1;2;16.871.137;A;0,1;0,05\nrs2;2;17.054.720;C;-0,1;0,05\n"
+    assert list(read(save(gwas))["position"]) == [16_871_137, 17_054_720]
+
+
+def test_where_finds_values_with_stray_spaces():
+    rows = {"id": list("abc"), "kind": ["hip", "hip ", "knee"], "b": [1, 2, 3], "se": [1, 1, 1]}
+    assert list(read(rows, where={"kind": "hip"})["unit"]) == ["a", "b"]
+
+
+def test_the_names_of_coded_units_are_kept_and_those_of_their_groups_are_not():
+    rows = {"Facility ID": list("1234"), "County Name": list("xxyy"), "b": [1, 2, 3, 4]}
+    rows["se"] = [1] * 4
+    assert "County Name" not in read(rows)
+    named = read(rows | {"Facility Name": ["Royal", "General", "St Mary", "Royal"]})
+    assert named[named.attrs["name_column"]].sel(unit="3") == "St Mary"
+
+
+def test_rounded_p_values_of_t_tests_give_their_degrees_of_freedom():
+    t = np.linspace(-6, 6, 60)
+    p = [float(f"{p:.1g}") for p in 2 * stats.t.sf(np.abs(t), 10)]
+    for more in ({}, {"effect_allele": ["A"] * 60}):
+        data = read({"beta": t / 4, "se": [0.25] * 60, "p": p, **more})
+        assert data["df"].values == pytest.approx(10, rel=0.1)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from ebrank import EbrankWarning, InputError, discovery, read
+from ebrank import EbrankWarning, InputError, discovery, fit, read
 from ebrank.io.people import per_unit
 
 
@@ -95,3 +95,31 @@ def test_skewed_values_from_one_law_look_like_noise():
         scores.append(discovery.pvalues(people).z)
     # Each of the two has a standard error of about 0.03.
     assert (np.hstack(scores).mean(), np.hstack(scores).std()) == pytest.approx((0, 1), abs=0.08)
+
+
+def test_stray_spaces_do_not_split_a_unit():
+    ids = ["St Mary", " St Mary ", "Royal", "St\xa0Mary", "Royal ", "General"]
+    table = summed(2, id=ids, outcome=[1.0, 0, 1, 1, 1, 0])[0]
+    assert table.rows() == [("St Mary", 2, 3), ("Royal", 2, 2), ("General", 0, 1)]
+
+
+def test_a_last_total_is_no_person_unless_others_share_its_name():
+    people = {"unit": [*"aabbc", "Total"], "outcome": [1, 2, 3, 5, 4, 15]}
+    with pytest.warns(EbrankWarning, match="Left out 1 row holding the total"):
+        assert list(read(people)["unit"]) == ["a", "b", "c"]
+    people["unit"][0] = "Total"
+    with pytest.warns(EbrankWarning, match="taken as a unit"):
+        assert read(people).sel(unit="Total")["mean"] == 8
+
+
+def test_outcomes_may_be_words(save):
+    data = read(save("unit,outcome\na,TRUE\na,FALSE\nb,TRUE\nb,TRUE\n"))
+    assert list(data["successes"]) == [1, 2] and data.attrs["people"] == 4
+
+
+@pytest.mark.filterwarnings("error::ebrank.EbrankWarning")
+def test_scores_that_skip_a_value_are_not_taken_for_hidden_counts():
+    rng = np.random.default_rng(0)
+    scores = {"unit": np.arange(1500) // 2, "outcome": 2 * rng.poisson(0.7, 1500)}
+    prior = fit(scores | {"expected": np.full(1500, 1.4)}, prior="gaussian")
+    assert np.exp(prior.means).mean() == pytest.approx(1, abs=0.1)

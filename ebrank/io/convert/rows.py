@@ -13,7 +13,7 @@ from ebrank.io.convert.fields import NEW_ORDER
 from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.recipes import COUNTED
 from ebrank.io.files.layout import FOOTNOTE
-from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
+from ebrank.io.files.numbers import as_strings, is_missing, tidied, to_numbers
 from ebrank.io.files.tally import COMMENTS, HEADERS, OTHER_TESTS, SUMMARY_ROW, TOTALS, UNITS, Tally
 
 # Footnotes are looked for in this many last rows.
@@ -54,7 +54,8 @@ def main_rows(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
 def chosen_rows(where: Mapping[str, tuple[Any, ...]], frame: pl.DataFrame) -> pl.DataFrame:
     """The rows in which each of these columns has one of its values. theta stands for theta[1]."""
     for name, wanted in where.items():
-        text, words = as_strings(frame[name]).fill_null(""), list(map(str, wanted))
+        text = tidied(as_strings(frame[name]).fill_null(""))
+        words = tidied(pl.Series(list(map(str, wanted)), dtype=pl.String)).to_list()
         found = text.is_in(words) | text.str.extract(r"^(.+?)\[").is_in(words).fill_null(False)
         typed = frame[name].dtype != pl.String
         if numbers := [str(w) for w in wanted if typed or isinstance(w, Real)]:
@@ -116,8 +117,10 @@ def _without_footnotes(plan: Plan, frame: pl.DataFrame) -> pl.DataFrame:
 
 def _without_totals(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     """Rows that are made up of the others, to judge by their names and their numbers."""
-    if frame.height < 3 or plan.recipe == "people":
+    if frame.height < 3:
         return frame
+    if plan.recipe == "people":
+        return _without_last_total(plan, frame, tally)
     whole = frame.height <= SEARCHED_FOR_TOTALS
     rows = np.arange(frame.height) if whole else np.array([0, frame.height - 1])
     searched = frame[rows]
@@ -149,6 +152,17 @@ def _without_totals(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFra
         tally[SUMMARY_ROW] += int((~total[doubtful]).sum())
     tally[TOTALS] += int(total.sum())
     return frame.filter(~total) if total.any() else frame
+
+
+def _without_last_total(plan: Plan, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    """Among people, a last row that is named like a total and is the only one with its name."""
+    name = plan.labels(frame.tail(1))
+    if not name.str.contains(f"{_TOTAL}|{_PERHAPS_TOTAL}").item():
+        return frame
+    if frame.height < FEWEST_TO_SUM or (plan.labels(frame) == name.item()).sum() > 1:
+        return frame
+    tally[TOTALS] += 1
+    return frame.head(-1)
 
 
 def _is_sum(plan: Plan, frame: pl.DataFrame, role: str) -> np.ndarray:

@@ -15,6 +15,7 @@ MISSING = [
 FIRST_CELLS = 200
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
+# Thousands that are grouped by {0}, and perhaps decimals after {1}.
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{0}\d{{2,3}})*\{0}\d{{3}}(\{1}\d*)?$"
 # Only a file's other numbers tell whether 1,234 is about one or about a thousand.
 EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -23,6 +24,11 @@ EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 def is_missing(text: pl.Series) -> pl.Series:
     """Where a cell is empty or holds a usual mark for a missing value."""
     return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+
+
+def tidied(text: pl.Series) -> pl.Series:
+    """Names without the stray and no-break spaces that would make two of one."""
+    return text.str.replace_all("\xa0", " ", literal=True).str.strip_chars()
 
 
 def is_filled(cells: pl.Series) -> bool:
@@ -71,12 +77,17 @@ def decimal_mark(columns: Iterable[pl.Series], default: str) -> str:
 def standard_text(text: pl.Series, mark: str) -> pl.Series:
     """Rewrite numbers with a decimal point and no grouping. An ambiguous one is left unreadable."""
     cell = pl.col("cell")
-    own, other = (",", ".") if mark == "," else (".", ",")
+    # Only 1,234 and 1.234 depend on the mark. Any other grouping shows what it is.
+    either = cell.str.contains(EITHER_MARK)
+    commas = cell.str.contains(_GROUPED.format(",", ".")) & (~either | pl.lit(mark == "."))
+    points = cell.str.contains(_GROUPED.format(".", ",")) & (~either | pl.lit(mark == ","))
     rewritten = (
-        pl.when(cell.str.contains(EITHER_MARK) & cell.str.contains(",") & pl.lit(not mark))
+        pl.when(commas)
+        .then(cell.str.replace_all(",", "", literal=True))
+        .when(points)
+        .then(cell.str.replace_all(".", "", literal=True).str.replace(",", "."))
+        .when(either & pl.lit(not mark))
         .then(cell)
-        .when(cell.str.contains(_GROUPED.format(other, own)))
-        .then(cell.str.replace_all(other, "", literal=True).str.replace(",", "."))
         .otherwise(cell.str.replace(",", "."))
     )
     return _bare(text).to_frame("cell").select(rewritten).to_series()

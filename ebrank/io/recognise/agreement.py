@@ -230,11 +230,7 @@ def _with_right_df(plan: Plan, seen: _Comparison, log_p: Array) -> Plan | None:
     known = plan.attrs.get("moderated") and _gap(seen.size, implied) < seen.gap / 2
     if df > MOST_DF or not (known or seen.explained_by(seen.size, implied)):
         return None
-    # Variants differ in their numbers of people, so no one figure would suit a study's every file.
-    exact = _gap(seen.size, implied) < EXACT and not plan.genetic
-    if not (known or exact):
-        suggestion = f"the p-values suggest t-tests on about {df:.0f} degrees of freedom."
-        return _doubted(plan, f"{suggestion} To allow for that, give them (--df).")
+    exact = _gap(seen.size, implied) < EXACT
     return replace(
         plan,
         constants={**plan.constants, "df": df},

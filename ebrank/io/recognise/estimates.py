@@ -37,6 +37,8 @@ def usual_roles(row: Format, sample: pl.DataFrame) -> Roles:
         if not fit and role in ("estimate", "ratio", "se", "p", "observed", "successes", "events"):
             # Its first unreadable cell makes a clearer message than its absence would.
             fit = [n for n in matches if as_strings(sample[n]).str.contains(r"^\W*\d").any()]
+        if role == "outcome" and matching("unit", sample.columns):
+            fit = matches  # It may be true or false, or yes or no.
         if fit:
             found[role] = next((name for name in fit if is_filled(sample[name])), fit[0])
     # A `cases` column means successes beside `population`, and trials beside `deaths`.

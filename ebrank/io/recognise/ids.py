@@ -10,7 +10,7 @@ from ebrank.io.recognise.estimates import MOST_CANDIDATES, is_key, is_row_name
 from ebrank.io.recognise.formats import Format
 from ebrank.io.recognise.names import matching
 from ebrank.io.recognise.packed import PLACE, mostly
-from ebrank.io.recognise.vocabulary import IDS, VARIANT_IDS
+from ebrank.io.recognise.vocabulary import IDS, NAMES, SYMBOLS, VARIANT_IDS
 
 # A preferred column gives way to another if it has under this share of its distinct values.
 NEARLY_AS_MANY = 0.9
@@ -84,11 +84,17 @@ def _is_label(cells: pl.Series) -> bool:
     return 2 * text.str.contains(figures).sum() <= len(text)
 
 
-def name_beside(ids: Ids, sample: pl.DataFrame) -> Fields:
+def name_beside(ids: Ids, sample: pl.DataFrame) -> str | None:
     """The column that spells out a coded id, as Hospital Name does beside Facility ID."""
     labels = [part.label for way in ids[:1] for part in way]
-    names = [name for name in matching(".*name", sample.columns) if name not in labels]
-    return {"name": Field(max(names, key=lambda n: sample[n].n_unique()))} if names else {}
+    if symbols := [name for name in matching(SYMBOLS, sample.columns) if name not in labels]:
+        return symbols[0]
+    if not labels or matching(NAMES, labels):
+        return None
+    names = [name for name in matching(NAMES, sample.columns) if _is_label(sample[name])]
+    best = max(names, key=lambda name: sample[name].n_unique(), default=None)
+    # The names of counties or of measures are too few to be those of the units.
+    return best if best and 2 * sample[best].n_unique() > sample[labels[0]].n_unique() else None
 
 
 def parent_ids(sample: pl.DataFrame) -> tuple[str, ...]:

@@ -26,7 +26,6 @@ from ebrank.io.recognise.refusals import check_plan, refuse_measures, what_is_mi
 from ebrank.io.recognise.vocabulary import (
     EXPRESSION_NUMBERS,
     P_ROLES,
-    SYMBOLS,
     UNIT_WORDS,
     USUAL,
 )
@@ -210,16 +209,20 @@ def _with_ids(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -
         taken |= {name for name in kept if sample[name].n_unique() < sample.height / 2}
         ids = choose_ids(row, columns, sample, taken, genetic=plan.genetic)
     labels = [part.label for way in ids for part in way]
-    symbols = [name for name in matching(SYMBOLS, names) if name not in labels]
-    keep = (*symbols[:1], *plan.keep) if row.is_expression else plan.keep
     if row.name == "posterior summary" and labels:
         # A sampler's summary has the units, as theta[1], among other parameters such as mu.
         array = Field("parameter", pl.col(labels[0]).cast(pl.String).str.extract(r"^(.+?)\["))
         if test := next(iter(array.cells(sample).drop_nulls()), None):
             columns["test"] = array
-    if not plan.genetic:
-        columns |= name_beside(ids, sample)
-    return replace(plan, ids=ids, keep=tuple(dict.fromkeys(keep)), columns=columns, test=test)
+    plan = replace(plan, ids=ids, columns=columns, test=test)
+    if plan.genetic or not (name := name_beside(ids, sample)):
+        return plan
+    return replace(
+        plan,
+        columns=columns | {"name": Field(name)},
+        keep=tuple(dict.fromkeys([name, *plan.keep])),
+        attrs={**plan.attrs, "name_column": name},
+    )
 
 
 def _words(plan: Plan) -> dict[str, str]:

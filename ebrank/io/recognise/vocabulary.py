@@ -101,11 +101,12 @@ ROW_NAMES = (
 )
 # What to call the units, by a word in the name of their ids.
 UNIT_WORDS = {
-    **{word: f"{word}s" for word in ("hospital", "provider", "clinic", "trust", "school", "area")},
-    **{
-        word: f"{word}s" for word in ("teacher", "player", "model", "site", "firm", "store", "gene")
-    },
-    **{word: f"{word[:-1]}ies" for word in ("facility", "county", "country", "study", "city")},
+    word: f"{word[:-1]}ies" if word.endswith("y") else f"{word}s"
+    for word in (
+        *("hospital", "provider", "clinic", "trust", "facility", "surgeon", "doctor", "school"),
+        *("teacher", "player", "team", "model", "site", "firm", "store", "product", "film"),
+        *("gene", "area", "county", "country", "city", "study", "test", "experiment"),
+    )
 }
 
 # Words that give a role away in a longer name, as in beta_ldl and se_ldl.
@@ -119,6 +120,8 @@ RATIO_PHRASES = rf"(odds|hazard|risk|rate)ratio|relativerisk|^{_RATIO}\d*ci$"
 
 # Signs that units differ in their risks, so that their crude rates would rank them unfairly.
 RISK_ADJUSTED = "expected|riskadjusted|standardi[sz]ed"
-# What an expression table keeps unasked: its gene symbol, mean expression and adjusted p.
+# A column that spells out the ids, which is kept unasked.
 SYMBOLS = "symbol genesymbol genename hgncsymbol mgisymbol externalgenename"
+NAMES = "(?!first|last|sur|fore|given|family|row).*name title"
+# What else an expression table keeps unasked: its mean expression and adjusted p.
 EXPRESSION_NUMBERS = ("basemean aveexpr logcpm", "padj adjpval fdr pvaladj pvalsadj qval svalue")

@@ -116,7 +116,7 @@ def find_hidden_counts(
     map_units: Callable[[Callable[[Units], Any]], Iterator[Any]],
 ) -> HiddenCounts | None:
     """How a study's small counts were hidden, if rows are marked so or stop at a sharp edge."""
-    if not isinstance(likelihood, Poisson | Binomial):
+    if not isinstance(likelihood, Poisson | Binomial) or likelihood.withheld_below == 0:
         return None
     tallies, trials, lowest = zip(*map_units(partial(_tally, likelihood)), strict=True)
     tally, smallest = np.sum(tallies, axis=0), min(lowest)
