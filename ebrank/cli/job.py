@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +16,7 @@ from ebrank.core.notes import taking_notes
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
 from ebrank.io.files.paths import expand, version_of
-from ebrank.io.reading import Source, open_study
+from ebrank.io.reading import open_study
 from ebrank.io.write.writing import PathLike, is_standard_output
 from ebrank.pipeline.opening import open_rows
 from ebrank.pipeline.settings import Settings
@@ -35,9 +33,9 @@ class Job:
     versions: Mapping[PathLike, tuple[int, ...]]
     study: Study
     settings: Settings
+    store: Store
     progress: Progress
     notes: Callable[[], list[str]]
-    store: Store = MEMORY
 
     @property
     def paths(self) -> tuple[PathLike, ...]:
@@ -49,10 +47,6 @@ class Job:
 
         return run(self.study, self.settings, store=self.store, progress=self.progress.report)
 
-    def summary(self, found: Mapping[str, Any], doubts: list[str]) -> dict[str, Any]:
-        """What ``--summary`` writes. ``doubts`` are the warnings from before the job."""
-        return run_summary(self.paths, self.study, found, doubts + self.notes())
-
     def inflation(self) -> float | None:
         """λ, if the study is genetic; NaN if its rows were selected."""
         if not self.study.genetic:
@@ -62,24 +56,70 @@ class Job:
         return inflation_of(self.study)
 
 
+class Request:
+    """The input of a command, opened but not yet read.
+
+    With ``variable`` the files hold a model's draws. ``reading`` has the keywords of ``read``.
+    """
+
+    def __init__(
+        self, files: Any, settings: Settings, reading: dict[str, Any], variable: str | None = None
+    ) -> None:
+        self.settings, self.variable = settings, variable
+        with taking_notes() as self._doubts:
+            self.source = None if variable else open_study(files, **settings.reading(reading))
+        self.paths = self.source.paths if self.source else expand(files)
+
+    @property
+    def inputs(self) -> list[PathLike]:
+        """The files that no output may replace."""
+        given = (self.settings.prior, self.settings.correlation)
+        return [*self.paths, *map(str, given), *self.settings.loci.panel_files]
+
+    @contextmanager
+    def start(self, output: Path | None = None, scheduler: str | None = None) -> Iterator[Job]:
+        """Read the study, here or on a cluster. It is kept until the ``with`` block ends."""
+        versions = {path: version_of(Path(path)) for path in self.paths}
+        with show_progress() as progress, taking_notes() as notes:
+            if self.source:
+                folder = working_folder(output)
+                opening: Any = open_rows(
+                    self.source,
+                    self.settings,
+                    folder=folder,
+                    scheduler=scheduler,
+                    progress=progress.report,
+                )
+            elif scheduler:
+                raise InputError("Draws are ranked on this machine: leave out --scheduler.")
+            else:
+                progress.start("Reading the draws")
+                opening = self._open_draws(str(self.variable))
+            with opening as (study, settings, store):
+                yield Job(
+                    versions, study, settings, store, progress, lambda: self._doubts() + notes()
+                )
+
+    @contextmanager
+    def _open_draws(self, variable: str) -> Iterator[tuple[Study, Settings, Store]]:
+        """Open a model's draws, and warn if its sampler's checks fail."""
+        from ebrank.io.draw_files import open_draws
+        from ebrank.posterior.drawn_study import DrawnStudy
+        from ebrank.priors.bayes.diagnostics import diagnose
+
+        with open_draws(self.paths, variable) as record:
+            study = DrawnStudy(record, variable)
+            if not (checks := diagnose(record, variable)).passed:
+                warnings.warn(str(checks), EbrankWarning, stacklevel=1)
+            yield study, self.settings, MEMORY
+
+
 def run_summary(
-    paths: Iterable[PathLike], study: Study, found: Mapping[str, Any], notes: Iterable[str]
+    paths: Iterable[PathLike], found: Mapping[str, Any], notes: Iterable[str]
 ) -> dict[str, Any]:
-    """A command's results, with its inputs and warnings, for JSON."""
-    return {
-        "version": version("ebrank"),
-        "inputs": [str(path) for path in paths],
-        "columns": study.attrs.get("description"),
-        "rows": study.tally.total(),
-        **{name: value for name, value in found.items() if name != "description"},
-        "unusable": {why: rows for why, rows in study.tally.items() if why != "ok"},
-        "warnings": list(dict.fromkeys(notes)),
-    }
-
-
-def versions_of(paths: Iterable[PathLike]) -> dict[PathLike, tuple[int, ...]]:
-    """What will show later whether these files have been replaced."""
-    return {path: version_of(Path(path)) for path in paths}
+    """What ``--summary`` writes: a command's results, with its inputs and warnings."""
+    results = {name: value for name, value in found.items() if name != "description"}
+    return {"inputs": list(map(str, paths)), **results, "warnings": list(dict.fromkeys(notes))}
 
 
 def working_folder(output: Path | None) -> Path | None:
@@ -87,55 +127,3 @@ def working_folder(output: Path | None) -> Path | None:
     if output is None or is_standard_output(output) or "TMPDIR" in os.environ:
         return None
     return output.expanduser().resolve().parent
-
-
-def prepare_job(
-    files: Sequence[str], variable: str | None, settings: Settings, reading: dict[str, Any]
-) -> tuple[Sequence[Any], Callable[..., AbstractContextManager[Job]]]:
-    """The input paths, and ``start_job`` for them. With ``variable`` they hold a model's draws."""
-    if variable is None:
-        source = open_study(files, **settings.reading(reading))
-        return source.paths, partial(start_job, source, settings)
-    paths = list(expand(files))
-    return paths, partial(_start_draws_job, paths, variable, settings)
-
-
-@contextmanager
-def start_job(
-    source: Source, settings: Settings, output: Path | None = None, scheduler: str | None = None
-) -> Iterator[Job]:
-    """Read a study, here or on a cluster. It is kept until the ``with`` block ends."""
-    folder, versions = working_folder(output), versions_of(source.paths)
-    with (
-        show_progress() as progress,
-        taking_notes() as notes,
-        open_rows(
-            source, settings, folder=folder, scheduler=scheduler, progress=progress.report
-        ) as opened,
-    ):
-        yield Job(versions, opened.study, opened.settings, progress, notes, opened.scratch)
-
-
-@contextmanager
-def _start_draws_job(
-    paths: Sequence[Any],
-    variable: str,
-    settings: Settings,
-    output: Path | None = None,
-    scheduler: str | None = None,
-) -> Iterator[Job]:
-    """Open a model's draws, and warn if its sampler's checks fail."""
-    if scheduler:
-        raise InputError("Draws are ranked on this machine: leave out --scheduler.")
-    with show_progress() as progress, taking_notes() as notes:
-        progress.start("Reading the draws")
-        versions = versions_of(paths)
-        from ebrank.io.draw_files import open_draws
-        from ebrank.posterior.drawn_study import DrawnStudy
-        from ebrank.priors.bayes.diagnostics import diagnose
-
-        with open_draws(paths, variable) as record:
-            study = DrawnStudy(record, variable)
-            if not (checks := diagnose(record, variable)).passed:
-                warnings.warn(str(checks), EbrankWarning, stacklevel=1)
-            yield Job(versions, study, settings, progress, notes)

@@ -9,18 +9,24 @@ import numpy as np
 import polars as pl
 
 from ebrank.cli.printing import say, say_table, terminal_width
+from ebrank.report.wording import shortened
 
-# Longer ids are cut short here, and only here.
-ID_WIDTH = 36
+# Longer ids and names are cut short here, and only here.
+ID_WIDTH, NAME_WIDTH = 36, 28
 # What the table gives up, in this order, to fit the terminal.
-SPARE_COLUMNS = ("\nsd", "\nse", "\nverdict", "\nposition", "\nestimate")
+SPARE_COLUMNS = ("\nsd", "\nse", "\nposition", "\nestimate", "\nverdict", "\nname")
 
 
 class Number(UserString):
     """A number as it is to be printed. Unlike text, a table aligns it to the right."""
 
 
-def say_leaders(rows: pl.DataFrame, counts: Sequence[str] = (), group: str | None = None) -> None:
+def say_leaders(
+    rows: pl.DataFrame,
+    counts: Sequence[str] = (),
+    group: str | None = None,
+    names: str | None = None,
+) -> None:
     """Print the rows. ``counts`` are columns to show in place of the se."""
     if rows.is_empty():
         return
@@ -29,14 +35,16 @@ def say_leaders(rows: pl.DataFrame, counts: Sequence[str] = (), group: str | Non
     results = rows.select(pl.selectors.numeric()).columns
     cells: dict[str, Any] = {}
     if group:
-        cells[f"\n{group} "] = [_shortened(str(name or "")) for name in rows[group].cast(pl.String)]
+        cells[f"\n{group} "] = _text(rows[group], ID_WIDTH)
     cells["\nrank"] = [Number(f"{rank:.1f}".removesuffix(".0")) for rank in rows["rank"]]
-    cells["\nid"] = [_shortened(str(name)) for name in rows["id"]]
+    cells["\nid"] = _text(rows["id"], ID_WIDTH)
+    if names:
+        cells["\nname"] = _text(rows[names], NAME_WIDTH)
     if "locus" in results:
         places = pl.concat_str("chromosome", "position", separator=":").fill_null("")
         cells["\nposition"] = rows.select(places).to_series()
     for name in counts:
-        cells[f"\n{name}"] = [
+        cells[name.replace("_", "\n") if "_" in name else f"\n{name}"] = [
             Number(f"{x:,.0f}" if x % 1 == 0 or x >= 1000 else f"{x:.3g}") for x in rows[name]
         ]
     decimals = _decimals(
@@ -77,9 +85,8 @@ def _table_width(cells: dict[str, Any]) -> int:
     return sum(max(pair) + 2 for pair in zip(headers, values, strict=True)) - 2
 
 
-def _shortened(name: str) -> str:
-    end = ID_WIDTH // 3
-    return name if len(name) <= ID_WIDTH else f"{name[: ID_WIDTH - end - 1]}…{name[-end:]}"
+def _text(cells: pl.Series, width: int) -> list[str]:
+    return [shortened(cell or "", width) for cell in cells.cast(pl.String)]
 
 
 def _decimals(se: pl.Series) -> int:

@@ -12,7 +12,7 @@ from ebrank.cli.job import Job
 from ebrank.cli.list_table import say_leaders
 from ebrank.cli.printing import say_wrapped
 from ebrank.pipeline.settings import Settings
-from ebrank.report.wording import counted
+from ebrank.report.wording import about, counted, words_for
 
 if TYPE_CHECKING:
     from ebrank.pipeline.results import Result
@@ -27,6 +27,7 @@ SHOWN_COUNTS = {
     "poisson": ("observed", "expected"),
     "rates": ("events", "exposure"),
     "means": ("n",),
+    "two-arm": ("treatment_successes", "control_successes"),
 }
 
 
@@ -37,11 +38,12 @@ class Listing(NamedTuple):
     rows: pl.DataFrame
     counts: list[str]
     group: str | None
+    name: str | None
 
     def say(self) -> None:
         for label, text in self.items.items():
             say_item(label, text)
-        say_leaders(self.rows, self.counts, self.group)
+        say_leaders(self.rows, self.counts, self.group, self.name)
 
 
 def say_item(label: str, text: str) -> None:
@@ -56,14 +58,16 @@ def say_read(job: Job, inflation: float | None = None) -> None:
     """What was read, and what of it could not be used."""
     rows, paths = job.study, job.paths
     total, name = rows.tally.total(), "standard input" if paths == ("-",) else paths[0]
-    lines = [
-        f"{counted(total, 'row')} from {name if len(paths) == 1 else f'{len(paths)} files'}",
-        str(rows.attrs["description"]),
-    ]
+    origin = name if len(paths) == 1 else f"{len(paths)} files"
+    size = f"{counted(total, 'row')} from {origin}"
+    if people := rows.attrs.get("people"):
+        size = f"{counted(people, 'row')} from {origin}, in {counted(total, 'unit')}"
+    lines = [size, str(rows.attrs["description"])]
     if back := rows.attrs.get("back"):
         lines.append(f"Results are on that scale: {back}.")
     if total > rows.count:
-        lines.append(f"{counted(total - rows.count, 'row')} cannot be used: {rows.reasons()}")
+        unusable = counted(total - rows.count, "unit" if people else "row")
+        lines.append(f"{unusable} cannot be used: {rows.reasons()}")
     if inflation is not None:
         lines.append(
             "No inflation factor λ, since the rows look selected by their p-values"
@@ -89,7 +93,7 @@ def listing_of(result: Result, shown: int) -> Listing:
     if result.conditions:
         items["Prior"] = result.conditions.prior.describe()
         items["Target"] = f"{result.conditions.target.name}, across {settings.across}"
-    units = "loci" if loci else study.attrs.get("unit_word", "units")
+    units = words_for(study.attrs, "", study.genetic, bool(loci)).units
     signal = any_signal(result)
     items["Signal"] = f"{signal.reply} {signal.grounds}"
     items["List"] = _list_in_words(ranking, units, settings)
@@ -103,9 +107,8 @@ def listing_of(result: Result, shown: int) -> Listing:
         rows = result.rows(ranking.list_rows()[:shown])
         items["Verdict"] = _verdict_in_words(ranking, settings)
     counts = [name for name in SHOWN_COUNTS.get(study.stated.name, ()) if name in rows]
-    return Listing(
-        items, rows, counts, settings.within if settings.within in rows.columns else None
-    )
+    group, name = settings.within, study.attrs.get("name_column")
+    return Listing(items, rows, counts, *(n if n in rows.columns else None for n in (group, name)))
 
 
 def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
@@ -116,7 +119,7 @@ def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
         size = f"top {top:,}" if settings.top else "top √n"
         return (
             f"The {size} inside each group of {settings.within}, from {among}.\n"
-            f"Expect {_about(hits)} of these {listed:,} to belong on their group's list."
+            f"Expect about {about(hits)} of these {listed:,} to belong on their group's list."
         )
     if listed == ranking.posterior.count:
         return f"All {among}."
@@ -129,7 +132,7 @@ def _list_in_words(ranking: Ranking, units: str, settings: Settings) -> str:
         bar = f"above {threshold} or below {_value(float(opposite), ranking)}"
     return (
         f"The top {top:,} of {among}: true {scale.plural} {bar}.\n"
-        f"Expect {_about(hits)} of these {top:,} to be truly in the top {top:,}."
+        f"Expect about {about(hits)} of these {top:,} to be truly in the top {top:,}."
     )
 
 
@@ -146,10 +149,6 @@ def _verdict_in_words(ranking: Ranking, settings: Settings) -> str:
     by_size = settings.above is not None and ranking.by == "magnitude"
     sides = "Higher or lower in size, up or down," if by_size else "Higher or lower"
     return f"{sides} than {against}, with at most a {FALSE_SIGN_RATE:.0%} chance of error."
-
-
-def _about(count: float) -> str:
-    return f"about {count:,.{1 if count < 9.95 else 0}f}"
 
 
 def _value(value: float, ranking: Ranking) -> str:

@@ -11,6 +11,8 @@ from ebrank.cli import reading_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+READING = "How to read FILE, if its names leave doubt"
+
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     """Several options as one decorator, listed by ``--help`` in this order."""
@@ -21,6 +23,20 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+class Command(click.Command):
+    """A command whose help lists the many options for reading a table after its own."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": [], READING: []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                is_reading = isinstance(parameter, reading_options.ReadingOption)
+                sections[READING if is_reading else "Options"].append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def output(description: str, *, required: bool = False) -> Callable[[Function], Function]:
@@ -117,10 +133,26 @@ covariates = click.option(
     help="Columns, of numbers or text, that the prior may depend on.",
 )
 fitting = together(prior, by, covariates, cutoff, dependence, seed)
+within = click.option(
+    "--within", metavar="COLUMN", help="Groups to rank inside, which the prior may depend on."
+)
 grouping = together(
     click.option("--excess", is_flag=True, help="Rank what the covariates leave unexplained."),
-    click.option("--within", metavar="COLUMN", help="Rank inside each of this column's groups."),
+    within,
 )
+interval = click.option(
+    "--interval",
+    metavar="PROBABILITY",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Give credible intervals, such as 0.9, for each true value and true rank.",
+)
+above = click.option(
+    "--above",
+    metavar="C",
+    type=float,
+    help="Give the chance of exceeding C, and verdicts against C.",
+)
+title = click.option("--title", metavar="TEXT", help="The report's heading.")
 conditions = together(
     click.option(
         "--across",

@@ -1,5 +1,6 @@
 """The options that say how to read a table. Each is named as the keyword of `ebrank.read` is."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -7,15 +8,15 @@ import click
 # The roles that one column can be named for, in the order of ``--help``.
 ROLES = {
     "estimate": "The estimates.",
-    "se": "Their standard errors. Or give one of the next seven.",
+    "se": "Their standard errors. The options down to --margin give them in other ways.",
     "variance": "Their sampling variances.",
     "z": "Their z or t statistics.",
     "p": "Their two-sided p-values.",
     "log-p": "The natural logs of those.",
     "log10-p": "The base 10 logs of those, of either sign.",
     "lower": "Their lower confidence limits, with --upper.",
-    "margin": "Their margins of error, with --level.",
     "upper": "Their upper confidence limits.",
+    "margin": "Their margins of error, with --level.",
     "mean": "Means, with --sd and --n.",
     "sd": "The sd of each unit's values.",
     "n": "The number of each unit's values.",
@@ -52,37 +53,40 @@ def _conditions(context: click.Context, option: click.Parameter, given: tuple[st
     return wanted or None
 
 
+class ReadingOption(click.Option):
+    """An option that ``--help`` lists among those for reading."""
+
+
+_option = partial(click.option, cls=ReadingOption)
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 OPTIONS = (
-    click.option("--id", metavar="COLUMN,...", help="The units' names."),
-    click.option(
+    _option("--id", metavar="COLUMN,...", help="What tells the units apart."),
+    _option(
         "--where",
         metavar="COLUMN=VALUE",
         multiple=True,
         callback=_conditions,
         help="Keep only these rows. Repeat it for more columns, or more values of one.",
     ),
-    *(click.option(f"--{role}", metavar="COLUMN", help=words) for role, words in ROLES.items()),
-    click.option("--treatment", metavar="SUCCESSES,TRIALS", help="One arm of a test."),
-    click.option("--control", metavar="SUCCESSES,TRIALS", help="The other arm."),
-    click.option(
+    *(_option(f"--{role}", metavar="COLUMN", help=words) for role, words in ROLES.items()),
+    _option("--treatment", metavar="SUCCESSES,TRIALS", help="One arm of a test."),
+    _option("--control", metavar="SUCCESSES,TRIALS", help="The other arm."),
+    _option(
         "--df",
         metavar="NUMBER|COLUMN",
         callback=_number_or_name,
         help="Degrees of freedom of the standard errors, if few.",
     ),
-    click.option("--level", metavar="P", type=float, help="The limits' level. Default: 0.95."),
-    click.option(
-        "--ratio/--no-ratio", default=None, help="The estimates are ratios, to be logged."
-    ),
-    click.option("--shrunk/--no-shrunk", default=None, help="They are posterior means already."),
-    click.option(
+    _option("--level", metavar="P", type=float, help="The limits' level. Default: 0.95."),
+    _option("--ratio/--no-ratio", default=None, help="The estimates are ratios, to be logged."),
+    _option("--shrunk/--no-shrunk", default=None, help="They are posterior means already."),
+    _option(
         "--overdispersion", metavar="FACTOR", type=_POSITIVE, help="Multiply the sampling variance."
     ),
-    click.option(
+    _option(
         "--withheld-below", metavar="COUNT", type=int, help="Smaller counts are hidden or removed."
     ),
-    click.option("--decimal", metavar="MARK", help="The decimal mark, if in doubt: . or ,"),
-    click.option("--encoding", metavar="NAME", help="The text's encoding, if unusual."),
+    _option("--decimal", metavar="MARK", help="The decimal mark, if in doubt: . or ,"),
+    _option("--encoding", metavar="NAME", help="The text's encoding, if unusual."),
 )

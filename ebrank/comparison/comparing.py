@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from ebrank.comparison.fission import Fission, Judgement, mean_effect, overstated_errors
-from ebrank.comparison.losses import true_members
+from ebrank.comparison.lists import Aim, Lists
 from ebrank.comparison.scoreboard import BASELINES, Comparison, Score
 from ebrank.comparison.splitting import Splitter, splitter_for
 from ebrank.comparison.validation import fits_as_well, held_out_density, log_unit, scorable, total
 from ebrank.core.checks import require_units, whole
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array, By, Seed
-from ebrank.data.blocks import Blocks, Held, collect_units
+from ebrank.data.blocks import Held
 from ebrank.data.compression import Compressed, canonical_order
 from ebrank.data.covariates import with_covariates
 from ebrank.data.study import Study
@@ -32,7 +32,7 @@ from ebrank.priors.evidence import Evidence, Family, gather_evidence
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import PriorLike, fit_family, resolve_prior
 from ebrank.ranking.ranks import resolve_top, z_scores
-from ebrank.ranking.top_lists import TopList, list_maker, top_list
+from ebrank.ranking.top_lists import TopList
 
 DEFAULT_PRIORS = ("auto", "gaussian", "scale-mixture", "npmle")
 # With fewer, half of the units are too few to fit.
@@ -51,6 +51,8 @@ def compare(
     top: int | None = None,
     by: str | None = None,
     covariates: Sequence[str] = (),
+    excess: bool = False,
+    within: str | None = None,
     folds: int | None = None,
     repeats: int | None = None,
     dependence: bool | None = None,
@@ -63,7 +65,7 @@ def compare(
 
     Parameters
     ----------
-    data, se, top, by, covariates, dependence, cutoff, df, **reading
+    data, se, top, by, covariates, excess, within, dependence, cutoff, df, **reading
         As for ``rank``.
     priors
         Names, family objects or fixed priors; or a mapping from your own labels to them. A
@@ -87,24 +89,30 @@ def compare(
     >>> compare(estimate, 1.0, priors=["gaussian", "scale-mixture"], repeats=2).best
     'scale-mixture'
     """
-    settings = Settings(top=top, by=by, covariates=covariates)
+    if reading.pop("across", None):
+        raise InputError(
+            "With across, the choice of family concerns only the target's own prior. Compare "
+            "priors on that condition's rows (where), and leave out across."
+        )
+    settings = Settings(top=top, by=by, covariates=covariates, excess=excess, within=within)
     folds = None if folds is None else whole(folds, "folds", 2)
     repeats = None if repeats is None else whole(repeats, "repeats")
     priors = _labelled(priors, dependence)
     study = data if isinstance(data, Study) else as_study(data, se, df, **settings.reading(reading))
     if study.attrs.get("shrunk"):
         raise InputError("These are posterior summaries, which have a prior in them already.")
-    units = Compressed(with_covariates(study, settings.columns) if settings.columns else study)
-    top = resolve_top(settings.top, study.count)
-    order, lopsided = settings.order(study), bool(study.attrs.get("lopsided"))
-    return compare_on(units, priors, order, top, rng, folds, repeats, cutoff, lopsided=lopsided)
+    blocks = with_covariates(study, settings.columns, [within]) if settings.columns else study
+    top = settings.top if within else resolve_top(settings.top, study.count)
+    aim, lopsided = Aim(top, settings.order(study), within, excess), study.attrs.get("lopsided")
+    return compare_on(
+        Compressed(blocks), priors, aim, rng, folds, repeats, cutoff, lopsided=bool(lopsided)
+    )
 
 
 def compare_on(
     units: Compressed,
     priors: Priors,
-    by: By,
-    top: int,
+    aim: Aim,
     rng: Seed,
     folds: int | None = None,
     repeats: int | None = None,
@@ -114,33 +122,35 @@ def compare_on(
     lopsided: bool = False,
 ) -> Comparison:
     """``compare``, with its options checked. Fits that are ``known`` are not made again."""
-    count, rng = units.blocks.count, np.random.default_rng(rng)
+    count, by, rng = units.blocks.count, aim.by, np.random.default_rng(rng)
     require_units(count, FEWEST_UNITS, "compare priors")
     # Every fit gets the same seed, so the order of the priors does not matter.
     seed = int(rng.integers(1 << 62))
     evidence = replace(gather_evidence(units, by, cutoff), lopsided=lopsided)
     studies = {
-        name: _fitted(units, evidence, (known or {}).get(name, prior), by, seed)
+        name: _fitted(units, evidence, (known or {}).get(name, prior), aim, seed)
         for name, prior in priors.items()
     }
     refitted = [studies[name] for name in priors if not isinstance(priors[name], NormalMixture)]
     sampled = any(study.prior.inference_data is not None for study in refitted)
-    usual_folds, usual_repeats = _effort(count, sampled)
+    lister = Lists(aim, units.blocks.held())
+    top, usual_folds, usual_repeats = sum(lister.sizes), *_effort(count, lister, sampled)
     folds, splitter = min(folds or usual_folds, count), splitter_for(evidence.likelihood)
-    repeats = 0 if evidence.selection or splitter is None else repeats or usual_repeats
+    # An excess is measured from what each prior predicts, so no one figure judges every list.
+    repeats = 0 if evidence.selection or not splitter or aim.excess else repeats or usual_repeats
 
     # Remarks on lists, and on fits to parts of the data, would not say which prior they meant.
     with warnings.catch_warnings(action="ignore", category=EbrankWarning):
-        held = units.blocks.held()
-        lists = {name: list_maker(study, top, by)(held) for name, study in studies.items()}
-        lists |= _baseline_lists(held, top, by)
-        members = {name: true_members(s, held, lists, top, by) for name, s in studies.items()}
-        held = _in_order(held, folded=all(study.folded for study in studies.values()))
+        lists = {name: lister.maker(study)(lister.units) for name, study in studies.items()}
+        lists |= _baseline_lists(lister, lister.units)
+        members = {name: lister.true_members(study, lists) for name, study in studies.items()}
+        held = _in_order(lister.units, folded=all(study.folded for study in studies.values()))
+        lister = Lists(aim, held)
         fold = (rng.permutation(count) % folds).astype(np.min_scalar_type(folds))
         densities = _held_out(priors, held, fold, evidence, by, seed)
         fits = _fits(densities, held.units, trim=len(studies) > 1 and bool(refitted))
         del densities
-        verdicts = _fission(studies, splitter, held, repeats, by, top, rng) if splitter else {}
+        verdicts = _fission(studies, splitter, lister, repeats, rng) if splitter else {}
 
     return Comparison(
         scores={name: _score(name, fits, verdicts) for name in lists},
@@ -156,6 +166,8 @@ def compare_on(
         units=count,
         top=top,
         by=by,
+        within=aim.within,
+        excess=aim.excess,
         folds=folds,
         repeats=repeats,
     )
@@ -177,10 +189,10 @@ def _in_order(held: Held, *, folded: bool) -> Held:
 
 
 def _fitted(
-    units: Compressed, evidence: Evidence, prior: Family | NormalMixture, by: By, seed: int
+    units: Compressed, evidence: Evidence, prior: Family | NormalMixture, aim: Aim, seed: int
 ) -> Independent:
     fitted = prior if isinstance(prior, NormalMixture) else fit_family(prior, evidence, seed)
-    return Independent.of(units, fitted.for_data(units.blocks), by)
+    return aim.posterior(units, fitted.for_data(units.blocks))
 
 
 def _labelled(priors: Any, dependence: bool | None) -> Priors:
@@ -209,10 +221,10 @@ def _label(prior: Any) -> str:
     return "fixed" if isinstance(prior, NormalMixture) else type(prior).__name__
 
 
-def _effort(count: int, sampled: bool) -> tuple[int, int]:
+def _effort(count: int, lister: Lists, sampled: bool) -> tuple[int, int]:
     """Folds and repeats. With many units, half fit as well as all, and one split says more."""
     folds = 10 if count <= 200 else 5 if count <= 50_000 else 2
-    repeats = int(np.clip(round(2000 / math.sqrt(count)), 2, 20))
+    repeats = int(np.clip(round(2000 / math.sqrt(count * len(lister.sizes))), 2, 20))
     return min(folds, SAMPLED_FOLDS) if sampled else folds, repeats
 
 
@@ -227,7 +239,7 @@ def _held_out(
         evidence = gather_evidence(train, by, 2 * ndtr(-whole.cutoff))
         evidence = replace(evidence, selection=whole.selection, lopsided=whole.lopsided)
         for name, prior in priors.items():
-            trained = _fitted(train, evidence, prior, by, seed)
+            trained = _fitted(train, evidence, prior, Aim(None, by), seed)
             densities[name][held] = held_out_density(trained, test, whole.selection)
     return densities
 
@@ -252,10 +264,8 @@ def _fits(densities: dict[str, Array], units: Units, *, trim: bool) -> _Fits:
 def _fission(
     studies: Mapping[str, Independent],
     splitter: Splitter,
-    units: Held,
+    lister: Lists,
     repeats: int,
-    by: By,
-    top: int,
     rng: np.random.Generator,
 ) -> dict[str, list[Judgement]]:
     """Each list's verdict in each split.
@@ -264,33 +274,33 @@ def _fission(
     each time, to remove a bias of at most about a quarter of a standard error.
     """
     verdicts: dict[str, list[Judgement]] = {}
-    makers = {}
+    makers, units = {}, lister.units
 
     def judge(split: Fission) -> None:
-        part = Compressed(Held(split.part, units.covariates))
-        lists = _baseline_lists(part.blocks, top, by)
+        part = Held(split.part, units.covariates)
+        lists, compressed = _baseline_lists(lister, part), Compressed(part)
         for name, study in studies.items():
             if name not in makers:
-                makers[name] = list_maker(
-                    Independent.of(part, split.prior(study.prior), by), top, by
-                )
-            lists[name] = makers[name](part.blocks)
+                posterior = lister.aim.posterior(compressed, split.prior(study.prior))
+                makers[name] = lister.maker(posterior)
+            lists[name] = makers[name](part)
         for name, listed in lists.items():
-            verdicts.setdefault(name, []).append(split.judge(listed, by))
+            verdicts.setdefault(name, []).append(split.judge(listed, lister.aim.by))
 
     for _ in range(repeats):
         judge(Fission.of(splitter, units.units, rng))
     return verdicts
 
 
-def _baseline_lists(blocks: Blocks, top: int, by: By) -> dict[str, TopList]:
+def _baseline_lists(lister: Lists, held: Held) -> dict[str, TopList]:
+    by = lister.aim.by
+
     def raw(units: Units) -> Array:
         return oriented(units.estimate - units.likelihood.scale.origin, by)
 
     scores = (lambda units: z_scores(by, units), raw)
     return {
-        name: top_list(collect_units(blocks, score), top)
-        for name, score in zip(BASELINES, scores, strict=True)
+        name: lister.by_score(held, score) for name, score in zip(BASELINES, scores, strict=True)
     }
 
 

@@ -1,39 +1,21 @@
 """What a list loses when it is made with one prior, W, and another, A, is the truth."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
-from scipy.special import ndtr
 
+from ebrank.comparison.lists import Aim, Lists
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import Held, collect_units
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity
 from ebrank.posterior.independent import Independent
-from ebrank.posterior.protocol import Posterior
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.ranks import rank_posterior, z_scores
-from ebrank.ranking.tails import tail_table
 from ebrank.ranking.top_lists import TopList, list_maker, top_list
 
 # Studies are simulated until they hold this many units in all, and there are at most this many.
 SIMULATED_UNITS, MOST_STUDIES = 20_000, 40
 # The sd of a nearly flat prior: on a log or logit scale, and otherwise in the estimates' range.
 FLAT_SD = 10.0
-
-
-def true_members(
-    truth: Posterior, units: Held, lists: Mapping[str, TopList], top: int, by: By
-) -> dict[str, float]:
-    """How many of the true top units each list is expected to hold, given the data and a truth."""
-    rows = np.unique(np.concatenate([listed.units for listed in lists.values()]))
-    few = replace(truth, blocks=units[rows])
-    chance = ndtr(few.collect(tail_table(few, by, [truth.threshold(top, by)]))[0])
-    return {
-        name: float(listed.share @ chance[np.searchsorted(rows, listed.units)])
-        for name, listed in lists.items()
-    }
 
 
 def simulated_members(
@@ -45,7 +27,7 @@ def simulated_members(
     by: By,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """``true_members`` of the working prior's list and of the truth's, over studies like this one.
+    """The expected true members of the working prior's list and of the truth's, over studies like this one.
 
     ``method`` is as for ``list_loss``. With no working prior, a nearly flat one is used.
     """
@@ -54,12 +36,12 @@ def simulated_members(
     for _ in range(int(np.clip(SIMULATED_UNITS // units.count, 1, MOST_STUDIES))):
         theta = _true_values(truth, units.units, rng)
         study = Held(units.likelihood.simulate(units.units, theta, rng), units.covariates)
-        posterior = Independent.of(study, truth, by)
-        lists = {
+        posterior, lists = Independent.of(study, truth, by), Lists(Aim(top, by), study)
+        made = {
             "working": _listed(study, working, method, top, by),
-            "correct": list_maker(posterior, top, by)(study),
+            "correct": lists.maker(posterior)(study),
         }
-        found.append(list(true_members(posterior, study, lists, top, by).values()))
+        found.append(list(lists.true_members(posterior, made).values()))
     mistaken, correct = np.mean(found, axis=0)
     return float(mistaken), float(correct)
 

@@ -68,8 +68,9 @@ class Comparison:
     overstated
         If the noisiest units vary less than their standard errors allow: how many they are, and
         the sd of their z-scores.
-    likelihood, selection, units, top, by, folds, repeats
-        What was done. There are no repeats if the rows were selected by their own data.
+    likelihood, selection, units, top, by, within, excess, folds, repeats
+        What was done. With groups, ``top`` is the length of all their lists together. There are no
+        repeats if the rows were selected by their own data, or are ranked by their excess.
     """
 
     scores: Mapping[str, Score]
@@ -85,6 +86,8 @@ class Comparison:
     units: int
     top: int
     by: By
+    within: str | None
+    excess: bool
     folds: int
     repeats: int
 
@@ -120,6 +123,14 @@ class Comparison:
     def __repr__(self) -> str:
         return "\n\n".join([*self._fit(), *self._lists(), *self._overlap(), *self._losses()])
 
+    @property
+    def _heading(self) -> str:
+        return (
+            f"Lists within {self.within}, {self.top:,} in all"
+            if self.within
+            else f"Top {self.top:,}"
+        )
+
     def _shared(self, first: str, second: str) -> float:
         return self.lists[first].shared(self.lists[second]) / self.top
 
@@ -129,7 +140,7 @@ class Comparison:
         close = [name for name in self.close if name != self.best]
         verdict = f"{self.best} fits best"
         if close:
-            verdict += f", with {' and '.join(close)} close behind"
+            verdict += f". Close behind: {', '.join(close)}"
         if self.outliers:
             verdict += (
                 f". Left out of these scores: {self.outliers:,} of the units, far beyond what any "
@@ -143,14 +154,16 @@ class Comparison:
 
     def _lists(self) -> list[str]:
         splitter, measure = splitter_for(self.likelihood), self.likelihood.scale.name
-        if splitter is None or self.selection:
-            rule = "p-value" if isinstance(self.selection, Cutoff) else "their counts"
-            reason = (
-                f"these rows were selected by {rule}, so any part of their data carries the "
-                "winner's curse"
-                if self.selection
-                else f"there is no way to split {self.likelihood.name} data"
-            )
+        if splitter is None or not self.repeats:
+            reason = f"there is no way to split {self.likelihood.name} data"
+            if self.selection:
+                rule = "p-value" if isinstance(self.selection, Cutoff) else "their counts"
+                reason = (
+                    f"these rows were selected by {rule}, so any part of their data carries the "
+                    "winner's curse"
+                )
+            elif self.excess:
+                reason = "each prior measures the excess from its own predictions"
             return [textwrap.fill(f"The lists' true values are not estimated: {reason}.", WIDTH)]
         measure = f"log {measure}" if splitter.linked else measure.replace("mean", "value")
         error = min(score.top_effect_se for score in self.scores.values())
@@ -173,7 +186,7 @@ class Comparison:
                 " A mean below 0 shows noise in the judging, or standard errors that are too large."
             )
         return [
-            f"Top {self.top:,}: mean true {measure} {MEANING[self.by]}",
+            f"{self._heading}: mean true {measure} {MEANING[self.by]}",
             _table(["ranked by", f"mean {measure}", "se", "difference", "se"], rows),
             textwrap.fill(bias, WIDTH),
         ]
@@ -186,7 +199,7 @@ class Comparison:
         tied = [name for name, prior in self.priors.items() if prior.is_point]
         remark = f"Under {' and '.join(tied)} every unit ties, so the list is as good as random."
         return [
-            f"Top {self.top:,}: units in common",
+            f"{self._heading}: units in common",
             _table(["", *self.priors], rows),
             *([textwrap.fill(remark, WIDTH)] if tied else []),
         ]
@@ -200,7 +213,7 @@ class Comparison:
         headers = ["list made with", *(f"if {truth}\nis true" for truth in self.priors)]
         cases = "\n".join(filter(None, map(self._worst_case, self.priors)))
         return [
-            f"Top {self.top:,}: true members that each list loses, if another prior is the truth",
+            f"{self._heading}: true members that each list loses, if another prior is the truth",
             _table(headers, [*rows, ["(its own list holds)", *held]]),
             *([cases] if cases else []),
         ]

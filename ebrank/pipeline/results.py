@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ebrank.data.stores import Column
 from ebrank.data.study import Study, is_usable
 from ebrank.genetics.locus_options import VARIANT_COLUMNS
 from ebrank.pipeline.settings import Settings
+from ebrank.pipeline.summary import study_summary
 from ebrank.posterior.protocol import Posterior
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
@@ -144,8 +144,7 @@ class Result:
         if self.loci:
             attrs |= {"list_of": "loci", "listed": self.loci.ranking.listed, **self.loci.attrs}
         attrs = {name: None if v != v else v for name, v in attrs.items()}
-        counts = {"rows": self.study.tally.total(), "usable": self.study.count}
-        return {"version": version("ebrank"), **counts, "listed": self.ranking.listed, **attrs}
+        return {**study_summary(self.study), "listed": self.ranking.listed, **attrs}
 
     def __repr__(self) -> str:
         ranking = self.ranking

@@ -17,6 +17,7 @@ from ebrank.core.types import Array, By
 from ebrank.data.study import Study
 from ebrank.genetics.loci import RankedLoci
 from ebrank.io.coercion import as_study
+from ebrank.io.files.numbers import is_missing
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import RATIO, Scale
 from ebrank.likelihoods.selection.rules import Selection
@@ -256,9 +257,22 @@ class Analysis:
         value = self.posterior.scale.working(firsts["posterior_mean"].to_numpy())
         return firsts[best_rows(-oriented(value, self.by), number)]
 
+    @property
+    def name_column(self) -> str | None:
+        """The column that spells out the ids, if there is one."""
+        name = self.study.attrs.get("name_column")
+        return name if name in self.study.names else None
+
     def names(self, rows: pl.DataFrame) -> list[str]:
-        """Ids that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
+        """Names that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
         names = rows["id"].cast(pl.String).fill_null("").to_list()
+        if self.name_column:
+            spelt = rows[self.name_column].cast(pl.String).fill_null("")
+            spelt = spelt.set(is_missing(spelt), "")
+            triples = zip(names, spelt, spelt.is_unique(), strict=True)
+            return [
+                name if alone and name else f"{name} {id}".strip() for id, name, alone in triples
+            ]
         if getattr(self.study, "dataset", True) is None:
             return [f"unit {name}" for name in names]
         # In a table of genes and variants, the rest of the id tells the rows apart.

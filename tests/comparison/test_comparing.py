@@ -223,3 +223,37 @@ def test_the_defaults_work_on_eight_units():
 def test_bad_requests_are_refused(n, options, message):
     with pytest.raises(InputError, match=message):
         compare(*study(n)[:2], **options)
+
+
+def grouped(n=300):
+    y, se, _ = study(n)
+    group = np.array(["a", "b", ""] * (n // 3))
+    group[:2] = "tiny"
+    return {"estimate": y + 3 * (group == "a"), "se": se, "group": group}
+
+
+@pytest.mark.filterwarnings("ignore:Groups with no more")
+def test_lists_within_groups_are_those_of_rank():
+    table, priors = grouped(), {"narrow": NARROW, "gaussian": "gaussian"}
+    result = compare(table, priors=priors, within="group", top=5, **QUICK)
+    assert result.top == 5 + 5 + 5 + 2 and "Lists within group, 17 in all" in str(result)
+    for name, prior in priors.items():
+        ranks = ebrank.rank(table, prior=prior, within="group", top=5)
+        listed = ranks.top_rank.values <= 5
+        assert set(result.lists[name].units) == set(np.flatnonzero(listed))
+        promised = ranks.top_probability.values[listed].sum()
+        assert result.members[name][name] == pytest.approx(promised, abs=0.01)
+    assert np.isfinite(result.to_dataframe(baselines=True).top_effect).all()
+
+
+def test_lists_by_excess_are_those_of_rank():
+    table, options = grouped(), {"covariates": ["group"], "excess": True, "top": 10}
+    result = compare(table, priors=["gaussian"], **options, **QUICK)
+    ranks = ebrank.rank(table, prior="gaussian", **options)
+    assert set(result.lists["gaussian"].units) == set(np.flatnonzero(ranks.top_rank <= 10))
+    assert result.repeats == 0 and "its own predictions" in " ".join(str(result).split())
+
+
+def test_conditions_are_refused_with_a_remedy():
+    with pytest.raises(InputError, match="that condition's rows"):
+        compare(grouped(), across="group")

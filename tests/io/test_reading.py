@@ -36,8 +36,8 @@ def test_several_files_are_one_study(save, tmp_path):
     assert whole["chromosome"].to_list() == [None, "X"]
     assert whole["df"].null_count() == 0
     assert whole["id"].n_unique() == 2
-    parts = pickle.loads(pickle.dumps(source.parts()))
-    assert pl.concat(batch for part in parts for batch in part.batches()).equals(whole)
+    readers = pickle.loads(pickle.dumps(source.file_readers()))
+    assert pl.concat(read_file()[0] for read_file in readers).equals(whole)
 
 
 def test_each_files_name_can_be_a_column(save):

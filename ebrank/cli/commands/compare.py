@@ -9,7 +9,7 @@ from ebrank.cli import options
 from ebrank.cli.printing import say
 
 
-@click.command("compare")
+@click.command("compare", cls=options.Command)
 @options.files
 @options.output("Write the scores to this .tsv, .csv (either with .gz), .parquet or .nc.")
 @click.option(
@@ -23,6 +23,8 @@ from ebrank.cli.printing import say
 @options.top
 @options.by
 @options.covariates
+@options.grouping
+@click.option("--across", hidden=True)  # Taken only to say what to do instead.
 @click.option(
     "--folds",
     metavar="K",
@@ -52,18 +54,17 @@ def command(
     ebrank compare study.tsv --prior gaussian,npmle,last-year.json -o scores.csv
     """
     from ebrank.cli import listing
-    from ebrank.cli.job import start_job
-    from ebrank.io.reading import open_study
+    from ebrank.cli.job import Request
     from ebrank.io.write.writing import check_output, write_table
     from ebrank.pipeline.settings import Settings
 
-    reading = Settings(covariates=settings["covariates"]).reading(options.reading(settings))
-    source = open_study(files, **reading)
+    reading = options.reading(settings)
+    request = Request(files, Settings.taken_from(dict(settings)), reading)
     names = [name for given in priors for name in _listed(given)]
-    inputs = [*source.paths, *names]
+    inputs = [*request.paths, *names]
     if output:
         check_output(output, inputs)
-    with start_job(source, Settings(prior="gaussian"), output) as job:
+    with request.start(output) as job:
         from ebrank.comparison.comparing import DEFAULT_PRIORS, compare
 
         job.progress.start("Comparing")

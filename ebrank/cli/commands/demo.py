@@ -24,9 +24,8 @@ def command(output: Path | None, rng: int) -> None:
     import polars as pl
 
     from ebrank.cli import listing
-    from ebrank.cli.job import start_job
+    from ebrank.cli.job import Request
     from ebrank.cli.printing import say, say_table
-    from ebrank.io.reading import open_study
     from ebrank.io.write.writing import write_table
     from ebrank.pipeline.settings import Settings
     from ebrank.ranking.example import REAL_SHARE, SE_RANGE, simulate_study, true_hits
@@ -34,8 +33,7 @@ def command(output: Path | None, rng: int) -> None:
     study = simulate_study(UNITS, rng)
     if output:
         write_table(study, output)
-    source = open_study(study.drop("truth"))
-    with start_job(source, Settings(top=TOP, rng=rng)) as job:
+    with Request(study.drop("truth"), Settings(top=TOP, rng=rng), {}).start() as job:
         result = job.run()
         table, shown = pl.concat(result.frames()), listing.listing_of(result, SHOWN)
 

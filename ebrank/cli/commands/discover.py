@@ -19,12 +19,11 @@ if TYPE_CHECKING:
 
     from ebrank.discovery.verdicts import Verdict
 
-SHOWN = 10
 # If one of these is named and no p is, the tests come from it, and not from the file's p-values.
 MEASURES = ("estimate", "se", "df", "z", "mean", "successes", "observed", "events", "treatment")
 
 
-@click.command("discover")
+@click.command("discover", cls=options.Command)
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
 @options.top_list
@@ -52,6 +51,7 @@ MEASURES = ("estimate", "se", "df", "z", "mean", "successes", "observed", "event
 @options.cutoff
 @options.columns
 @options.keep
+@options.show
 def command(
     files: tuple[str, ...],
     output: Path | None,
@@ -61,6 +61,7 @@ def command(
     alternative: Any,
     against: float | None,
     cutoff: float | None,
+    show: int,
     **choices: Any,
 ) -> None:
     """Say whether anything stands out from noise, and which findings to trust.
@@ -81,6 +82,7 @@ def command(
     from ebrank.discovery.verdicts import verdict
     from ebrank.io.reading import open_study
     from ebrank.io.write.writing import check_output, write_json, write_table
+    from ebrank.pipeline.summary import study_summary
 
     check_rate(fdr, "The false discovery rate")
     named = {name for name, value in choices.items() if value}
@@ -106,8 +108,8 @@ def command(
         tests = pvalues(study, against=against, alternative=alternative, cutoff=cutoff, own=own)
         result = verdict(tests, fdr)
         paragraphs = (result.headline, *result.paragraphs)
-        strongest = result.rows(tests.strongest(SHOWN))
-        record = run_summary(source.paths, study, result.summary(), notes())
+        strongest = result.rows(tests.strongest(show))
+        record = run_summary(source.paths, study_summary(study) | result.summary(), notes())
         if output:
             frames = progress.through("Writing", result.frames(), study.tally.total())
             write_table(frames, output, source.paths, result.attrs, record)
@@ -137,7 +139,8 @@ def _say_verdict(result: Verdict, paragraphs: tuple[str, ...], strongest: pl.Dat
         say()
     rates = [name for name in ("z", "q_value", "local_fdr", "finding") if name in strongest]
     rows = strongest[["id", "neg_log10_p", *rates]].rows()
-    say_table(
-        ["id", "p", *rates],
-        [(name, format_p(-power * math.log(10)), *rest) for name, power, *rest in rows],
-    )
+    if rows:
+        say_table(
+            ["id", "p", *rates],
+            [(name, format_p(-power * math.log(10)), *rest) for name, power, *rest in rows],
+        )

@@ -8,10 +8,11 @@ import click
 from ebrank.cli import options
 
 
-@click.command("fit")
+@click.command("fit", cls=options.Command)
 @options.files
 @options.output("Save the prior to this .json file.")
 @options.fitting
+@options.within
 @options.conditions
 @options.columns
 @options.scheduler
@@ -27,20 +28,14 @@ def command(
     ebrank rank follow-up.tsv --prior prior.json
     """
     from ebrank.cli import listing
-    from ebrank.cli.job import start_job
-    from ebrank.io.reading import open_study
+    from ebrank.cli.job import Request
     from ebrank.io.write.writing import check_output
     from ebrank.pipeline.settings import Settings
 
-    settings = Settings.taken_from(choices)
-    source = open_study(files, **settings.reading(options.reading(choices)))
+    request = Request(files, Settings.taken_from(choices), options.reading(choices))
     if output:
-        check_output(
-            output,
-            [*source.paths, str(settings.prior), str(settings.correlation)],
-            suffixes=(".json",),
-        )
-    with start_job(source, settings, output, scheduler) as job:
+        check_output(output, request.inputs, suffixes=(".json",))
+    with request.start(output, scheduler) as job:
         from ebrank.pipeline.steps import fit_prior
 
         job.progress.start("Fitting the prior")

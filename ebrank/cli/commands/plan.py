@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 POSITIVE = click.FloatRange(0, 1e15, min_open=True)
 
 
-@click.command("plan")
+@click.command("plan", cls=options.Command)
 @options.files
 @options.output("Write the list to this .tsv, .csv (either with .gz) or .parquet.")
 @click.option("--size", metavar="N", type=POSITIVE, help="The follow-up's sample size.")
@@ -47,6 +47,7 @@ POSITIVE = click.FloatRange(0, 1e15, min_open=True)
 )
 @options.fitting
 @options.columns
+@options.keep
 @options.loci
 @options.show
 def command(
@@ -69,8 +70,7 @@ def command(
     ebrank plan screen.csv --times 2 --carry 10 -o carry.tsv
     """
     from ebrank.cli import listing
-    from ebrank.cli.job import start_job
-    from ebrank.io.reading import open_study
+    from ebrank.cli.job import Request
     from ebrank.io.write.writing import check_output, write_table
     from ebrank.pipeline.settings import Settings
 
@@ -83,19 +83,18 @@ def command(
             times = size / POSITIVE.convert(float(study_size), None, None)
         except ValueError:
             column = study_size
-            reading["keep"] = [column]
+            reading["keep"] = [*reading["keep"], column]
     try:
-        source = open_study(files, **settings.reading(reading))
+        request = Request(files, settings, reading)
     except InputError as error:
         if column is None or f"{column!r}" not in str(error):
             raise
         raise InputError(
             f"There is no column {column!r} of sample sizes. Give --study-size."
         ) from None
-    inputs = [*source.paths, str(settings.prior), *settings.loci.panel_files]
     if output:
-        check_output(output, inputs)
-    with start_job(source, settings, output) as job:
+        check_output(output, request.inputs)
+    with request.start(output) as job:
         from ebrank.discovery.stages import follow_up
 
         job.progress.start("Planning")
@@ -103,7 +102,7 @@ def command(
         plan = follow_up(job.study, job.settings, ratios, carry, alpha)
         if output:
             facts = {"alpha": alpha, "expected_replications": plan.expected}
-            write_table(plan.rows, output, inputs, facts)
+            write_table(plan.rows, output, request.inputs, facts)
         loci = plan.loci and plan.loci.describe()
 
     listing.say_read(job)

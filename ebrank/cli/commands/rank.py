@@ -9,7 +9,7 @@ from ebrank.cli import options
 from ebrank.cli.printing import output_name
 
 
-@click.command("rank")
+@click.command("rank", cls=options.Command)
 @options.files
 @options.output("Write every row's results to this .tsv, .csv (either with .gz), .parquet or .nc.")
 @options.top_list
@@ -18,18 +18,8 @@ from ebrank.cli.printing import output_name
 @options.fitting
 @options.grouping
 @options.conditions
-@click.option(
-    "--interval",
-    metavar="PROBABILITY",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    help="Add credible intervals, such as 0.9, for each true effect and true rank.",
-)
-@click.option(
-    "--above",
-    metavar="C",
-    type=float,
-    help="Add the chance of exceeding C, and give verdicts against C.",
-)
+@options.interval
+@options.above
 @click.option("--s-values", is_flag=True, help="Add the share of wrong signs down to each unit.")
 @click.option("--r-values", is_flag=True, help="Add the least top fraction that lists each unit.")
 @options.variable
@@ -43,6 +33,7 @@ from ebrank.cli.printing import output_name
     type=click.Path(path_type=Path),
     help="Also write the page of `ebrank report`.",
 )
+@options.title
 @options.scheduler
 def command(
     files: tuple[str, ...],
@@ -52,6 +43,7 @@ def command(
     variable: str | None,
     show: int,
     report: Path | None,
+    title: str | None,
     scheduler: str | None,
     **choices: Any,
 ) -> None:
@@ -66,30 +58,27 @@ def command(
     ebrank rank 'chr*.regenie.gz' --top 100 -o ranks.tsv
     """
     from ebrank.cli import listing
-    from ebrank.cli.commands.report import SUFFIXES, write_job_report
-    from ebrank.cli.job import prepare_job
-    from ebrank.core.notes import taking_notes
-    from ebrank.io.write.writing import check_output, write_json, write_table
+    from ebrank.cli.commands.report import write_job_report
+    from ebrank.cli.job import Request, run_summary
+    from ebrank.io.write.writing import PAGE_SUFFIXES, check_output, write_json, write_table
     from ebrank.pipeline.settings import Settings
     from ebrank.report.wording import counted
 
-    settings = Settings.taken_from(choices)
-    with taking_notes() as doubts:
-        paths, start = prepare_job(files, variable, settings, options.reading(choices))
-    inputs = [*paths, str(settings.prior), str(settings.correlation), *settings.loci.panel_files]
+    request = Request(files, Settings.taken_from(choices), options.reading(choices), variable)
+    inputs = request.inputs
     for table in filter(None, (output, top_list)):
         check_output(table, inputs)
     if summary:
         check_output(summary, inputs, suffixes=None)
     if report:
-        check_output(report, inputs, SUFFIXES)
-    with start(output, scheduler) as job:
+        check_output(report, inputs, PAGE_SUFFIXES)
+    with request.start(output, scheduler) as job:
         result = job.run()
         inflation = job.inflation()
         total = result.study.tally.total()
         shown = listing.listing_of(result, show)
         found = result.summary() | ({} if inflation is None else {"inflation": inflation})
-        record = job.summary(found, doubts())
+        record = run_summary(job.paths, found, job.notes())
         written = {}
         if output:
             frames = job.progress.through("Writing", result.frames(), total)
@@ -99,10 +88,10 @@ def command(
             write_table(result.listed(), top_list, inputs, result.attrs, record)
             written[top_list] = "the top list"
         if report:
-            write_job_report(job, result, report, doubts())
+            write_job_report(job, result, report, title)
             written[report] = "the report"
         if summary:
-            write_json(job.summary(found, doubts()), summary, inputs)
+            write_json(run_summary(job.paths, found, job.notes()), summary, inputs)
             written[summary] = "the summary"
 
     listing.say_read(job, inflation)

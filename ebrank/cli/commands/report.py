@@ -15,21 +15,20 @@ if TYPE_CHECKING:
     from ebrank.cli.job import Job
     from ebrank.pipeline.results import Result
 
-SUFFIXES = (".html", ".htm")
 
-
-@click.command("report")
+@click.command("report", cls=options.Command)
 @options.files
 @options.output("The page to write, ending in .html.", required=True)
 @options.top
 @options.fitting
 @options.grouping
 @options.conditions
-@click.option("--above", metavar="C", type=float, help="Give verdicts against C, not the average.")
+@options.interval
+@options.above
 @options.columns
 @options.variable
 @options.loci
-@click.option("--title", metavar="TEXT", help="The page's heading.")
+@options.title
 def command(
     files: tuple[str, ...],
     output: Path,
@@ -45,32 +44,24 @@ def command(
     \b
     ebrank report hospitals.csv --by lowest --top 10 -o report.html
     """
-    from ebrank.cli.job import prepare_job
-    from ebrank.core.notes import taking_notes
-    from ebrank.io.write.writing import check_output
+    from ebrank.cli.job import Request
+    from ebrank.io.write.writing import PAGE_SUFFIXES, check_output
     from ebrank.pipeline.settings import Settings
 
-    settings = Settings.taken_from(choices)
-    with taking_notes() as doubts:
-        paths, start = prepare_job(files, variable, settings, options.reading(choices))
-    check_output(output, [*paths, str(settings.prior), *settings.loci.panel_files], SUFFIXES)
-    with start(output) as job:
-        write_job_report(job, job.run(), output, doubts(), title)
+    request = Request(files, Settings.taken_from(choices), options.reading(choices), variable)
+    check_output(output, request.inputs, PAGE_SUFFIXES)
+    with request.start(output) as job:
+        write_job_report(job, job.run(), output, title)
     say(f"Wrote {output}. Open it in a browser.")
 
 
-def write_job_report(
-    job: Job, result: Result, path: Path, doubts: list[str], title: str | None = None
-) -> None:
-    """Write the page of a ranking that the running subcommand has made.
-
-    ``doubts`` are the warnings from before the job, about which columns to read.
-    """
+def write_job_report(job: Job, result: Result, path: Path, title: str | None) -> None:
+    """Write the page of a ranking that the running subcommand has made."""
     job.progress.start("Making the report")
     from ebrank.report.analysis import Analysis
     from ebrank.report.page.document import write_page
 
-    write_page(Analysis(result), path, title, job.versions, doubts + job.notes(), _command_line())
+    write_page(Analysis(result), path, title, job.versions, job.notes(), _command_line())
 
 
 def _command_line() -> list[str]:

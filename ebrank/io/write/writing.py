@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 TextWriter = Callable[[IO[bytes]], object]
 
+PAGE_SUFFIXES = (".html", ".htm")
 TABLE_SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz", ".parquet", ".nc")
 # This many rows are turned into text at a time, which takes some tens of megabytes.
 TEXT_ROWS = 400_000

@@ -115,8 +115,8 @@ def dependence_on_prior(analysis: Analysis, rivals: RivalPriors | str) -> Answer
         least = "at least" if kept >= SHAKY else "as few as"
         keep = keep or f"{least} {count:,} of the same {top:,}"
         beaten = rivals.used is not None and not rivals.used.plausible
-        fit = f" fit {'better' if beaten else 'about as well'}, and" if rivals.comparison else ""
-        grounds = f"{other}{fit} {'' if count else 'can '}pick {keep}."
+        fit = "better" if beaten else "about as well"
+        grounds = f"{other} fit {fit}, and {'pick' if count else 'can pick'} {keep}."
     else:
         keep = keep or f"{count:,} of the same {top:,}"
         grounds = f"{other} fit worse. The best of them picks {keep}."

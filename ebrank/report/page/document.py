@@ -15,7 +15,7 @@ from ebrank.core.errors import EbrankWarning, FitError, InputError
 from ebrank.core.notes import taking_notes
 from ebrank.core.types import Seed
 from ebrank.io.files.paths import expand, version_of
-from ebrank.io.write.writing import PathLike, check_output, whole_file
+from ebrank.io.write.writing import PAGE_SUFFIXES, PathLike, check_output, whole_file
 from ebrank.posterior.independent import Independent
 from ebrank.priors.registry import PriorLike
 from ebrank.report.analysis import Analysis, analyse, best_rows
@@ -33,8 +33,6 @@ from ebrank.report.wording import capital, in_a_sentence
 ROOM_FOR_NOTE, MOST_OUTLIERS = 2000, 10
 
 Result = TypeVar("Result")
-
-SUFFIXES = (".html", ".htm")
 
 
 def write_report(
@@ -88,7 +86,7 @@ def write_report(
     if all(isinstance(each, str | os.PathLike) for each in paths):
         inputs = [*expand(paths), *inputs]
     versions = {given: version_of(Path(given)) for given in inputs}
-    check_output(path, inputs, SUFFIXES)
+    check_output(path, inputs, PAGE_SUFFIXES)
     with taking_notes() as notes:
         analysis = analyse(data, se, prior=prior, rng=rng, **options)
     write_page(analysis, path, title, versions, notes(), command)

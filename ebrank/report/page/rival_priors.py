@@ -1,21 +1,21 @@
 """Would another prior give another list?"""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebrank.comparison.comparing import DEFAULT_PRIORS, compare_on
+from ebrank.comparison.lists import Aim
 from ebrank.comparison.scoreboard import Comparison, Score
-from ebrank.data.scratch import Scratch
-from ebrank.data.study import Study
-from ebrank.pipeline.steps import run
+from ebrank.comparison.splitting import splitter_for
+from ebrank.data.compression import Compressed
+from ebrank.data.covariates import with_covariates
 from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
 from ebrank.priors.registry import resolve_prior
-from ebrank.ranking.ranks import Ranking
-from ebrank.ranking.top_lists import top_list
+from ebrank.ranking.top_lists import TopList, top_list
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import TextColumn, numbers
 
@@ -29,51 +29,34 @@ ASSUMPTIONS = {
 }
 
 
-class Rerun(NamedTuple):
-    """Another ranking of the same units.
-
-    It ``kept`` so many of the report's list, expects ``belonging`` of that list to be truly on
-    top, and gives so many ``verdicts`` of higher or lower.
-    """
-
-    kept: int
-    belonging: float
-    verdicts: int
-    prior: NormalMixture | None = None
-
-    @classmethod
-    def of(cls, ranking: Ranking, analysis: Analysis) -> Self:
-        kept = len(np.intersect1d(ranking.list_rows(), analysis.listed))
-        belonging = float(ranking.columns["chance_in_top"].take(analysis.listed).sum())
-        return cls(kept, belonging, int(np.count_nonzero(ranking["verdict"])))
-
-
 class Rival(NamedTuple):
     """A family fitted to the study.
 
-    Its list has ``kept`` a share of the report's. It is ``plausible`` unless it is known to fit
-    worse than the best.
+    Its list has ``kept`` a share of the report's. It is ``plausible`` if it fits about as well as
+    the best.
     """
 
     name: str
     prior: NormalMixture
     kept: float
     used: bool
-    plausible: bool = True
-    score: Score | None = None
+    plausible: bool
+    score: Score
 
     @property
     def fit(self) -> float:
-        """Its held-out log-likelihood, if that was measured."""
-        return self.score.log_likelihood if self.score else 0.0
+        """Its held-out log-likelihood."""
+        return self.score.log_likelihood
 
 
 @dataclass(frozen=True, eq=False)
 class RivalPriors:
-    """The usual families, beside the report's prior. With no ``comparison``, fit is unknown."""
+    """The usual families, beside the report's prior."""
 
-    comparison: Comparison | None
+    comparison: Comparison
     families: list[Rival]
+    #: Ratios were ranked as logs, and are shown as ratios.
+    logged: bool
 
     @property
     def used(self) -> Rival | None:
@@ -111,8 +94,16 @@ class RivalPriors:
         overruled = used is not None and used.name not in ("auto", GIVEN) and not used.plausible
         return self.best if overruled and not self.best.prior.is_point else None
 
-    def columns(self, *, with_means: bool) -> list[TextColumn]:
-        """The comparison as a table; ``with_means`` of each list, which are on the link's scale."""
+    @property
+    def has_means(self) -> bool:
+        """Whether each list's mean true value was estimated, and on the scale that is shown."""
+        splitter = splitter_for(self.comparison.likelihood)
+        return bool(
+            self.comparison.repeats and splitter and not splitter.linked and not self.logged
+        )
+
+    def columns(self) -> list[TextColumn]:
+        """The comparison as a table."""
         families = self.families
         names = [f"{r.name} (used here)" if r.used else r.name for r in families]
         kept = ["all tie" if r.prior.is_point else f"{r.kept:.0%}" for r in families]
@@ -121,16 +112,14 @@ class RivalPriors:
             TextColumn("It allows", [ASSUMPTIONS[r.name] for r in families], words=True),
             TextColumn("List kept", kept),
         ]
-        if self.comparison is None:
-            return columns
-        scores = Score(*np.transpose([self.comparison.scores[rival.name] for rival in families]))
+        scores = Score(*np.transpose([rival.score for rival in families]))
         behind = _with_errors(
             scores.log_likelihood_difference, scores.log_likelihood_difference_se, 1.0
         )
         behind = ["0" if r is self.best else text for r, text in zip(families, behind, strict=True)]
         columns.append(TextColumn("Fit", [self._fit(rival) for rival in families], words=True))
         columns.append(TextColumn("Held-out log-likelihood", behind))
-        if with_means and self.comparison.repeats:
+        if self.has_means:
             effects = _with_errors(scores.top_effect, scores.top_effect_se)
             columns.append(TextColumn("Mean of its list", effects))
         return columns
@@ -144,7 +133,7 @@ def compare_rivals(analysis: Analysis) -> RivalPriors | None:
 
     None if the list does not come from one of their kind, as with draws, conditions and loci.
     """
-    posterior, settings, top = analysis.posterior, analysis.result.settings, analysis.top
+    posterior, settings = analysis.posterior, analysis.result.settings
     if not isinstance(posterior, Independent):
         return None
     priors = {name: resolve_prior(name) for name in DEFAULT_PRIORS}
@@ -152,48 +141,53 @@ def compare_rivals(analysis: Analysis) -> RivalPriors | None:
         priors[GIVEN] = posterior.prior
     used = resolve_prior(settings.prior, settings.dependence)
     known = {name: posterior.prior for name, family in priors.items() if family == used}
-    if analysis.groups or settings.excess:
-        return RivalPriors(None, [_by_rerun(analysis, name, name in known) for name in priors])
     comparison = compare_on(
-        posterior.compressed,
+        compared_units(analysis),
         priors,
-        analysis.by,
-        top,
+        aim_of(analysis),
         analysis.seed,
         cutoff=analysis.cutoff if analysis.cutoff < 1 else settings.cutoff,
         known=known,
         lopsided=bool(analysis.study.attrs.get("lopsided")),
     )
-    ours, words = top_list(-analysis.ranking["top_rank"], top), posterior.prior.describe()
+    ours, words = listed_units(analysis), posterior.prior.describe()
     families = [
         Rival(
             name,
             prior,
-            kept=ours.shared(comparison.lists[name]) / top,
+            kept=ours.shared(comparison.lists[name]) / comparison.top,
             used=name == GIVEN if was_given else prior.describe() == words,
             plausible=name in comparison.close,
             score=comparison.scores[name],
         )
         for name, prior in comparison.priors.items()
     ]
-    return RivalPriors(comparison, families)
+    return RivalPriors(comparison, families, analysis.scale is not posterior.scale)
 
 
-def rerun(analysis: Analysis, study: Study, **changes: Any) -> Rerun:
-    """Rank these rows as the report's were ranked, but for some changes to the settings."""
-    unneeded: dict[str, Any] = {"interval": None, "s_values": False, "r_values": False}
-    settings = replace(analysis.result.settings, **unneeded, rng=analysis.seed, **changes)
-    with Scratch(None) as scratch:
-        result = run(study, settings, store=scratch)
-        return Rerun.of(result.ranking, analysis)._replace(prior=result.prior)
+def listed_units(analysis: Analysis) -> TopList:
+    """The report's own list, in which units that tie share the last places."""
+    if analysis.groups:
+        return TopList(analysis.listed, np.ones(len(analysis.listed)))
+    return top_list(-analysis.ranking["top_rank"], analysis.top)
 
 
-def _by_rerun(analysis: Analysis, name: str, used: bool) -> Rival:
-    kept, prior = analysis.ranking.listed, analysis.prior
-    if not used:
-        kept, _, _, prior = rerun(analysis, analysis.study, prior=name, dependence=None)
-    assert prior is not None
-    return Rival(name, prior, kept / analysis.ranking.listed, used)
+def aim_of(analysis: Analysis) -> Aim:
+    """The kind of list that the report makes."""
+    settings = analysis.result.settings
+    top = settings.top if settings.within else analysis.top
+    return Aim(top, analysis.by, settings.within, settings.excess)
+
+
+def compared_units(analysis: Analysis) -> Compressed:
+    """The units as they were fitted, with their groups even if a given prior ignores those."""
+    assert isinstance(posterior := analysis.posterior, Independent)
+    within, covariates = analysis.result.settings.within, posterior.blocks.covariates
+    names = [covariate.name for covariate in covariates]
+    if not within or within in names:
+        return posterior.compressed
+    text = [within, *(covariate.name for covariate in covariates if covariate.levels)]
+    return Compressed(with_covariates(analysis.study, [*names, within], text))
 
 
 def _with_errors(values: Any, errors: Any, least: float = 0.0) -> list[str]:

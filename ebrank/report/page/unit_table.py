@@ -168,6 +168,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
     ]
     sentences = [
         "The locus led by {name}" if analysis.loci else "{name}",
+        *(["It is {spelt}."] if analysis.name_column else []),
         *raw_sentences,
         f"Allowing for chance, its true {measure} is about {{adjusted}}, and likely {{range}}.",
         f"Against {_literal(against)}, the verdict is “{{verdict}}”; a verdict of higher or lower "
@@ -231,9 +232,11 @@ def _labels(analysis: Analysis) -> list[TableField]:
     """Other names of a unit, its group, and some covariates."""
     settings = analysis.result.settings
     names = [n for n in analysis.study.names if n.lower().replace("_", "") in OTHER_NAMES]
-    names += [*filter(None, [settings.within]), *settings.covariates[:MOST_COVARIATES]]
+    names += filter(None, [analysis.name_column, settings.within])
+    names += settings.covariates[:MOST_COVARIATES]
     fields = []
     for number, name in enumerate(dict.fromkeys(names)):
+        key = "spelt" if name == analysis.name_column else f"label{number}"
         # A column that has a result's name has been given another.
         column = f"{name}_input" if f"{name}_input" in analysis.rows else name
         is_number = (
@@ -241,13 +244,9 @@ def _labels(analysis: Analysis) -> list[TableField]:
             == analysis.rows[column].count()
         )
         if is_number and name in settings.covariates:
-            fields.append(TableField(f"label{number}", name, partial(number_cells, column)))
+            fields.append(TableField(key, name, partial(number_cells, column)))
         else:
-            fields.append(
-                TableField(
-                    f"label{number}", name, partial(text_cells, column), kind="words searched"
-                )
-            )
+            fields.append(TableField(key, name, partial(text_cells, column), kind="words searched"))
     return fields
 
 

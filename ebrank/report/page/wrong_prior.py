@@ -1,12 +1,10 @@
-"""The W ≠ A check: what the list loses if the truth A is not the working prior W."""
+"""What the list loses if the true prior is not the one that made it."""
 
 from typing import NamedTuple
 
-from ebrank.comparison.losses import true_members
-from ebrank.posterior.independent import Independent
-from ebrank.ranking.top_lists import top_list
+from ebrank.comparison.lists import Lists
 from ebrank.report.analysis import Analysis
-from ebrank.report.page.rival_priors import Rival, RivalPriors
+from ebrank.report.page.rival_priors import Rival, RivalPriors, aim_of, compared_units, listed_units
 from ebrank.report.wording import TextColumn, about
 
 # A loss of less than this share of the list is not worth a number.
@@ -22,20 +20,19 @@ class WrongPrior(NamedTuple):
 
 def wrong_prior(analysis: Analysis, rivals: RivalPriors | str | None) -> WrongPrior | None:
     """Take each fitted family as the truth in turn, and judge the report's list by it."""
-    if not isinstance(rivals, RivalPriors) or (comparison := rivals.comparison) is None:
+    if not isinstance(rivals, RivalPriors):
         return None
     truths = [rival for rival in rivals.families if not (rival.used or rival.prior.is_point)]
     if not truths:
         return None
-    top, posterior = analysis.top, analysis.posterior
-    assert isinstance(posterior, Independent)
+    comparison, top = rivals.comparison, rivals.comparison.top
 
     def held_by_ours(truth: Rival) -> float:
         if rivals.used:
             return comparison.members[truth.name][rivals.used.name]
-        true = Independent.of(posterior.compressed, truth.prior, analysis.by)
-        ours = {"": top_list(-analysis.ranking["top_rank"], top)}
-        return true_members(true, posterior.blocks.held(), ours, top, analysis.by)[""]
+        aim, units = aim_of(analysis), compared_units(analysis)
+        true, ours = aim.posterior(units, truth.prior), {"ours": listed_units(analysis)}
+        return Lists(aim, units.blocks.held()).true_members(true, ours)["ours"]
 
     found = {truth.name: held_by_ours(truth) for truth in truths}
     best = {name: comparison.members[name][name] for name in found}

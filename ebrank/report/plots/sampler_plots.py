@@ -26,6 +26,8 @@ def chains(fitted: Any) -> dict[str, Array]:
 
     found = {}
     for name, variable in _variables(fitted).items():
+        if name.endswith("__"):  # PyMC's unconstrained copy of a parameter, such as tau_log__.
+            continue
         entries = list(np.ndindex(variable.shape[2:]))
         for index in entries[:: len(entries) // (MOST_ENTRIES + 1) + 1]:
             draws = np.asarray(variable[:, :, *index].values, float)

@@ -1,0 +1,102 @@
+"""The top lists that are compared: of all the units or inside groups, and what they hold."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from ebrank.core.types import Array, By
+from ebrank.data.blocks import Held, collect_units
+from ebrank.data.compression import Compressed
+from ebrank.likelihoods.base import Units
+from ebrank.posterior.independent import Independent
+from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.tails import tail_table
+from ebrank.ranking.top_lists import TopList, list_maker, top_list
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The list that is wanted. ``within`` names one of the units' covariates."""
+
+    top: int | None
+    by: By
+    within: str | None = None
+    excess: bool = False
+
+    def posterior(self, units: Held | Compressed, prior: NormalMixture) -> Independent:
+        """The posterior of what is ranked."""
+        return Independent.of(units, prior, self.by, excess=self.excess)
+
+
+class Lists:
+    """Makes an aim's lists for some units, or for other data on the same units in the same order.
+
+    With groups, a list is that of every group, one after another.
+    """
+
+    def __init__(self, aim: Aim, units: Held) -> None:
+        self.aim, self.units = aim, units
+        self._groups: list[Array] = []
+        if aim.within:
+            assert units.units.covariates is not None
+            column = [covariate.name for covariate in units.covariates].index(aim.within)
+            group = np.nan_to_num(units.units.covariates[column], nan=-1)
+            order = np.argsort(group, kind="stable")
+            self._groups = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+        counts = [len(rows) for rows in self._groups] or [units.count]
+        self.sizes = [min(aim.top or round(math.sqrt(count)), count) for count in counts]
+
+    def by_score(self, units: Held, score: Callable[[Units], Array]) -> TopList:
+        """The list of the highest scores."""
+        scores = collect_units(units, score)
+        parts = [scores[rows] for rows in self._groups] or [scores]
+        return self._joined(map(top_list, parts, self.sizes))
+
+    def maker(self, posterior: Independent) -> Callable[[Held], TopList]:
+        """The way to list units by their ``top_rank`` under this posterior's prior."""
+        makers = [
+            list_maker(part, size, self.aim.by) if size < part.count else _everyone
+            for part, size in zip(self._parts(posterior), self.sizes, strict=True)
+        ]
+
+        def best(units: Held) -> TopList:
+            parts = [units[rows] for rows in self._groups] or [units]
+            return self._joined(make(part) for make, part in zip(makers, parts, strict=True))
+
+        return best
+
+    def true_members(self, truth: Independent, lists: Mapping[str, TopList]) -> dict[str, float]:
+        """How many truly top units each list is expected to hold, given the data and a truth."""
+        listed = np.unique(np.concatenate([each.units for each in lists.values()]))
+        chance, by = np.ones(len(listed)), self.aim.by
+        is_listed = np.zeros(self.units.count, bool)
+        is_listed[listed] = True
+        places = [np.searchsorted(listed, rows[is_listed[rows]]) for rows in self._groups]
+        for part, size, place in zip(
+            self._parts(truth), self.sizes, places or [slice(None)], strict=True
+        ):
+            if size < part.count:
+                few = replace(part, blocks=self.units[listed[place]])
+                chance[place] = ndtr(
+                    few.collect(tail_table(few, by, [part.threshold(size, by)]))[0]
+                )
+        return {
+            name: float(each.share @ chance[np.searchsorted(listed, each.units)])
+            for name, each in lists.items()
+        }
+
+    def _parts(self, posterior: Independent) -> Iterable[Independent]:
+        return posterior.split(self._groups) if self._groups else [posterior]
+
+    def _joined(self, lists: Iterable[TopList]) -> TopList:
+        units, shares = zip(*lists, strict=True)
+        if self._groups:
+            units = tuple(rows[own] for rows, own in zip(self._groups, units, strict=True))
+        return TopList(np.concatenate(units), np.concatenate(shares))
+
+
+def _everyone(units: Held) -> TopList:
+    return TopList(np.arange(units.count), np.ones(units.count))
