@@ -75,9 +75,8 @@ class Lists:
         is_listed = np.zeros(self.units.count, bool)
         is_listed[listed] = True
         places = [np.searchsorted(listed, rows[is_listed[rows]]) for rows in self._groups]
-        for part, size, place in zip(
-            self._parts(truth), self.sizes, places or [slice(None)], strict=True
-        ):
+        places = places or [np.arange(len(listed))]
+        for part, size, place in zip(self._parts(truth), self.sizes, places, strict=True):
             if size < part.count:
                 few = replace(part, blocks=self.units[listed[place]])
                 chance[place] = ndtr(

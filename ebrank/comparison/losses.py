@@ -27,7 +27,7 @@ def simulated_members(
     by: By,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """The expected true members of the working prior's list and of the truth's, over studies like this one.
+    """The true members of the working prior's list and of the truth's, over studies like this.
 
     ``method`` is as for ``list_loss``. With no working prior, a nearly flat one is used.
     """

@@ -263,16 +263,18 @@ class Analysis:
         name = self.study.attrs.get("name_column")
         return name if name in self.study.names else None
 
+    def spelt_out(self, rows: pl.DataFrame) -> pl.Series:
+        """The rows' entries in ``name_column``, or their ids where they have none."""
+        names = rows[self.name_column or "id"].cast(pl.String)
+        return rows["id"].cast(pl.String).zip_with(is_missing(names), names)
+
     def names(self, rows: pl.DataFrame) -> list[str]:
         """Names that can stand alone: ``unit 7`` for 7, and ``rs12`` for ``rs12:345:A:G``."""
         names = rows["id"].cast(pl.String).fill_null("").to_list()
         if self.name_column:
-            spelt = rows[self.name_column].cast(pl.String).fill_null("")
-            spelt = spelt.set(is_missing(spelt), "")
-            triples = zip(names, spelt, spelt.is_unique(), strict=True)
-            return [
-                name if alone and name else f"{name} {id}".strip() for id, name, alone in triples
-            ]
+            spelt = self.spelt_out(rows)
+            named = zip(spelt, names, spelt.is_duplicated(), strict=True)
+            return [f"{name} ({code})" if shared else name for name, code, shared in named]
         if getattr(self.study, "dataset", True) is None:
             return [f"unit {name}" for name in names]
         # In a table of genes and variants, the rest of the id tells the rows apart.

@@ -1,7 +1,9 @@
 """Cox's plots: Rényi, Schweder–Spjøtvoll, ordered normal, and the scan."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -13,8 +15,10 @@ from ebrank.core.types import Array
 from ebrank.discovery.rates.tail_rates import SchwederSpjotvoll, schweder_spjotvoll
 from ebrank.discovery.signal.rails import spread_ranks
 from ebrank.discovery.signal.renyi_plot import Renyi, renyi
-from ebrank.discovery.signal.scanning import Scan
 from ebrank.report import style
+
+if TYPE_CHECKING:
+    from ebrank.discovery.signal.scanning import Scan
 
 # Past this many times the top rail's height, the axis turns logarithmic to keep the rails visible.
 TALL = 4

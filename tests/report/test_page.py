@@ -200,6 +200,22 @@ def test_poisson_counts_say_what_overdispersion_would_leave(quick_page):
     assert f"2 times the variance, {kept} of the 20 stay" in quick_page(counts, **options).text
 
 
+def test_differences_that_overdispersion_would_explain_get_no_figures(quick_page):
+    rng = np.random.default_rng(2)
+    counts = {"observed": rng.poisson(50 * rng.gamma(80, 1 / 80, 300)), "expected": [50.0] * 300}
+    text = quick_page(counts, prior="gaussian").text
+    assert "really differ" in text and "noise could explain all the differences" in text
+    assert "2 times as large no sign of differences" in text and "4 times as large" not in text
+
+
+def test_coded_units_go_by_their_names(quick_page):
+    names = ["Royal", "General", None, "General", "St Mary"]
+    table = {"code": list("ABCDE"), "name": names, "estimate": [9, 7, 5, 3, 0], "se": [0.5] * 5}
+    page = quick_page(table, id="code", prior="gaussian", top=4)
+    assert "Royal, General (B), C and General (D)." in page.text
+    assert [(row["Unit"], row["Id"]) for row in page.rows()[1:3]] == [("General", "B"), ("C", "C")]
+
+
 def test_groups_and_covariates_are_shown(quick_page):
     rng = np.random.default_rng(3)
     group, age = np.arange(120) % 3, rng.uniform(40, 80, 120)

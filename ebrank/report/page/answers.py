@@ -146,8 +146,11 @@ def dependence_on_model(analysis: Analysis, checks: SamplerChecks | None) -> Ans
     return Answer("Not known.", grounds, "doubt" if checks is None or checks.passed else "bad")
 
 
-def with_overdispersion(answer: Answer, kept: int, listed: int) -> Answer:
+def with_overdispersion(answer: Answer, kept: int | None, listed: int) -> Answer:
     """That answer, where twice the counts' variance would keep only so many of the list."""
+    if kept is None:
+        doubt = "If the counts have twice the variance, no sign of differences is left."
+        return Answer("A great deal.", f"{answer.grounds} {doubt}", "bad")
     if kept >= STEADY * listed:
         return answer
     grounds = f"{answer.grounds} If the counts have twice the variance, {kept:,} stay listed."

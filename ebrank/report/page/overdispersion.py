@@ -11,18 +11,23 @@ from ebrank.data.blocks import Result
 from ebrank.data.scratch import Scratch
 from ebrank.data.study import Study
 from ebrank.pipeline.steps import run
-from ebrank.ranking.ranks import Ranking
+from ebrank.pipeline.results import Result as Ranked
+from ebrank.report.any_signal import any_signal
 from ebrank.report.analysis import Analysis
 from ebrank.report.wording import TextColumn, about
 
 # Multiples of the variance that was assumed. Counts of admissions or crimes often reach these.
 FACTORS = (2, 4)
+TITLES = ("Of this list, still listed", "Of this list, truly on top", "Verdicts of higher or lower")
 
 
 class Noisier(NamedTuple):
-    """The check's conclusion, and a row for each variance. Twice the variance ``kept`` so many."""
+    """The check's conclusion, and a row for each variance.
 
-    kept: int
+    Twice the variance ``kept`` so many of the list; None if it left no sign of differences.
+    """
+
+    kept: int | None
     conclusion: str
     columns: list[TextColumn]
 
@@ -31,18 +36,21 @@ class Outcome(NamedTuple):
     """What a ranking makes of the report's list.
 
     It ``kept`` so many of that list, expects so many of them ``belonging`` on top, and gives so
-    many ``verdicts`` of higher or lower.
+    many ``verdicts`` of higher or lower. Without ``signal`` those mean nothing.
     """
 
     kept: int
     belonging: float
     verdicts: int
+    signal: bool
 
     @classmethod
-    def of(cls, ranking: Ranking, analysis: Analysis) -> Self:
+    def of(cls, result: Ranked, analysis: Analysis) -> Self:
+        ranking = result.ranking
         kept = len(np.intersect1d(ranking.list_rows(), analysis.listed))
         belonging = float(ranking.columns["chance_in_top"].take(analysis.listed).sum())
-        return cls(kept, belonging, int(np.count_nonzero(ranking["verdict"])))
+        verdicts = int(np.count_nonzero(ranking["verdict"]))
+        return cls(kept, belonging, verdicts, any_signal(result).tone != "bad")
 
 
 class Overdispersed(Study):
@@ -61,7 +69,7 @@ class Overdispersed(Study):
 
 
 def if_noisier(analysis: Analysis) -> Noisier | None:
-    """Rank again with more noise. None unless the data are Poisson counts with one prior."""
+    """Rank again with more noise. None unless the data are Poisson counts that differ."""
     study, listed = analysis.study, analysis.ranking.listed
     if analysis.prior is None or study.stated.name not in ("poisson", "rates"):
         return None
@@ -71,24 +79,31 @@ def if_noisier(analysis: Analysis) -> Noisier | None:
     if analysis.prior.inference_data is not None:
         # A sampler would take far longer than the rest of the page, for much the same list.
         settings = replace(settings, prior="auto")
-    runs = [Outcome.of(analysis.ranking, analysis)]
+    runs = {"as assumed here": Outcome.of(analysis.result, analysis)}
+    if not runs["as assumed here"].signal:
+        return None
     for factor in FACTORS:
         with Scratch(None) as scratch:
             result = run(Overdispersed(study, factor), settings, store=scratch)
-            runs.append(Outcome.of(result.ranking, analysis))
-    twice, has = runs[1], "stays" if runs[1].kept == 1 else "stay"
+            runs[f"{factor} times as large"] = outcome = Outcome.of(result, analysis)
+        if not outcome.signal:
+            break
+    twice = list(runs.values())[1]
+    effect = (
+        f"{twice.kept:,} of the {listed:,} {'stays' if twice.kept == 1 else 'stay'} on the list, "
+        f"and about {about(twice.belonging)} would truly belong there"
+        if twice.signal
+        else "noise could explain all the differences"
+    )
+    rows = [
+        (f"{each.kept:,}", about(each.belonging), f"{each.verdicts:,}")
+        if each.signal
+        else ("no sign of differences", "", "")
+        for each in runs.values()
+    ]
+    columns = map(TextColumn, TITLES, zip(*rows, strict=True))
     return Noisier(
-        twice.kept,
-        f"With {FACTORS[0]} times the variance, {twice.kept:,} of the {listed:,} {has} on the "
-        f"list, and about {about(twice.belonging)} would truly belong there.",
-        [
-            TextColumn(
-                "Variance",
-                ["as assumed here", *(f"{factor} times as large" for factor in FACTORS)],
-                words=True,
-            ),
-            TextColumn("Of this list, still listed", [f"{each.kept:,}" for each in runs]),
-            TextColumn("Of this list, truly on top", [about(each.belonging) for each in runs]),
-            TextColumn("Verdicts of higher or lower", [f"{each.verdicts:,}" for each in runs]),
-        ],
+        twice.kept if twice.signal else None,
+        f"With {FACTORS[0]} times the variance, {effect}.",
+        [TextColumn("Variance", list(runs), words=True), *columns],
     )

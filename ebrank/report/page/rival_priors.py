@@ -181,7 +181,8 @@ def aim_of(analysis: Analysis) -> Aim:
 
 def compared_units(analysis: Analysis) -> Compressed:
     """The units as they were fitted, with their groups even if a given prior ignores those."""
-    assert isinstance(posterior := analysis.posterior, Independent)
+    posterior = analysis.posterior
+    assert isinstance(posterior, Independent)
     within, covariates = analysis.result.settings.within, posterior.blocks.covariates
     names = [covariate.name for covariate in covariates]
     if not within or within in names:

@@ -124,7 +124,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
             partial(rank_cells, "rank"),
             f"The best guess at its true place {among}; 1 is the top. Ties share a place.",
         ),
-        name_field(analysis),
+        *_name_fields(analysis),
         *variant_fields(analysis),
         *_labels(analysis),
         TableField(
@@ -168,7 +168,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
     ]
     sentences = [
         "The locus led by {name}" if analysis.loci else "{name}",
-        *(["It is {spelt}."] if analysis.name_column else []),
+        *(["Its id is {id}."] if analysis.name_column else []),
         *raw_sentences,
         f"Allowing for chance, its true {measure} is about {{adjusted}}, and likely {{range}}.",
         f"Against {_literal(against)}, the verdict is “{{verdict}}”; a verdict of higher or lower "
@@ -184,6 +184,18 @@ def name_field(analysis: Analysis, title: str = "") -> TableField:
     """The column of ids."""
     title = title or ("Lead variant" if analysis.loci else capital(analysis.words.unit))
     return TableField("name", title, partial(text_cells, "id"), kind="words searched name")
+
+
+def _name_fields(analysis: Analysis) -> list[TableField]:
+    """The ids; or the names that spell them out, and then the ids."""
+    ids, column = name_field(analysis), analysis.name_column
+    if not column:
+        return [ids]
+
+    def names(rows: pl.DataFrame) -> list[str]:
+        return text_cells("name", analysis.spelt_out(rows).to_frame("name"))
+
+    return [ids._replace(cells=names), TableField("id", "Id", ids.cells, kind="words searched")]
 
 
 def key_to(analysis: Analysis) -> str:
@@ -232,11 +244,11 @@ def _labels(analysis: Analysis) -> list[TableField]:
     """Other names of a unit, its group, and some covariates."""
     settings = analysis.result.settings
     names = [n for n in analysis.study.names if n.lower().replace("_", "") in OTHER_NAMES]
-    names += filter(None, [analysis.name_column, settings.within])
-    names += settings.covariates[:MOST_COVARIATES]
+    names = [name for name in names if name != analysis.name_column]
+    names += [*filter(None, [settings.within]), *settings.covariates[:MOST_COVARIATES]]
     fields = []
     for number, name in enumerate(dict.fromkeys(names)):
-        key = "spelt" if name == analysis.name_column else f"label{number}"
+        key = f"label{number}"
         # A column that has a result's name has been given another.
         column = f"{name}_input" if f"{name}_input" in analysis.rows else name
         is_number = (
