@@ -57,7 +57,7 @@ def test_the_page_gives_the_answer_and_accounts_for_its_input(wards):
         f"About {round(expected, 1):g} of the 10.",
         f"Start with the first {sure} in the table",
         "auto (used here)",
-        "Every row is a separate fit.",
+        "scored on the rest",
         "this ranking loses",
         "150 read, 148 ranked",
         "1 row with missing estimate: ward 5",
