@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.status import STATUS
 from ebrank.core.types import Array
 from ebrank.data.alleles import ALLELES, other_strand
-from ebrank.data.blocks import Result, map_arrays
+from ebrank.data.blocks import Result, join, map_arrays
 from ebrank.data.covariates import levels_of
 from ebrank.data.study import Study, is_usable, usable_columns
 
@@ -166,12 +166,15 @@ class LongTable:
 
     def panel(self, conditions: Sequence[str]) -> Measurements:
         """The usable rows of these conditions. Each one's likelihood learns from its own rows."""
-        position, measured = np.cumsum(self.usable, dtype=np.int32) - 1, []
+        stated, position = self.study.stated, np.cumsum(self.usable, dtype=np.int32) - 1
+        parts = (frame.cast(pl.Float64).to_numpy().T for _, frame in self._frames(stated.columns))
+        columns, measured = join(parts, len(self.unit)), []
         for name in conditions:
-            study, rows = self.of_condition(name), self._rows_of(name)
-            columns = usable_columns(study.stated.columns, study.frame)
-            units = (study.likelihood if study.count else study.stated).units(*columns)
-            measured.append(Measured(position[self.unit[rows[self._usable_rows[rows]]]], units))
+            rows = self._rows_of(name)
+            rows = rows[self._usable_rows[rows]]
+            own = columns.take(rows, axis=1)
+            likelihood = stated.calibrated(partial(_map_columns, own)) if len(rows) else stated
+            measured.append(Measured(position[self.unit[rows]], likelihood.units(*own)))
         return Measurements(tuple(conditions), tuple(measured), int(self.usable.sum()))
 
     def by_unit(self, condition: str | None) -> pl.DataFrame:
@@ -199,6 +202,10 @@ class LongTable:
             (frame.to_series() == first.gather(self.unit[rows])).all()
             for rows, frame in self._frames([first.name])
         )
+
+
+def _map_columns(columns: Array, function: Callable[..., Result]) -> Iterator[Result]:
+    return map_arrays(function, *columns)
 
 
 def _filled(column: pl.Series) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
 from threading import Lock
@@ -14,6 +15,8 @@ from ebrank.data.stores import Column, Store
 
 # A column moves to disk past this size: two million numbers.
 MEMORY_BYTES = 16 << 20
+# Columns that are made together stay in memory if they take no more than this many of that size.
+HELD_TOGETHER = 7
 
 
 class SpooledColumn(Column):
@@ -82,11 +85,12 @@ class Scratch(ExitStack, Store):
         return column
 
     def keep_blocks(self, blocks: Iterable[Sequence[Array]], count: int) -> list[Column]:
-        if count * np.dtype(float).itemsize <= MEMORY_BYTES:
+        rest = iter(blocks)
+        blocks = chain([first := next(rest, ())], rest)
+        if count * sum(values.itemsize for values in first) <= HELD_TOGETHER * MEMORY_BYTES:
             return super().keep_blocks(blocks, count)
-        columns: list[SpooledColumn] = []
+        columns = [self.column(values.dtype) for values in first]
         for block in blocks:
-            columns = columns or [self.column(values.dtype) for values in block]
             for column, values in zip(columns, block, strict=True):
                 column.append(values)
         return list(columns)
