@@ -12,6 +12,7 @@ from scipy import stats
 
 import ebrank
 from ebrank import InputError, NormalMixture, posterior_draws, rank_draws
+from ebrank.data import scratch
 from ebrank.posterior import draw_arrays as module
 from ebrank.posterior import draws as drawn
 from ebrank.priors.dependence import Dependence
@@ -90,7 +91,8 @@ def test_lazy_draws_are_the_same_draws(monkeypatch, tmp_path):
 def test_memory_does_not_grow_with_the_draws(monkeypatch):
     monkeypatch.setattr(module, "MOST_HELD", 0)
     monkeypatch.setattr(drawn, "CHUNK", 1 << 15)
-    monkeypatch.setattr(joint_ranks, "MOST_COUNTS", 1 << 17)
+    monkeypatch.setattr(joint_ranks, "MOST_RANKS", 1 << 17)
+    monkeypatch.setattr(scratch, "MEMORY_BYTES", 1 << 19)
     rank_draws(posterior_draws(*study(5), prior=NORMAL, draws=2))
     tracemalloc.start()
     theta = posterior_draws(*study(10_000), prior=NORMAL, draws=300)

@@ -42,7 +42,7 @@ def rank_intervals(posterior: Posterior, by: By, level: float) -> Array:
     """The best and the worst rank of the interval, for each usable unit."""
     tail, count = (1 - level) / 2, posterior.count
     if isinstance(posterior, Draws):
-        return rank_quantiles(posterior.joint, count, by, tail, ties=True)
+        return rank_quantiles(posterior.joint(), count, by, tail)
     if count <= FEW_UNITS:
         return _simulated(posterior, by, tail)
     posterior = posterior.with_moving_atoms_blurred()
@@ -84,7 +84,7 @@ def _simulated(posterior: Posterior, by: By, tail: float) -> Array:
     (units, places), count = posterior.in_order(), posterior.count
     draws = min(VALUES // count, MOST_DRAWS)
     theta = Sampler.start(posterior.marginals, units, draws, 0)(np.arange(draws), np.arange(count))
-    ends = rank_quantiles(lambda: [theta], count, by, tail, ties=posterior.marginals.has_atoms)
+    ends = rank_quantiles([theta], count, by, tail)
     # Units with the same data get the ends of the first of them.
     data = np.vstack(
         [v for v in (units.estimate, units.se, units.extra, units.covariates) if v is not None]
