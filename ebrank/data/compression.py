@@ -111,7 +111,8 @@ def _sample(blocks: Blocks, folded: bool) -> Units:
 def systematic_sample(chance: Array) -> Array:
     """The positions of a sample that takes each with its chance, at even steps of their sum."""
     reached = np.cumsum(chance)
-    return np.unique(np.searchsorted(reached, np.arange(1 - OFFSET, reached[-1])))
+    taken = np.searchsorted(reached, np.arange(1 - OFFSET, reached[-1]))
+    return taken[np.diff(taken, prepend=-1) > 0]
 
 
 def _indexable(blocks: Blocks) -> Units | StoredUnits:

@@ -205,7 +205,7 @@ def _log_normal_above(x: float) -> float:
 def _normal_quantile(log_tail: float) -> float:
     """The x ≥ 0 with this log of 1 − Φ(x), at most CERTAIN.
 
-    Abramowitz & Stegun 26.2.23 is within 5e-4, and each of Newton's steps squares the error.
+    Abramowitz & Stegun 26.2.23 is within 5e-4, and a step of Halley's method cubes the error.
     """
     t = math.sqrt(-2 * log_tail)
     if t > 1e9:
@@ -213,11 +213,10 @@ def _normal_quantile(log_tail: float) -> float:
     x = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
         1 + t * (1.432788 + t * (0.189269 + t * 0.001308))
     )
-    for _ in range(2):
-        reached = _log_normal_above(x)
-        hazard = math.exp(-0.5 * x * x - LOG_ROOT_TWO_PI - reached) if x < 1e3 else x
-        x += (reached - log_tail) / hazard
-    return x
+    reached = _log_normal_above(x)
+    hazard = normal_density(x) / math.exp(reached) if x < 30 else 1 / _mills_ratio(x)
+    step = (reached - log_tail) / hazard
+    return x + step / (1 + step * (hazard - x) / 2)
 
 
 @kernel
