@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -50,23 +51,21 @@ def rank_groups(
     lists = []
     headings: list[str] = []
 
-    def stretches() -> Iterator[list[Array]]:
-        """The results, in the order of the groups."""
-        for part in posterior.split(members):
-            ranking = rank(part, store if part.count > BLOCK else MEMORY)
-            lists.append(
-                (ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits)
-            )
-            headings[:] = ranking.columns
-            for start in range(0, part.count, BLOCK):
-                yield [column.read(start, start + BLOCK) for column in ranking.columns.values()]
+    def stretches(part: Posterior) -> Iterator[list[Array]]:
+        """One group's results, a block at a time."""
+        ranking = rank(part, store if part.count > BLOCK else MEMORY)
+        lists.append((ranking.listed, ranking.threshold, ranking.reference, ranking.expected_hits))
+        headings[:] = ranking.columns
+        for start in range(0, part.count, BLOCK):
+            yield [column.read(start, start + BLOCK) for column in ranking.columns.values()]
 
     def in_study_order(column: Column) -> Column:
         values = column.copy()
         values[order] = column.read()
         return store.keep(values)
 
-    columns = list(map(in_study_order, store.keep_blocks(stretches(), posterior.count)))
+    blocks = chain.from_iterable(map(stretches, posterior.split(members)))
+    columns = list(map(in_study_order, store.keep_blocks(blocks, posterior.count)))
     sizes, thresholds, references, hits = map(np.array, zip(*lists, strict=True))
     whole = [
         name for name, rows, size in zip(names, members, sizes, strict=True) if size == len(rows)
