@@ -10,8 +10,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
-from ebrank.data.blocks import Blocks, batches, collect_units
+from ebrank.data.blocks import BLOCK, Blocks, batches, collect_units
 from ebrank.data.compression import canonical_order
 from ebrank.data.covariates import StoredUnits
 from ebrank.likelihoods.base import Units
@@ -64,9 +65,10 @@ class Marginals(ABC):
         """Slices of that many units, whose laws are small enough to hold at once."""
         return batches(units, self.draws * self.components)
 
-    def in_batches(self, summary: Summary, units: Units) -> Array:
+    def in_batches(self, summary: Summary, units: Units, *, threads: bool = False) -> Array:
         """A summary of the units' laws, holding only a few of those at a time."""
-        return np.concatenate([summary(units[part]) for part in self.batches(len(units))], axis=1)
+        parts = (units[part] for part in self.batches(len(units)))
+        return np.concatenate(list((in_threads if threads else map)(summary, parts)), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +150,8 @@ class Posterior:
         ``corners`` says that the summary is not smooth everywhere. ``leaders`` gives, for some of
         its rows, how many of the units with the largest values must be exact.
         """
-        return partial(self.marginals.in_batches, summary)
+        # A longer study has its blocks in threads already.
+        return partial(self.marginals.in_batches, summary, threads=self.count <= BLOCK)
 
     def collect(self, summary: Summary) -> Array:
         """Quantities × units, from a summary that is defined where the nodes are."""

@@ -32,6 +32,8 @@ CHANCE_ERROR = 2e-3
 LEADERS, MOST_LEADERS = 200, 12_000
 # From this many units that could not be compressed, their rivals are tabulated instead.
 MANY_DIRECT = 20_000
+# So they are from this many units × components with a third coordinate, which tables serve poorly.
+MANY_TERMS = 50_000
 # A verdict of higher or lower is wrong with at most this chance.
 FALSE_SIGN_RATE = 0.05
 CLEAR_PROBIT = NormalDist().inv_cdf(1 - FALSE_SIGN_RATE)
@@ -189,6 +191,8 @@ def _rivals(posterior: Posterior, ensembles: list[Ensemble]) -> list[Rivals]:
     """The rivals in each draw."""
     count = posterior.count
     direct = len(posterior.summed) == count >= MANY_DIRECT
+    if posterior.nodes.extra is not None:
+        direct |= count * posterior.marginals.components >= MANY_TERMS
     return [Rivals.of(h.components, count, folded=h.folded, tabulated=direct) for h in ensembles]
 
 
