@@ -1,4 +1,4 @@
-"""The simulator: the real ``rank``, run on studies drawn from a scenario."""
+"""The simulator: the ranking behind ``rank``, run on studies drawn from a scenario."""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ebrank.api import rank
 from ebrank.core.checks import number, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, Seed
@@ -25,7 +24,7 @@ from ebrank.performance.tallies import Simulation
 from ebrank.posterior.ensembles import Ensemble, oriented
 from ebrank.posterior.independent import Independent, Updated
 from ebrank.priors.mixture import NormalMixture
-from ebrank.ranking.ranks import z_scores
+from ebrank.ranking.ranks import rank_posterior, z_scores
 from ebrank.ranking.scores import SIGNS, Scores, make_scorer
 
 # Competitors that are drawn once come in this many independent pools, which give their error.
@@ -154,9 +153,9 @@ class _Contest(NamedTuple):
         if self._bayes:
             estimate = np.append(spike.estimate, rivals.estimate)
             se = np.append(spike.se, rivals.se)
-            top = self._top(count + 1)
-            table = rank(estimate, se, prior=spike.working, top=top, by=scenario.by)
-            shares |= {m: (table[column].values[:1] - 1) / count for m, column in COLUMNS.items()}
+            posterior = Independent.of(Held(NORMAL.units(estimate, se)), spike.working, scenario.by)
+            ranks = rank_posterior(posterior, self._top(count + 1), scenario.by)
+            shares |= {m: (ranks[column][:1] - 1) / count for m, column in COLUMNS.items()}
         return np.array([shares[method] for method in self.methods])
 
     def against(self, spikes: _Units, count: int) -> Array:
