@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from ebrank.cli import reading_options
+from ebrank.priors.names import FAMILIES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -90,7 +91,7 @@ prior = click.option(
     "--prior",
     metavar="NAME|PRIOR.json",
     default="auto",
-    help="auto (the default), gaussian, scale-mixture, npmle, hierarchical, or a saved prior.",
+    help=f"{', '.join(FAMILIES)}, or a saved prior. Default: auto.",
 )
 top = click.option(
     "--top",

@@ -18,7 +18,8 @@ from ebrank.pipeline.settings import Settings
 from ebrank.priors.evidence import Evidence, Family
 from ebrank.priors.families.auto import Auto
 from ebrank.priors.mixture import NormalMixture
-from ebrank.priors.registry import names_a_file, resolve_prior
+from ebrank.priors.names import names_a_file
+from ebrank.priors.registry import resolve_prior
 
 FitStudy = Callable[[Study, Settings], tuple[NormalMixture, object, Evidence | None]]
 

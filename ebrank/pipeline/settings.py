@@ -11,6 +11,7 @@ from ebrank.core.checks import number, resolve_by, whole
 from ebrank.core.errors import InputError
 from ebrank.core.types import By, Seed
 from ebrank.genetics.locus_options import R2, WINDOW, LocusOptions
+from ebrank.priors.names import names_a_file
 
 if TYPE_CHECKING:
     from ebrank.data.study import Study
@@ -119,7 +120,7 @@ class Settings:
         """The covariates of a prior that is given."""
         if self.across or getattr(self.prior, "family", None) == "joint":
             return []
-        if isinstance(self.prior, str) and not any(mark in self.prior for mark in "./\\"):
+        if isinstance(self.prior, str) and not names_a_file(self.prior):
             return []  # A family's name. Looking it up would make reading wait for Numba.
         from ebrank.priors.registry import NormalMixture, resolve_prior
 

@@ -1,10 +1,10 @@
-"""The table of families, and what the argument ``prior`` may be."""
+"""What the argument ``prior`` may be, and the fit of a family."""
 
 import sys
 from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
 from os import PathLike
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,15 +13,7 @@ from ebrank.core.threads import one_blas_thread
 from ebrank.core.types import Seed
 from ebrank.priors.evidence import Evidence, Family
 from ebrank.priors.mixture import NormalMixture, load_prior
-
-# Name → the module of this package and the class in it.
-FAMILIES = {
-    "auto": ("families.auto", "Auto"),
-    "gaussian": ("families.gaussian", "Gaussian"),
-    "scale-mixture": ("families.scale_mixture", "ScaleMixture"),
-    "npmle": ("families.npmle", "NPMLE"),
-    "hierarchical": ("bayes.hierarchical", "Hierarchical"),
-}
+from ebrank.priors.names import FAMILIES, names_a_file
 
 PriorLike: TypeAlias = "str | PathLike[str] | Family | NormalMixture"
 
@@ -39,12 +31,6 @@ def fit_family(family: Family, evidence: Evidence, rng: Seed = None) -> NormalMi
         )
     likelihood = evidence.likelihood
     return replace(fitted, likelihood=likelihood.name, scale=likelihood.scale, by=evidence.by)
-
-
-def names_a_file(prior: object) -> TypeGuard[str | PathLike[str]]:
-    """Whether this is the path of a saved prior, and not a family's name or an object."""
-    marked = isinstance(prior, str) and any(mark in prior for mark in "./\\")
-    return marked or isinstance(prior, PathLike)
 
 
 def resolve_prior(prior: PriorLike, dependence: bool | None = None) -> Family | NormalMixture:

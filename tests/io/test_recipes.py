@@ -122,6 +122,7 @@ def test_degrees_of_freedom():
     assert_allclose(read(columns, df=7).df, 7)
     assert_allclose(read(columns | {"p": P_ON_5_DF}).df, 5)
     assert "df" not in read(columns | {"p": P, "df": [3] * 20})
+    assert "df" not in read(columns | {"df": [3] * 20}, df=np.inf)
     assert_allclose(read(columns | {"p": P_ON_5_DF, "effect_allele": ["A"] * 20}).df, 5)
 
 

@@ -104,7 +104,7 @@ def _base_plan(
     constants = {"level": _take_level(columns, sample, options), "per": 1.0}
     remarks = [table.remark] if table.remark else []
     if options.df is not None and not isinstance(options.df, str):
-        constants["df"] = float(options.df)
+        constants |= {"df": float(options.df)} if options.df < np.inf else {}
         remarks.append(f"df = {options.df:g}")
     if "df" in columns and not isinstance(options.df, str):
         # One or two are those of a χ² test or of a model's term, and not of the se.

@@ -19,7 +19,7 @@ from ebrank.performance.scenarios.scenario import normal
 from ebrank.performance.scenarios.standard_errors import StandardErrors
 from ebrank.performance.sweeps import MOST_CELLS
 from ebrank.priors.mixture import NormalMixture, load_prior
-from ebrank.priors.registry import FAMILIES
+from ebrank.priors.names import FAMILIES
 
 # A continuous law of standard errors: its name in SciPy, its keys, and SciPy's arguments from them.
 LAWS: dict[str, tuple[str, tuple[str, str], Any]] = {
