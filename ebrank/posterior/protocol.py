@@ -150,8 +150,9 @@ class Posterior:
         ``corners`` says that the summary is not smooth everywhere. ``leaders`` gives, for some of
         its rows, how many of the units with the largest values must be exact.
         """
-        # A longer study has its blocks in threads already.
-        return partial(self.marginals.in_batches, summary, threads=self.count <= BLOCK)
+        # A longer study has its blocks in threads already, and joint draws take too much memory.
+        threads = self.independent and self.count <= BLOCK
+        return partial(self.marginals.in_batches, summary, threads=threads)
 
     def collect(self, summary: Summary) -> Array:
         """Quantities × units, from a summary that is defined where the nodes are."""
