@@ -113,6 +113,15 @@ def lifts(units, rng):
     return two_arm(truth, rng), truth, None
 
 
+def nearly_all_succeed(units, rng):
+    trials, usual = rng.integers(50, 300, (2, units)), rng.normal(4, 0.5, units)
+    rates = special.expit([usual + rng.normal(0, 0.7, units), usual])
+    data = {}
+    for arm, n, rate in zip(("treatment", "control"), trials, rates, strict=True):
+        data |= {f"{arm}_successes": rng.binomial(n, rate), f"{arm}_trials": n}
+    return data, rates[0] / rates[1], None
+
+
 # Each gives a study's columns, its true values, and the oracle's estimates if they are known.
 TRUTHS = {
     "expected counts 0.05–1": gamma_ratios(2, 0.05, 1),
@@ -127,6 +136,7 @@ TRUTHS = {
     "means of exponential values": waiting_times,
     "4 degrees of freedom": genes,
     "two arms": lifts,
+    "two arms, 98% successes": nearly_all_succeed,
 }
 
 

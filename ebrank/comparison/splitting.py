@@ -15,7 +15,7 @@ from ebrank.likelihoods.counted import log_odds
 from ebrank.likelihoods.normal import Normal
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student
-from ebrank.likelihoods.two_arm import TwoArm
+from ebrank.likelihoods.two_arm import Conditional, TwoArm
 
 # The share of each unit's information that is kept for making the list.
 KEPT = 0.8
@@ -23,6 +23,7 @@ KEPT = 0.8
 NOISE = math.sqrt(1 / KEPT - 1)
 # NumPy draws a hypergeometric variable from fewer trials than this.
 MOST_TRIALS = 9e8
+HALF_ADDED = "Half a success is added to each arm, which draws small tests' log ratios to 0."
 
 
 class Splitter(NamedTuple):
@@ -75,17 +76,31 @@ def _rates(poisson: Poisson, units: Units) -> tuple[Array, Array]:
     return count / exposure, np.sqrt(np.maximum(count, 0)) / exposure
 
 
-def _deal_trials(binomial: Binomial, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
-    """A fixed number of the trials, and at least one, are set aside at random."""
-    successes, trials = binomial.effective(units)
+def _dealt(successes: Array, trials: Array, rng: np.random.Generator) -> tuple[Array, ...]:
+    """A fixed number of the trials, and at least one, are set aside at random.
+
+    Gives the successes and failures that are kept, and the successes and trials set aside.
+    """
     whole = np.clip(np.rint(trials), 1, MOST_TRIALS)
     # Counts that overdispersion made fractional are rounded at random, which keeps their mean.
-    good = np.clip(np.floor(successes / trials * whole + rng.random(len(units))), 0, whole)
+    good = np.clip(np.floor(successes / trials * whole + rng.random(whole.shape)), 0, whole)
     aside = np.maximum(np.rint((1 - KEPT) * whole), 1)
     held = rng.hypergeometric(*(n.astype(np.int64) for n in (good, whole - good, aside)))
     # A unit with one trial has none left. A sliver keeps its precision finite.
-    failures = np.maximum(whole - good - (aside - held), 1e-6)
-    return _with_data(units, *log_odds(good - held, failures)), held / aside
+    return good - held, np.maximum(whole - good - (aside - held), 1e-6), held, aside
+
+
+def _deal_trials(binomial: Binomial, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
+    successes, failures, held, aside = _dealt(*binomial.effective(units), rng)
+    return _with_data(units, *log_odds(successes, failures)), held / aside
+
+
+def _deal_arms(two_arm: TwoArm, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
+    arms = two_arm.arms(units).copy()
+    successes, failures, held, aside = _dealt(arms[::2], arms[1::2], rng)
+    arms[::2], arms[1::2] = successes, successes + failures
+    treated, control = np.log((held + 0.5) / (aside + 0.5))
+    return two_arm.with_arms(units, arms), treated - control
 
 
 def _proportions(binomial: Binomial, units: Units) -> tuple[Array, Array]:
@@ -95,7 +110,7 @@ def _proportions(binomial: Binomial, units: Units) -> tuple[Array, Array]:
     return successes / trials, np.sqrt(smoothed * (1 - smoothed) / trials)
 
 
-def _thin_arms(two_arm: TwoArm, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
+def _thin_arms(two_arm: Conditional, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
     """Each arm's successes are thinned."""
     treated, total = two_arm.effective(units)
     arms = np.maximum([treated, total - treated], 0)
@@ -125,10 +140,6 @@ SPLITTERS: dict[type, Splitter] = {
     ),
     Poisson: Splitter(_thin_events, _rates),
     Binomial: Splitter(_deal_trials, _proportions),
-    TwoArm: Splitter(
-        _thin_arms,
-        _estimates,
-        linked=True,
-        remark="Half a success is added to each arm, which draws small tests' log ratios to 0.",
-    ),
+    TwoArm: Splitter(_deal_arms, _estimates, linked=True, remark=HALF_ADDED),
+    Conditional: Splitter(_thin_arms, _estimates, linked=True, remark=HALF_ADDED),
 }

@@ -12,6 +12,7 @@ from ebrank.core.status import first_fault
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, Slopes, Units
 from ebrank.likelihoods.integrals.log_concave import count_pieces, count_slopes
+from ebrank.likelihoods.integrals.pieces import TAIL_REACH
 from ebrank.likelihoods.integrals.terms import each_posterior, each_slopes
 from ebrank.numerics.mixtures import Mixture
 
@@ -19,8 +20,6 @@ from ebrank.numerics.mixtures import Mixture
 HALF = 0.5
 # Larger counts would lose their last digits in a unit's coordinates.
 LARGEST_COUNT = 1e14
-# A few normals follow a skewed posterior's tails well enough to order chances down to 1e-9.
-TAIL_REACH = 6.0
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Two-arm tests, ranked by the ratio of the arms' proportions."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
+from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
-from ebrank.likelihoods.base import Likelihood, MapColumns, Units, value_range
+from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
 from ebrank.likelihoods.counted import (
     HALF,
     Counted,
@@ -16,11 +18,17 @@ from ebrank.likelihoods.counted import (
     signed_root,
     trial_codes,
 )
+from ebrank.likelihoods.integrated import Integrated
 from ebrank.likelihoods.scales import RATIO, Scale
+from ebrank.numerics.mixtures import LOG_ROOT_TWO_PI
+
+# The exact likelihood has too many coordinates to be compressed. So a study of more tests than this
+# uses the conditional one, if that is off by no more than this many posterior sds on average.
+MOST_EXACT, TOLERATED_ERROR = 5000, 0.02
 
 
 @dataclass(frozen=True)
-class TwoArm(Counted):
+class Conditional(Counted):
     """Given a test's total successes, the treatment's are binomial with log odds θ + allocation.
 
     The allocation is the log of the ratio of the arms' trials. It is the units' ``extra``
@@ -47,10 +55,6 @@ class TwoArm(Counted):
             variance = _dispersion(*columns) * (1 / (treated + added) + 1 / (control + added))
             ratio = np.where(control == 0, corrected, treated / control / allocation)
             return ratio, corrected * np.sqrt(variance)
-
-    def calibrated(self, study: MapColumns) -> Likelihood:
-        low, high = value_range(study, _allocation)
-        return replace(self, allocation=low if low == high else None)
 
     def units(self, *columns: Array) -> Units:
         dispersion, allocation = self.overdispersion * _dispersion(*columns), _allocation(*columns)
@@ -84,6 +88,133 @@ class TwoArm(Counted):
 
     def _offset(self, units: Units) -> Array:
         return np.full(len(units), self.allocation) if units.extra is None else units.extra[0]
+
+
+@dataclass(frozen=True)
+class TwoArm(Integrated, Conditional):
+    """Both arms are binomial, and the higher rate p is integrated out.
+
+    Its prior is 1/(p√(1 − p)). For rare successes that is flat in log p, and gives ``Conditional``.
+    For rare failures it is Jeffreys' prior. A flat one would add a failure to each test, take real
+    differences for noise, and make intervals too short.
+
+    A unit's ``extra`` holds its four counts, divided by the overdispersion, and then its design se.
+    """
+
+    scale: Scale = RATIO
+
+    def calibrated(self, study: MapColumns) -> Likelihood:
+        tests, error = totals(study, _conditional_error)
+        if tests <= MOST_EXACT or error > TOLERATED_ERROR * tests:
+            return self
+        low, high = value_range(study, _allocation)
+        allocation = low if low == high else None
+        return Conditional(self.overdispersion, self.scale, self.withheld_below, allocation)
+
+    def units(self, *columns: Array) -> Units:
+        rough = Conditional(self.overdispersion).units(*columns)
+        counts = np.divide(columns, self.overdispersion)
+        extra = np.vstack([counts, rough.likelihood.design_se(rough)])
+        return Units(self, rough.estimate, rough.se, extra)
+
+    def arms(self, units: Units) -> Array:
+        """The units' four columns, divided by the overdispersion."""
+        assert units.extra is not None
+        return units.extra[:4]
+
+    def with_arms(self, units: Units, arms: Array) -> Units:
+        """The same units with other counts."""
+        other = self.units(*(arms * self.overdispersion))
+        return replace(units, estimate=other.estimate, se=other.se, extra=other.extra)
+
+    def log_likelihood(self, units: Units, theta: Array) -> Array:
+        return _log_likelihood(np.ascontiguousarray(self.arms(units).T), theta)
+
+    def design_se(self, units: Units) -> Array:
+        assert units.extra is not None
+        return units.extra[4]
+
+    def simulate(self, units: Units, theta: Array, rng: np.random.Generator) -> Units:
+        arms = self.arms(units).copy()
+        total, trials = arms[0] + arms[2], arms[1::2]
+        # The arms' rates are in the true ratio, and expect the successes that were seen.
+        relative = np.exp(np.minimum([theta, -theta], 0))
+        rates = relative * np.minimum(total / (relative * trials).sum(axis=0), 1)
+        whole = np.maximum(np.rint(trials), 1)
+        arms[::2] = rng.binomial(whole.astype(np.int64), rates) * (trials / whole)
+        drawn = self.with_arms(units, arms)
+        return replace(drawn, extra=np.vstack([arms, self.design_se(units)]))
+
+    def _offset(self, units: Units) -> Array:
+        return _allocation(*self.arms(units))
+
+
+@kernel
+def _log_likelihood(arms: Array, theta: Array) -> Array:
+    """At points × units. A test with no successes says nothing of the ratio."""
+    found = np.zeros(theta.shape)
+    for unit in range(len(arms)):
+        treated, control = arms[unit, 0], arms[unit, 2]
+        treated_fails = max(arms[unit, 1] - treated, 0.0)
+        control_fails = max(arms[unit, 3] - control, 0.0)
+        total = treated + control
+        if total <= 0:
+            continue
+        # With this constant, rare successes have their probability given the total.
+        constant = _log_choose(treated, treated_fails) + _log_choose(control, control_fails)
+        constant += math.log(total)
+        for point in range(len(theta)):
+            t = theta[point, unit]
+            if t < 0:
+                value = treated * t + _log_integral(total, treated_fails, control_fails, t)
+            else:
+                value = -control * t + _log_integral(total, control_fails, treated_fails, -t)
+            found[point, unit] = constant + value
+    return found
+
+
+@kernel
+def _log_choose(successes: float, failures: float) -> float:
+    whole = math.lgamma(successes + failures + 1)
+    return whole - math.lgamma(successes + 1) - math.lgamma(failures + 1)
+
+
+@kernel
+def _log_integral(s: float, f: float, g: float, t: float) -> float:
+    """log ∫ pˢ (1 − p·eᵗ)ᶠ (1 − p)ᵍ dp/(p√(1 − p)), for t ≤ 0.
+
+    Laplace's method, with two further terms, is right to about 3% when an arm has no failures, and
+    far better otherwise.
+    """
+    r, g = math.exp(t), g + HALF
+    root = math.sqrt((s + g - r * (s + f)) ** 2 + 4 * r * g * f)
+    p = min(2 * s / (s + g + r * (s + f) + root), 1 - 1e-16)
+    lower_fails = 1 - r * p
+    # In logit p, the log integrand is the difference of two binomial log-likelihoods.
+    first, second = _cumulants(s + g + f, p), _cumulants(f, p * (1 - r) / lower_fails)
+    variance = 1 / (first[0] - second[0])
+    third, fourth = first[1] - second[1], (first[2] - second[2]) * variance**2
+    square, mixed = third**2 * variance**3, third * (first[3] - second[3]) * variance**4
+    series = 1 + 5 / 24 * square - fourth / 8 - (first[4] - second[4]) * variance**3 / 48
+    series += (
+        35 / 384 * fourth**2 + 7 / 48 * mixed + square * (385 / 1152 * square - 35 / 64 * fourth)
+    )
+    peak = s * math.log(p) + g * math.log1p(-p) + f * math.log1p(-r * p)
+    return peak + math.log(max(series, 0.5) * math.sqrt(variance)) + LOG_ROOT_TWO_PI
+
+
+@kernel
+def _cumulants(trials: float, p: float) -> tuple[float, float, float, float, float]:
+    """The second to sixth cumulants of a binomial count."""
+    v = p * (1 - p)
+    even, odd = trials * v, trials * v * (1 - 2 * p)
+    return even, odd, even * (1 - 6 * v), odd * (1 - 12 * v), even * (1 - 30 * v + 120 * v * v)
+
+
+def _conditional_error(*columns: Array) -> list[Array]:
+    """1, and about how many sds conditioning moves a posterior mean when the prior is 3 se off."""
+    successes, trials = columns[0] + columns[2], columns[1] + columns[3]
+    return [np.ones(len(trials)), np.sqrt(successes / (trials - successes + 1) / trials)]
 
 
 def _allocation(*columns: Array) -> Array:

@@ -6,7 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import ndtr
+from scipy.special import expit, logit, ndtr, softmax
 
 from ebrank.likelihoods.base import configured
 from ebrank.likelihoods.binomial import Binomial
@@ -14,7 +14,7 @@ from ebrank.likelihoods.checking import check_likelihood
 from ebrank.likelihoods.kinds import KINDS
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student, normal_score
-from ebrank.likelihoods.two_arm import TwoArm
+from ebrank.likelihoods.two_arm import Conditional, TwoArm
 from ebrank.numerics.mixtures import Mixture, log_sum
 
 EXAMPLES = {
@@ -129,10 +129,11 @@ def test_an_atom_is_weighted_by_the_likelihood_at_it():
     assert law.mean.tolist() == [[0, 1]] and not law.sd.any()
 
 
-@pytest.mark.parametrize("likelihood", [Binomial(), Poisson(), Student()])
+@pytest.mark.parametrize("likelihood", [Binomial(), Poisson(), Student(), TwoArm()])
 def test_any_prior_gives_a_finite_posterior(likelihood):
     rows = np.array([[0, 1, 4], [1, 1, 1], [7, 1e13, 1e4], [1e12, 2e12, 0.1], [1e13, 1e13, 9]]).T
-    unit = likelihood.units(*rows[: len(likelihood.columns)])
+    columns = [*rows[:2], *rows[:2, ::-1]] if likelihood.name == "two-arm" else rows
+    unit = likelihood.units(*columns[: len(likelihood.columns)])
     for mean in (-200.0, -9.0, 0.0, 30.0, 200.0):
         for sd in (0.0, 1e-9, 1e-4, 1.0, 40.0, 1e4):
             assert np.isfinite(likelihood.slopes(unit, mean, sd**2)).all(), (mean, sd)
@@ -146,20 +147,59 @@ def test_overdispersion_divides_the_counts():
     assert (dispersed.estimate, dispersed.se) == (halved.estimate, halved.se)
 
 
-@pytest.mark.parametrize(
-    ("row", "error"),
-    [((3, 5000, 9, 4000), 0.002), ((40, 1000, 25, 1000), 0.004), ((520, 1000, 470, 1000), 0.004)],
-)
-def test_two_arms_are_near_the_likelihood_with_the_controls_rate_integrated_out(row, error):
-    unit = units(TwoArm(), *row)
-    theta = unit.estimate + unit.se * np.linspace(-7, 7, 281)
-    log_rate = np.log(row[2] / row[3]) + row[2] ** -0.5 * np.linspace(-8, 8, 321)[:, None]
-    joint = stats.binom.pmf(row[0], row[1], np.minimum(np.exp(log_rate + theta), 1))
-    mass = (joint * stats.binom.pmf(row[2], row[3], np.exp(log_rate))).sum(axis=0)
-    mass *= stats.norm.pdf(theta, 0, 0.3)
-    law = TwoArm().update(Mixture(*np.array([0, 0, 0.3])[:, None, None, None]), unit).pooled()
+def two_arm_errors(likelihood, row, offset, width):
+    """Against summing over the higher rate: in the mean, in posterior sds, and in probabilities."""
+    unit = units(likelihood, *row)
+    theta = unit.estimate + unit.se * np.linspace(-12, 12, 481)
+    higher = expit(logit((row[0] + row[2]) / (row[1] + row[3] + 1)) + np.linspace(-9, 22, 621))
+    higher = higher[:, None]
+    joint = np.log1p(-higher) / 2
+    for sign, successes, trials in ((1, *row[:2]), (-1, *row[2:])):
+        rate = higher * np.exp(np.minimum(sign * theta, 0))
+        joint = joint + successes * np.log(rate) + (trials - successes) * np.log1p(-rate)
+    centre, sd = unit.estimate[0] + offset * unit.se[0], width * unit.se[0]
+    mass = softmax(log_sum(joint.T) + stats.norm.logpdf(theta, centre, sd))
+    mean = mass @ theta
+    law = likelihood.update(Mixture(*np.array([0, centre, sd])[:, None, None, None]), unit).pooled()
     below = (law.weight * ndtr((theta[:, None] - law.mean) / law.sd)).sum(axis=1)
-    np.testing.assert_allclose(below, (np.cumsum(mass) - mass / 2) / mass.sum(), atol=error)
+    return (
+        abs(law.moments()[0][0] - mean) / np.sqrt(mass @ (theta - mean) ** 2),
+        np.abs(below - np.cumsum(mass) + mass / 2).max(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "in_mean", "in_probability"),
+    [
+        ((3, 5000, 9, 4000), 0.001, 0.002),
+        ((40, 1000, 25, 1000), 0.001, 0.002),
+        ((0, 10, 5, 20), 0.003, 0.003),
+        ((98, 100, 95, 100), 0.001, 0.005),
+        ((100, 100, 95, 100), 0.01, 0.01),
+        ((100, 100, 100, 100), 0.003, 0.01),
+    ],
+)
+def test_two_arms_have_the_rate_integrated_out(row, in_mean, in_probability):
+    for offset, width in ((-2, 0.7), (0.5, 3), (2, 1)):
+        assert np.less(
+            two_arm_errors(TwoArm(), row, offset, width), [in_mean, in_probability]
+        ).all()
+
+
+@pytest.mark.parametrize("row", [(3, 5000, 9, 4000), (40, 1000, 25, 1000), (52, 100, 47, 100)])
+def test_conditioning_is_about_as_far_off_as_large_studies_expect(row):
+    expected = np.sqrt((row[0] + row[2]) / (row[1] + row[3] - row[0] - row[2]) / (row[1] + row[3]))
+    assert two_arm_errors(Conditional(), row, 2, 1)[0] < expected
+
+
+def test_only_a_large_study_with_many_failures_is_conditioned():
+    def chosen(tests, *row):
+        columns = np.tile(np.array(row, float)[:, None], tests)
+        return TwoArm().calibrated(lambda function: iter([function(*columns)]))
+
+    assert chosen(10_000, 40, 1000, 25, 1000) == Conditional(allocation=0.0)
+    assert chosen(10_000, 99, 100, 97, 100) == chosen(100, 40, 1000, 25, 1000) == TwoArm()
+    check_likelihood(Conditional(), *EXAMPLES["two-arm"])
 
 
 def test_swapping_the_arms_inverts_the_ratio():

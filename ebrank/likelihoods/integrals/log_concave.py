@@ -18,6 +18,7 @@ import numpy as np
 
 from ebrank.core.compiled import kernel
 from ebrank.core.types import Array
+from ebrank.likelihoods.integrals.pieces import MOST_PIECES, few_pieces, many_pieces, put_piece
 from ebrank.numerics.mixtures import LOG_ROOT_TWO_PI
 
 # The trapezoid's step is about the smaller of this many posterior sds and this distance in θ,
@@ -27,21 +28,9 @@ STEP_IN_SDS, LONGEST_STEP, DEPTH = 1.05, 0.6, 15.0
 MOST_NODES = 1000
 # A prior variance this small a share of the sampling variance is integrated as an atom.
 ATOM = 1e-14
-MOST_PIECES = 64
-
-# Skewness or excess kurtosis at which one normal, and then three, is 0.001 off in probability.
-ONE_NORMAL, THREE_NORMALS = 0.008, 0.33
-# Three normals also need a posterior sd under this, for the moments of exp θ to be right.
-WIDEST_OF_THREE = 0.75
-# The three stand at Gauss-Hermite points, each with this share of the variance. The skewness and
-# kurtosis change their weights, means and variances, by coefficients that were fitted to the exact
-# distribution functions of binomial and Poisson posteriors.
-WITHIN, LEAN, BEND, SLANT = 0.73, -0.53, 0.09, 0.745
-BULGE_BY_KURTOSIS, BULGE_BY_SKEWNESS = 0.275, -0.74
-# Many slices are SPACING local sds apart, and each has an sd of OVERLAP times that. At a distance
-# d from a cliff they are at most √(NEAR + FAR·d) apart. Probabilities are then right to 0.0015,
-# and the mean of exp θ to 0.003 of its sd.
-SPACING, OVERLAP, NEAR, FAR = 1.05, 0.55, 0.5, 0.5
+# Slices are SPACING local sds apart, and at most √(NEAR + FAR·d) at a distance d from a cliff.
+# Probabilities are then right to 0.0015, and the mean of exp θ to 0.003 of its sd.
+SPACING, NEAR, FAR = 1.05, 0.5, 0.5
 
 
 @kernel
@@ -195,7 +184,7 @@ def count_pieces(
         centre, v, start = sign * offsets[term], variances[term], count
         if v * max(m, 1.0) < ATOM:
             value, centre = _rebased(y, m, p, centre)[0], 0.0
-            count = _put(pieces, count, 0.0, 0.0, math.sqrt(v))
+            count = put_piece(pieces, count, 0.0, 0.0, math.sqrt(v))
         else:
             mode = _mode(y, m, p, centre, v)
             value, m, p = _rebased(y, m, p, mode)
@@ -207,12 +196,6 @@ def count_pieces(
             pieces[piece, 1] = sign * (pieces[piece, 1] - centre)
         ends[term] = count
     return pieces, ends
-
-
-@kernel
-def _put(pieces: Array, count: int, log_weight: float, mean: float, sd: float) -> int:
-    pieces[count, 0], pieces[count, 1], pieces[count, 2] = log_weight, mean, sd
-    return count + 1
 
 
 @kernel
@@ -228,89 +211,25 @@ def _split(
     pieces: Array,
     count: int,
 ) -> tuple[float, int]:
-    """Add one posterior's pieces: one, three or many, by how far it is from normal.
-
-    Neighbouring forms are blended, so that results stay smooth enough to interpolate.
-    """
+    """Add one posterior's pieces. Gives the area under its nodes, and the new count."""
     step = _step(m, p, variance)
     first, end = _march(y, m, p, centre, variance, step, 0.0, nodes)
-    total, mean, sd, skewness, kurtosis = _cumulants(nodes, first, end)
-    departure = math.sqrt(skewness**2 + (kurtosis / 2) ** 2)
-    several = _ramp(departure / ONE_NORMAL)
-    many = _ramp(max(departure / THREE_NORMALS, several * sd / WIDEST_OF_THREE))
-    if several < 1:
-        count = _put(pieces, count, math.log((1 - several) * (1 - many)), mean, sd)
-    if several > 0 and many < 1:
-        count = _three(pieces, count, several * (1 - many), mean, sd, skewness, kurtosis)
+    total, many, count = few_pieces(nodes[first:end], pieces, count)
     if many > 0:
         finer = max(step / 2, min(step, 12 * math.sqrt(variance) / MOST_NODES))
         first, end = _march(y, m, p, centre, variance, finer, 2 * sign, nodes)
-        count = _many(pieces, count, many, variance, nodes[first:end], sums)
+        origin = _place_slices(nodes[first:end], variance)
+        count = many_pieces(nodes[first:end], origin, many, sums, pieces, count)
     return total * step, count
 
 
 @kernel
-def _ramp(ratio: float) -> float:
-    """A smooth rise from 0 to 1, as the ratio goes from ¾ to 1¼."""
-    t = min(max(2 * ratio - 1.5, 0.0), 1.0)
-    return t * t * (3 - 2 * t)
-
-
-@kernel
-def _cumulants(nodes: Array, first: int, end: int) -> tuple[float, float, float, float, float]:
-    """The nodes' total, mean, sd, skewness and excess kurtosis."""
-    total = mean = second = third = fourth = 0.0
-    for i in range(first, end):
-        total += nodes[i, 1]
-        mean += nodes[i, 1] * nodes[i, 0]
-    mean /= total
-    for i in range(first, end):
-        x = nodes[i, 0] - mean
-        square = nodes[i, 1] * x * x
-        second, third, fourth = second + square, third + square * x, fourth + square * x * x
-    sd = math.sqrt(second / total)
-    return total, mean, sd, third / (second * sd), fourth / (second * sd * sd) - 3
-
-
-@kernel
-def _three(
-    pieces: Array,
-    count: int,
-    share: float,
-    mean: float,
-    sd: float,
-    skewness: float,
-    kurtosis: float,
-) -> int:
-    """Add three normals that have this mean and sd, and nearly this skewness and kurtosis."""
-    bulge = BULGE_BY_KURTOSIS * kurtosis + BULGE_BY_SKEWNESS * skewness**2
-    lean = math.exp(LEAN * skewness * math.sqrt(3.0))
-    weights = (1 / lean, 4.0, lean)
-    total = weights[0] + weights[1] + weights[2]
-    centre = second = 0.0
-    for j in range(3):
-        c, weight = (j - 1) * math.sqrt(3.0), weights[j] / total
-        place = math.sqrt(1 - WITHIN) * c + BEND * skewness * (c * c - 1)
-        spread = WITHIN * math.exp(SLANT * skewness * c + bulge * (c * c - 1))
-        centre, second = centre + weight * place, second + weight * (place * place + spread)
-        _put(pieces, count + j, math.log(share * weight), place, math.sqrt(spread))
-    scale = sd / math.sqrt(second - centre * centre)
-    for j in range(count, count + 3):
-        pieces[j, 1] = mean + scale * (pieces[j, 1] - centre)
-        pieces[j, 2] *= scale
-    return count + 3
-
-
-@kernel
-def _many(
-    pieces: Array, count: int, share: float, variance: float, nodes: Array, sums: Array
-) -> int:
-    """Add a normal for each of many overlapping slices of the posterior, matching its moments.
+def _place_slices(nodes: Array, variance: float) -> float:
+    """Put each node's place, counted in slices, where its p was. Gives the place of the mode.
 
     Slices are about a local sd apart, and closer near the cliff that a count of 0 makes where
     the expected count passes 1. There they decide the moments of exp θ.
     """
-    # Each node's place, counted in slices from the mode, takes the place of its p.
     place = previous = origin = 0.0
     for i in range(len(nodes)):
         curvature = nodes[i, 2] * max(1 - nodes[i, 3], 0.0) + 1e-300
@@ -321,31 +240,4 @@ def _many(
         nodes[i, 3], previous = place, density
         if nodes[i, 0] == 0:
             origin = place
-    squeeze = min(1.0, (MOST_PIECES - 6) / place)
-    origin = math.ceil(origin * squeeze) + 2 - origin * squeeze
-    slices = int(place * squeeze + origin + 0.5) + 3
-    sums[:slices] = 0.0
-    decay, total = math.exp(-0.5 / OVERLAP**2), 0.0
-    for i in range(len(nodes)):
-        x, place = nodes[i, 0], nodes[i, 3] * squeeze + origin
-        nearest = int(place + 0.5)
-        up = math.exp((place - nearest) / OVERLAP**2)
-        kernels = (decay**4 / up**2, decay / up, 1.0, decay * up, decay**4 * up**2)
-        scale = nodes[i, 1] / (kernels[0] + kernels[1] + 1 + kernels[3] + kernels[4])
-        total += nodes[i, 1]
-        for j in range(5):
-            part = scale * kernels[j]
-            sums[nearest + j - 2, 0] += part
-            sums[nearest + j - 2, 1] += part * x
-            sums[nearest + j - 2, 2] += part * x * x
-    # The outermost slices rest on too few nodes to have an sd, and join their neighbours.
-    low, high = 3, slices - 4
-    for j in range(low):
-        for moment in range(3):
-            sums[j + 1, moment] += sums[j, moment]
-            sums[slices - 2 - j, moment] += sums[slices - 1 - j, moment]
-    for j in range(low, high + 1):
-        mean = sums[j, 1] / sums[j, 0]
-        spread = max(sums[j, 2] / sums[j, 0] - mean * mean, 1e-4)
-        count = _put(pieces, count, math.log(share * sums[j, 0] / total), mean, math.sqrt(spread))
-    return count
+    return origin
