@@ -167,4 +167,3 @@ MEAN = Scale("mean")
 PROPORTION = Scale("proportion", Logit())
 RATIO = Scale("ratio", Log())
 RATE = Scale("rate", Log())
-SCALES = {scale.name: scale for scale in (EFFECT, MEAN, PROPORTION, RATIO, RATE)}

@@ -77,7 +77,7 @@ def test_a_p_value_of_zero_is_named_and_stays_finite():
 
 def test_a_cut_off_is_noticed_and_allowed_for():
     p = np.random.default_rng(0).uniform(0, 0.05, 20_000)
-    with pytest.warns(EbrankWarning, match="below 0.05"):
+    with pytest.warns(EbrankWarning, match="stop sharply at p = 0.05"):
         tests = pvalues(p)
     assert discovery.verdict(tests).answer == "no"
     assert discovery.local_fdr(tests).null_share > 0.95

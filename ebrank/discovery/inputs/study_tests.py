@@ -16,6 +16,7 @@ from ebrank.data.study import Study, is_usable
 from ebrank.discovery.inputs.count_tests import binomial_test, poisson_test
 from ebrank.discovery.inputs.p_scales import Alternative, PValues, log_p_of
 from ebrank.discovery.inputs.zeros import without_zeros
+from ebrank.likelihoods.kinds import KINDS
 from ebrank.likelihoods.student import score_by_tail_area
 
 # Past this |z| a p-value underflows, and some programs then write 1 in its place.
@@ -34,7 +35,8 @@ def _of_estimates(likelihood: Any, null: float, side: str, *columns: Array) -> A
     return np.array([log_p_of(z, side), z])
 
 
-def _of_means(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+def _of_scores(likelihood: Any, null: float, side: str, *columns: Array) -> Array:
+    """The test of any likelihood that has no exact one."""
     tested = replace(likelihood, scale=replace(likelihood.scale, origin=null))
     z = tested.z_scores(likelihood.units(*columns))
     return np.array([log_p_of(z, side), z])
@@ -69,7 +71,6 @@ class Method(NamedTuple):
 METHODS = {
     "normal": Method(_of_estimates, "estimates and standard errors", False),
     "student": Method(_of_estimates, "estimates and standard errors", False),
-    "means": Method(_of_means, "means", False),
     "poisson": Method(_of_events, "observed and expected counts", True),
     "rates": Method(_of_events, "events and exposures", True),
     "binomial": Method(_of_successes, "successes and trials", True),
@@ -130,13 +131,12 @@ def _column(study: Study, name: str) -> Array:
 
 
 def _computed(given: PValues, study: Study, against: float | None) -> PValues:
-    if study.stated.name not in METHODS:
-        raise InputError(f"There is no test for {study.stated.name} data. Give z-scores.")
-    test, basis, discrete = METHODS[study.stated.name]
+    name = study.stated.name
+    test, basis, discrete = METHODS.get(name, Method(_of_scores, KINDS[name].gives, False))
     likelihood = study.stated if test is _of_estimates else study.likelihood
     scale = likelihood.scale
     null = scale.origin if against is None else _on_link_scale(against, scale)
-    if against is None and scale.name in ("mean", "proportion", "rate"):
+    if against is None and scale.name not in ("effect", "ratio") and scale.origin:
         basis += f", against the overall {scale.name} of {scale.natural(np.array(0.0)):.4g}"
 
     def rows(usable: Array, *columns: Array) -> Array:
@@ -152,9 +152,9 @@ def _computed(given: PValues, study: Study, against: float | None) -> PValues:
 
 
 def _on_link_scale(against: float, scale: Any) -> float:
-    if scale.name == "proportion":
+    if scale.link.name == "logit":
         check_rate(against, "For proportions, against")
-    elif scale.name in ("ratio", "rate"):
+    elif scale.link.name == "log":
         number(against, f"For a {scale.name}, against", 0)
     return float(scale.link(np.array(against)))
 

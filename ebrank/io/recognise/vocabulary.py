@@ -4,7 +4,7 @@ Names are compared in lower case with everything but letters and digits removed,
 stands for ``Std. Error`` and ``std.error``. A role lists regular expressions, the preferred first.
 """
 
-from collections.abc import Mapping
+from ebrank.likelihoods.kinds import KINDS
 
 _RATIO = "(?:or|hr|rr|oddsratio|hazardratio)"
 _ERROR = "(?:se|stderr)"
@@ -21,7 +21,7 @@ _EVENTS = f"{_NUMBER_OF}(?:events|deaths|readmissions|complications|infections)"
 _MINUS, _P = "(?:neg|minus|m|n)?", "p(?:val|value)?"
 FOLD_CHANGES = "log2foldchange|logfoldchanges?|(?:avg)?log2?fc|lfc"
 
-USUAL: Mapping[str, str] = {
+USUAL = {
     "estimate": "estimates? beta betahat b effects? effectsize effectestimate est coef "
     f"coefficients? {FOLD_CHANGES} "
     f"(?:log|ln){_RATIO} logodds thetahat theta yi pointestimate meandifference meandiff "
@@ -75,6 +75,13 @@ USUAL: Mapping[str, str] = {
     "frequency": "eaf effectallelefrequency a1freq af1 freq1 afallele2 afalt altfreq af freq frq "
     "frequency maf minoraf eaf(?:exposure|outcome)",
     "test": "test",
+}
+# Any other column of a likelihood goes by its own name.
+USUAL |= {
+    column: column.replace("_", "")
+    for kind in KINDS.values()
+    for column in kind.columns
+    if column not in USUAL
 }
 TEXT_ROLES = ("chromosome", "effect_allele", "other_allele", "test", "gene", "mask")
 # The roles that say how sure one estimate is.

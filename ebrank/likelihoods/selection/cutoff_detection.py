@@ -1,9 +1,12 @@
 """Noticing that a table holds only the rows that passed a p-value cut-off."""
 
+import warnings
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
 
 # A cut-off below this |z| (p = 0.6) is not looked for.
@@ -25,13 +28,33 @@ def z_cutoff(p: float) -> float:
     return abs(float(scipy.special.ndtri(p / 2)))
 
 
-def check_cutoff(cutoff: float, beyond: int, count: int) -> None:
-    """Refuse a stated cut-off if too many rows, ``beyond`` of ``count``, miss it by over BLUR."""
-    if beyond > STRAGGLERS * count:
-        raise InputError(
-            f"{cutoff:g} cannot be right: {beyond:,} rows have p well above the cut-off. "
-            "It says how the rows were already selected: give the right one, or leave it out."
-        )
+def settle_cutoff(
+    stated: float | None, z: Callable[[], Array], *, suspected: bool, signed: bool
+) -> float:
+    """The stated cut-off, once checked; or else one that the rows plainly show; or else 1.
+
+    ``z`` computes the rows' z-scores. They are searched only if a cut-off is ``suspected``.
+    """
+    if stated is not None:
+        if limit := z_cutoff(stated):
+            size = np.abs(z())
+            if (beyond := np.count_nonzero(size < limit - BLUR)) > STRAGGLERS * len(size):
+                raise InputError(
+                    f"{stated:g} cannot be right: {beyond:,} rows have p well above the cut-off. "
+                    "It says how the rows were already selected: give the right one, or leave it "
+                    "out."
+                )
+        return stated
+    found = find_cutoff(z(), signed=signed) if suspected else None
+    if found is None:
+        return 1.0
+    warnings.warn(
+        f"The rows stop sharply at p = {found:.3g}, so the results allow for only those below it "
+        "having been kept. Give the cut-off if it was another, or 1 if no rows were left out.",
+        EbrankWarning,
+        stacklevel=3,
+    )
+    return found
 
 
 def could_be_cut(near_zero: int, count: int) -> bool:
