@@ -32,7 +32,7 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": [], READING: []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 is_reading = isinstance(parameter, reading_options.ReadingOption)
                 sections[READING if is_reading else "Options"].append(record)
         for heading, records in sections.items():

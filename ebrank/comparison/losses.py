@@ -63,11 +63,6 @@ def _flat(units: Units) -> NormalMixture:
 
 def _true_values(prior: NormalMixture, units: Units, rng: np.random.Generator) -> Array:
     """A θ for each unit, from the average of the prior's draws."""
-    theta, prior = np.empty(len(units)), prior.thinned(32)
-    for batch in prior.batches(len(units)):
-        shape = (prior.draws, len(units[batch]), prior.weights.shape[-1])
-        logs, mean, sd = (np.broadcast_to(part, shape) for part in prior.given(units[batch]))
-        draw, unit = rng.integers(prior.draws, size=shape[1]), np.arange(shape[1])
-        chosen = np.argmax(logs[draw, unit] + rng.gumbel(size=shape[1:]), axis=1)
-        theta[batch] = rng.normal(mean[draw, unit, chosen], sd[draw, unit, chosen])
-    return theta
+    prior = prior.thinned(32)
+    laws = (prior.for_each(units[batch]).pooled() for batch in prior.batches(len(units)))
+    return np.concatenate([law.sample(rng) for law in laws])

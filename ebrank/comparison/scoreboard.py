@@ -169,9 +169,10 @@ class Comparison:
         error = min(score.top_effect_se for score in self.scores.values())
         digits = max(1 - math.floor(math.log10(error or 1)), 0)
         rows = [self._row(name, score[4:], digits) for name, score in self.scores.items()]
+        splits = f"averaged over {self.repeats} splits" if self.repeats > 1 else "in one split"
         bias = (
             f"Each list was made with its fitted prior from {KEPT:.0%} of the information, and "
-            f"judged on the rest, averaged over {self.repeats} split{'s' * (self.repeats > 1)}. "
+            f"judged on the rest, {splits}. "
             "A list made from all of it does somewhat better. " + splitter.remark
         ).strip()
         if self.overstated:

@@ -13,7 +13,7 @@ from ebrank.data.blocks import Held, collect_units
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity
 from ebrank.likelihoods.selection.rules import Selection
-from ebrank.numerics.mixtures import Mixture, log_sum
+from ebrank.numerics.mixtures import log_sum
 from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
 
@@ -50,7 +50,7 @@ class _Density:
     def __call__(self, units: Units) -> Array:
         density = self.prior.log_marginal(units) - log_unit(units)
         if self.selection:
-            prior = Mixture(*np.broadcast_arrays(*self.prior.given(units))).pooled()
+            prior = self.prior.for_each(units).pooled()
             log_weight, mean, sd = (part.T for part in prior)
             density -= log_sum((log_weight + self.selection.log_chance(units, mean, sd**2)).T)
         return density[None]

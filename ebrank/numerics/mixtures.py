@@ -62,6 +62,14 @@ class Mixture(NamedTuple):
         )
         return Mixture(log_weight - math.log(draws), mean, sd)
 
+    def sample(self, rng: np.random.Generator) -> Array:
+        """One value from each mixture."""
+        weight, mean, sd = np.broadcast_arrays(self.weight, self.mean, self.sd)
+        reached = np.cumsum(weight, axis=-1)
+        level = rng.random((*reached.shape[:-1], 1)) * reached[..., -1:]
+        chosen = (reached[..., :-1] <= level).sum(axis=-1, keepdims=True)
+        return rng.normal(*(np.take_along_axis(part, chosen, -1)[..., 0] for part in (mean, sd)))
+
     def probit_above(self, threshold: float, *, share: float = 0.0, folded: bool = False) -> Array:
         """Φ⁻¹ of pr(θ > threshold) + share·pr(θ = threshold), for units × components.
 

@@ -232,11 +232,5 @@ def _posterior_draw(
     prior: NormalMixture, estimate: Array, se: Array, rng: np.random.Generator
 ) -> Array:
     """One independent draw of each unit's effect."""
-    draws = []
-    for batch in prior.batches(len(se)):
-        posterior = prior.posterior(estimate[batch], se[batch]).pooled()
-        reached = np.cumsum(posterior.weight, axis=1)
-        component = (reached[:, :-1] < rng.random((len(reached), 1))).sum(axis=1)
-        chosen = np.arange(len(component)), component
-        draws.append(rng.normal(posterior.mean[chosen], posterior.sd[chosen]))
-    return np.concatenate(draws)
+    posteriors = (prior.posterior(estimate[batch], se[batch]) for batch in prior.batches(len(se)))
+    return np.concatenate([posterior.pooled().sample(rng) for posterior in posteriors])

@@ -133,6 +133,11 @@ class PriorLaw:
             likelihood = replace(likelihood, scale=self.scale)
         return self._components(likelihood.design_se(units), units.covariates)
 
+    def for_each(self, units: Units) -> Mixture:
+        """``given``, as draws × units × components."""
+        shape = self.draws, len(units), self.weights.shape[-1]
+        return Mixture(*(np.broadcast_to(part, shape) for part in self.given(units)))
+
     def at_covariates(self, values: Array | None) -> Mixture:
         """The prior of units with these covariates, at a typical precision."""
         return self._components(np.full(1, (self.dependence or Dependence()).reference), values)

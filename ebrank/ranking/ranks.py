@@ -65,6 +65,7 @@ class Ranking:
 
 def lowest_ranked(ranks: Array, size: int) -> Array:
     """The positions of the first ``size`` ranks, in order. Ties go by position."""
+    size = min(size, len(ranks))
     rows = np.flatnonzero(ranks <= np.partition(ranks, size - 1)[size - 1])
     return rows[np.argsort(ranks[rows], kind="stable")[:size]]
 

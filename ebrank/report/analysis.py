@@ -32,7 +32,7 @@ from ebrank.posterior.protocol import Posterior
 from ebrank.priors.evidence import Evidence
 from ebrank.priors.mixture import NormalMixture
 from ebrank.ranking.groups import GroupedRanking
-from ebrank.ranking.ranks import Ranking
+from ebrank.ranking.ranks import Ranking, lowest_ranked
 from ebrank.ranking.uncertainty.intervals import effect_intervals
 from ebrank.ranking.uncertainty.rank_intervals import rank_intervals
 from ebrank.report.any_signal import cutoff_of, evidence_of, tested_against_zero
@@ -235,7 +235,7 @@ class Analysis:
         """The list and then the best of the rest, with their data, results and intervals."""
         rank = self.ranking["rank"].copy()
         rank[self.listed] = np.arange(-len(self.listed), 0)
-        units = best_rows(rank, MOST_ROWS)
+        units = lowest_ranked(rank, MOST_ROWS)
         del rank
         rows = self.result.rows(self.loci.leads[units] if self.loci else units)
         columns = dict(zip(INTERVAL_ENDS, self._intervals(units), strict=True))
@@ -255,7 +255,7 @@ class Analysis:
             return self.rows.head(number)
         firsts = self.rows.unique(self.result.settings.within, keep="first", maintain_order=True)
         value = self.posterior.scale.working(firsts["posterior_mean"].to_numpy())
-        return firsts[best_rows(-oriented(value, self.by), number)]
+        return firsts[lowest_ranked(-oriented(value, self.by), number)]
 
     @property
     def name_column(self) -> str | None:
@@ -298,13 +298,6 @@ class Analysis:
             else:
                 found += [end[units] for end in intervals(self.posterior, level=LEVEL)]
         return found
-
-
-def best_rows(ranks: Array, number: int) -> Array:
-    """The rows with the ``number`` smallest ranks, in order. Ties go by row."""
-    number = min(number, len(ranks))
-    rows = np.flatnonzero(ranks <= np.partition(ranks, number - 1)[number - 1])
-    return rows[np.argsort(ranks[rows], kind="stable")][:number]
 
 
 def analyse(

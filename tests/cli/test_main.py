@@ -131,3 +131,8 @@ def test_a_closed_pipe_ends_the_run_in_silence():
     done = stand_in("-", "pass", stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
+
+
+def test_help_lists_the_options_for_reading_apart(run):
+    own, reading = run("rank", "--help")[1].partition("Options:")[2].split("How to read FILE")
+    assert "--top" in own and "FILE..." not in own and "--successes" in reading

@@ -44,3 +44,13 @@ def test_the_probit_of_one_normal_is_its_distance_in_sds():
     distance = np.concatenate([distance, -distance])[:, None]
     laws = Mixture(np.zeros(distance.shape), 1 + 2 * distance, np.full(distance.shape, 2.0))
     np.testing.assert_allclose(laws.probit_above(1.0), distance[:, 0], rtol=1e-10, atol=1e-12)
+
+
+def test_samples_follow_the_mixture():
+    weight, mean = np.tile([0.3, 0, 0.7], (20_000, 1)), np.array([-5.0, 99, 5])
+    with np.errstate(divide="ignore"):
+        values = Mixture(np.log(weight), mean, np.array([0.0, 1, 2])).sample(
+            np.random.default_rng(0)
+        )
+    assert (values == -5).mean() == pytest.approx(0.3, abs=0.01) and values.max() < 20
+    assert values[values != -5].std() == pytest.approx(2, abs=0.05)

@@ -91,10 +91,9 @@ def _compare(request: ScenarioFile, ax: Axes) -> pl.DataFrame:
     say_table(headers, rows)
 
     cases, methods = (len(set(names)) for names in zip(*laws, strict=True))
-    labelled = {
-        ", ".join([name] * (cases > 1) + [method] * (methods > 1 or cases == 1)): law
-        for (name, method), law in laws.items()
-    }
+    # A label has only what tells the curves apart.
+    label = "{1}" if cases == 1 else "{0}" if methods == 1 else "{0}, {1}"
+    labelled = {label.format(*names): law for names, law in laws.items()}
     plot_tails(labelled, view=request.view, start=request.start, ax=ax)
     curves = []
     for (name, method), law in laws.items():

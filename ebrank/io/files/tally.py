@@ -34,4 +34,4 @@ CONTRADICTED = (
 
 def in_words(tally: Counter[str]) -> dict[str, str]:
     """Each note that applies, filled in."""
-    return {note: note.format(n=f"{n:,}", s="s" * (n > 1)) for note, n in tally.items() if n}
+    return {note: note.format(n=f"{n:,}", s="s" if n > 1 else "") for note, n in tally.items() if n}

@@ -59,7 +59,7 @@ class TextTable(RawTable):
         with closing(self.file.blocks(size)) as blocks:
             for block in blocks:
                 unfinished = not block.endswith(b"\n")
-                block += b"\n" * unfinished
+                block += b"\n" if unfinished else b""
                 ends = line_ends(block)
                 if np.diff(ends, prepend=-1).max() > MAX_LINE_BYTES:
                     raise self.file.line_too_long()
@@ -154,7 +154,7 @@ class TextTable(RawTable):
                 cause = "a name has spaces in it" if spaced else "the file is truncated or ragged"
                 raise InputError(
                     f"Line {line + number:,} of {self.name}, {self.separator.join(cells)[:40]!r}, "
-                    f"has {len(cells)} cell{'s' * (len(cells) > 1)} and not {width}. "
+                    f"has {len(cells)} {'cells' if len(cells) > 1 else 'cell'} and not {width}. "
                     f"Perhaps {cause}: export or download it again."
                 )
         return pl.DataFrame(rows, schema=dict.fromkeys(columns, pl.String), orient="row")

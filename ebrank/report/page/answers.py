@@ -4,8 +4,8 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.posterior.ensembles import oriented
-from ebrank.ranking.ranks import z_scores
-from ebrank.report.analysis import Analysis, best_rows
+from ebrank.ranking.ranks import lowest_ranked, z_scores
+from ebrank.report.analysis import Analysis
 from ebrank.report.page.rival_priors import RivalPriors
 from ebrank.report.page.sampler_checks import SamplerChecks
 from ebrank.report.wording import (
@@ -92,7 +92,7 @@ def expected_members(analysis: Analysis, found: Answer) -> Answer:
         return Answer(f"{reply}.", grounds)
     if analysis.has_raw and not groups:
         plain, score = _usual_order(analysis)
-        if (usual := about(probability[best_rows(-score, listed)].sum())) != about(expected):
+        if (usual := about(probability[lowest_ranked(-score, listed)].sum())) != about(expected):
             grounds = f"Taking the {plain} would get about {usual}. {grounds}"
     if about(expected) == about(listed):
         return Answer(f"Very likely all {listed:,}.", grounds)
@@ -134,7 +134,7 @@ def dependence_on_model(analysis: Analysis, checks: SamplerChecks | None) -> Ans
     listed = analysis.ranking.listed
     if (analysis.loci or analysis.result.conditions) and not analysis.groups:
         z = z_scores(analysis.by, analysis.units)
-        kept = len(np.intersect1d(best_rows(-z, listed), analysis.listed))
+        kept = len(np.intersect1d(lowest_ranked(-z, listed), analysis.listed))
         plain = "their leads' p-values" if analysis.loci else "the target's own z-scores"
         grounds = f"Ranking by {plain}, with no model, picks {kept:,} of the same {listed:,}."
         if kept >= STEADY * listed:

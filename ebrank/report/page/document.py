@@ -18,7 +18,8 @@ from ebrank.io.files.paths import expand, version_of
 from ebrank.io.write.writing import PAGE_SUFFIXES, PathLike, check_output, whole_file
 from ebrank.posterior.independent import Independent
 from ebrank.priors.registry import PriorLike
-from ebrank.report.analysis import Analysis, analyse, best_rows
+from ebrank.ranking.ranks import lowest_ranked
+from ebrank.report.analysis import Analysis, analyse
 from ebrank.report.any_signal import any_signal
 from ebrank.report.page import answers, figures, provenance
 from ebrank.report.page.lookup import PAGE_BYTES, lookup_json, plain_rows, why_absent
@@ -168,7 +169,7 @@ def _prior_words(analysis: Analysis) -> str:
         distance = np.abs(
             analysis.units.estimate - analysis.centre - analysis.posterior.scale.origin
         )
-        far = best_rows(-distance, MOST_OUTLIERS)
+        far = lowest_ranked(-distance, MOST_OUTLIERS)
         if len(far := far[prior.is_outlier(analysis.units[far])]):
             names = in_a_sentence(analysis.names(analysis.result.rows(far)), analysis.words)
             words += f"\nThe outliers include {names}."

@@ -7,7 +7,8 @@ import polars as pl
 from scipy.special import log_ndtr
 
 from ebrank.genetics.fine_mapping import COVERAGE
-from ebrank.report.analysis import MOST_ROWS, Analysis, best_rows
+from ebrank.ranking.ranks import lowest_ranked
+from ebrank.report.analysis import MOST_ROWS, Analysis
 from ebrank.report.page.table_cells import (
     TableField,
     UnitTable,
@@ -46,7 +47,7 @@ def variant_table(analysis: Analysis) -> UnitTable:
     assert analysis.loci is not None
     study, result, measure = analysis.study, analysis.result, analysis.words.measure
     strength = np.concatenate(list(study.map(lambda estimate, se: -np.abs(estimate / se))))
-    units = best_rows(strength, MOST_ROWS)
+    units = lowest_ranked(strength, MOST_ROWS)
     wanted = ("id", "estimate", "se", "chromosome", "position", "effect_allele", "log_p")
     rows = study.rows(units, [name for name in wanted if name in study.names])
     loci = analysis.loci.table[

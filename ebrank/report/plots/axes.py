@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ebrank.core.types import Array
 from ebrank.data.blocks import map_arrays
+from ebrank.numerics.cells import spaced
 from ebrank.report import style
 
 # More points than this are binned, in about as many cells as the eye can tell apart.
@@ -20,13 +21,11 @@ MOST_BINS = 200
 # An axis is linear until a value lies this many times as far out as the 90th percentile.
 OUTLYING = 8.0
 MARGIN = 0.04
-# Percentiles of this many evenly spaced values are close enough to choose an axis.
-SAMPLE = 20_000
 
 
 def sample(values: Array) -> Array:
     """A few thousand values that stand for all."""
-    return values[:: max(len(values) // SAMPLE, 1)]
+    return values[spaced(max(len(values), 1))]
 
 
 def tick(value: float, _position: object = None) -> str:

@@ -15,9 +15,10 @@ from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student
 from ebrank.posterior.ensembles import oriented
+from ebrank.ranking.ranks import lowest_ranked
 from ebrank.ranking.scores import make_scorer
 from ebrank.report import style
-from ebrank.report.analysis import STANDARD_ERROR, Analysis, analyse, best_rows
+from ebrank.report.analysis import STANDARD_ERROR, Analysis, analyse
 from ebrank.report.plots.axes import MARGIN, MOST_POINTS, AxisScale, cloud, sample
 from ebrank.report.plots.labels import name_points
 from ebrank.report.wording import capital
@@ -138,7 +139,7 @@ def boundaries(analysis: Analysis, se: Array, within: AxisScale) -> dict[str, li
     for method, score in scores.items():
         ranked = method in analysis.ranking.columns
         order = analysis.ranking[method] if ranked else -score(units.estimate, units.se)
-        last_in_first_out = units[best_rows(order, top + 1)[-2:]]
+        last_in_first_out = units[lowest_ranked(order, top + 1)[-2:]]
         cut = score(last_in_first_out.estimate, last_in_first_out.se).mean()
         found[method] = [_crossing(score, cut, se, within, route) for route in routes]
     return found

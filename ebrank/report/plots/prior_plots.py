@@ -188,7 +188,7 @@ def plot_fit(
 def expected_below(analysis: Analysis, prior: PriorLaw, z: Array) -> Array:
     """How many of the study's units a prior expects below each z, given any selection."""
     units = _representatives(analysis.posterior.nodes)
-    laws = _laws(prior.thinned(max(TERMS // prior.weights.shape[-1], 1)), units).pooled()
+    laws = prior.thinned(max(TERMS // prior.weights.shape[-1], 1)).for_each(units).pooled()
     centre = analysis.centre + analysis.posterior.scale.origin
     cutoff = analysis.evidence.cutoff if analysis.evidence else 0.0
     if units.likelihood.name != "normal":
@@ -211,9 +211,8 @@ def _simulated_below(
 ) -> Array:
     rng, selection = np.random.default_rng(analysis.seed), analysis.selection
     below = np.zeros(len(z))
-    for unit, (weight, mean, sd) in enumerate(zip(laws.weight, laws.mean, laws.sd, strict=True)):
-        component = rng.choice(len(weight), REPLICATES, p=weight / weight.sum())
-        theta = rng.normal(mean[component], sd[component])
+    for unit in range(len(units)):
+        theta = Mixture(*(part[np.full(REPLICATES, unit)] for part in laws)).sample(rng)
         new = units.likelihood.simulate(units[np.full(REPLICATES, unit)], theta, rng)
         scores = np.sort(z_from(centre, new[_shown(selection, new)]))
         below += units.counts[unit] * np.searchsorted(scores, z) / max(len(scores), 1)
@@ -245,12 +244,6 @@ def _representatives(nodes: Units) -> Units:
     return replace(chosen, weight=np.repeat(sizes / EACH_STRATUM, EACH_STRATUM))
 
 
-def _laws(prior: PriorLaw, units: Units) -> Mixture:
-    """Each unit's prior: draws × units × components."""
-    shape = prior.draws, len(units), prior.weights.shape[-1]
-    return Mixture(*(np.broadcast_to(part, shape) for part in prior.given(units)))
-
-
 def _resampled(analysis: Analysis, prior: NormalMixture) -> NormalMixture:
     """The prior, with a draw of its weights from each Bayesian bootstrap of the units."""
     evidence = analysis.evidence
@@ -258,7 +251,7 @@ def _resampled(analysis: Analysis, prior: NormalMixture) -> NormalMixture:
     if has_no_band or analysis.loci or evidence is None or evidence.selection:
         return prior
     nodes, units = evidence.nodes, evidence.weight
-    _, mean, sd = (part[0].T for part in _laws(prior, nodes))
+    _, mean, sd = (part[0].T for part in prior.for_each(nodes))
     densities = nodes.likelihood.log_marginal(nodes, mean, sd**2).T
     if evidence.symmetric:
         densities = np.logaddexp(densities, nodes.likelihood.log_marginal(nodes, -mean, sd**2).T)
@@ -283,7 +276,7 @@ def _shares(analysis: Analysis, prior: PriorLaw, cuts: Array, folded: bool) -> A
     if prior.dependence is None and prior.covariates is None:
         units = units[:1]
     draws = np.clip(ALL_TERMS // (len(units) * prior.weights.shape[-1]), 20, MOST_DRAWS)
-    laws = _laws(prior.thinned(int(draws)), units)
+    laws = prior.thinned(int(draws)).for_each(units)
     weights = laws.weight * (units.counts / units.counts.sum())[:, None]
     origin = analysis.posterior.scale.origin
     ensembles = (
@@ -302,4 +295,4 @@ def _heights(ax: Axes, label: str, logarithmic: bool, floor: float) -> None:
     else:
         ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(FuncFormatter(tick))
-    ax.set_ylabel(label + " (log scale)" * logarithmic)
+    ax.set_ylabel(f"{label} (log scale)" if logarithmic else label)
