@@ -40,6 +40,9 @@ class Nodes(NamedTuple):
     se: Array
     weight: Array
 
+    def take(self, rows: Array | slice) -> "Nodes":
+        return Nodes(*(part[rows] for part in self))
+
 
 class Cells(NamedTuple):
     """Occupied cells: their keys, and the sums of 1, x, y, x², xy and y² within each.

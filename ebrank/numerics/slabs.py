@@ -97,7 +97,7 @@ def tabulate_slabs(
     tables = {}
     for slab in np.unique(which).tolist():
         depths = low + slabs.thickness * (slab + (chebpts1(slabs.points) + 1) / 2)
-        estimate, se, weight = (part[which == slab] for part in nodes)
+        estimate, se, weight = nodes.take(which == slab)
         # A knot now costs as much as several units.
         inside = Nodes(estimate, se, weight / slabs.points)
         allowed = partial(_tolerance, tolerance, slabs)

@@ -1,9 +1,8 @@
 """Tabulate, then gather: a smooth function of (estimate, se) for millions of units."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -49,6 +48,10 @@ class Axes(NamedTuple):
         row = np.log(se / self.se) / self.height - self.first_row
         return row, np.arcsinh(z / KNEE) * (KNEE / self.step) - self.first_column
 
+    def spacing(self, estimate: Array, se: Array) -> Array:
+        """The distance between columns at these points."""
+        return self.step * np.sqrt(se * se + self.blur**2 + ((estimate - self.centre) / KNEE) ** 2)
+
     def knots(self, row: Array, column: Array) -> tuple[Array, Array]:
         se = self.se * np.exp((row + self.first_row) * self.height)
         z = KNEE * np.sinh((column + self.first_column) * (self.step / KNEE))
@@ -75,16 +78,6 @@ class Table:
     def interpolate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
         """Quantities × units, and the units that were left unfilled: those on no trusted patch."""
         return _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
-
-    def exact_leaders(self, leaders: Mapping[int, float], nodes: Nodes) -> Self:
-        """The table, but evaluating directly about so many leading units of each quantity."""
-        if not self.trusted.size or not leaders:
-            return self
-        leading = replace(self, values=self.values.take(list(leaders), axis=-1))
-        values, direct = leading.interpolate(nodes.estimate, nodes.se)
-        values[:, direct] = np.nan
-        bars = [*map(leading_bar, values, repeat(nodes.weight), leaders.values())]
-        return self.distrusting((leading.values > bars).any(axis=-1))
 
     def distrusting(self, knots: Array | np.bool) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
@@ -115,8 +108,8 @@ def tabulate(
     nowhere = Table(function, axes, np.empty((0, 0, 0)), np.empty((0, 0), bool))
     if nodes.weight.sum() < FEW_UNITS:
         return nowhere
-    some = spaced(len(nodes.se))
-    axes = axes._replace(se=float(weighted_quantile(nodes.se[some], nodes.weight[some], 0.5)))
+    some = nodes.take(spaced(len(nodes.se)))
+    axes = axes._replace(se=float(weighted_quantile(some.se, some.weight, 0.5)))
     row, column = axes.locate(nodes.estimate, nodes.se)
     near = np.abs(row) * axes.height <= FARTHEST_LOG_SE
     near &= np.abs(column) <= np.arcsinh(FARTHEST_Z / KNEE) * KNEE / axes.step

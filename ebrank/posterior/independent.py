@@ -161,16 +161,13 @@ class Independent(Posterior):
         summary: Summary,
         tolerance: Tolerance,
         *,
-        corners: bool = False,
         leaders: dict[int, float] | None = None,
     ) -> Summary:
         exact = super().tabulate(summary, tolerance)
         if self.count < FEW_UNITS or not self.nodes.compressible:
             return exact
         nodes, axes = self.nodes, self._axes()
-        return tabulated(
-            exact, tolerance, self.blocks, nodes, axes, corners=corners, leaders=leaders or {}
-        )
+        return tabulated(exact, tolerance, self.blocks, nodes, axes, leaders or {})
 
     def with_moving_atoms_blurred(self) -> Self:
         """An atom that moves with the se is known to the ensemble only at its nodes."""

@@ -142,13 +142,12 @@ class Posterior:
         summary: Summary,
         tolerance: Tolerance,
         *,
-        corners: bool = False,
         leaders: dict[int, float] | None = None,
     ) -> Summary:
         """The quickest way to a summary of many units, within the tolerance.
 
-        ``corners`` says that the summary is not smooth everywhere. ``leaders`` gives, for some of
-        its rows, how many of the units with the largest values must be exact.
+        ``leaders`` gives, for some of its rows, how many of the units with the largest values must
+        be exact.
         """
         # A longer study has its blocks in threads already, and joint draws take too much memory.
         threads = self.independent and self.count <= BLOCK

@@ -1,5 +1,6 @@
 """A summary of many units' posteriors, interpolated from a table over their coordinates."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,9 @@ from ebrank.core.types import Array
 from ebrank.data.blocks import Blocks
 from ebrank.data.compression import as_points
 from ebrank.likelihoods.base import Likelihood, Units
-from ebrank.numerics.refining import tabulate_twice
-from ebrank.numerics.slabs import Slabs, tabulate_slabs
-from ebrank.numerics.table import Axes, Table, tabulate
+from ebrank.numerics.refining import tabulate_in_layers
+from ebrank.numerics.slabs import tabulate_slabs
+from ebrank.numerics.table import Axes
 from ebrank.posterior.protocol import Summary, Tolerance
 
 
@@ -20,16 +21,13 @@ def tabulated(
     blocks: Blocks,
     nodes: Units,
     axes: Axes,
-    *,
-    corners: bool,
     leaders: dict[int, float],
 ) -> Summary:
     """``Posterior.tabulate``, for units that were compressed to these nodes."""
     points, function = as_points(nodes), partial(_at_points, exact, nodes.likelihood)
     tolerance = partial(_scaled, tolerance, nodes.likelihood.table_slack)
     if nodes.extra is None:
-        table = (tabulate_twice if corners else tabulate)(function, points, axes, tolerance)
-        return partial(_from_table, table.exact_leaders(leaders, points))
+        return partial(_from_table, tabulate_in_layers(function, points, axes, tolerance, leaders))
     lows, highs = zip(*blocks.map_units(_range_of_extra), strict=True)
     third, limits = nodes.extra[0], (min(lows), max(highs))
     slabs = tabulate_slabs(function, points, third, limits, axes, tolerance)
@@ -62,5 +60,5 @@ def _at_points(
     return summary(units[order[fresh]]).take(distinct, axis=1)
 
 
-def _from_table(table: Table | Slabs, units: Units) -> Array:
+def _from_table(table: Callable[..., Array], units: Units) -> Array:
     return table(units.estimate, units.se, *(() if units.extra is None else units.extra))

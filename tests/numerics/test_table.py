@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import ndtr
 
 from ebrank.numerics.cells import Grid
-from ebrank.numerics.refining import tabulate_twice
+from ebrank.numerics.refining import tabulate_in_layers
 from ebrank.numerics.slabs import tabulate_slabs
 from ebrank.numerics.table import FEW_UNITS, Axes, tabulate
 
@@ -46,11 +48,15 @@ def stepped(estimate, se):
     return (estimate > 0.3 * se + 0.5)[None] + np.sin(estimate)
 
 
+def rippled(estimate, se):
+    return (estimate + np.sin(2 * estimate) / 4)[None]
+
+
 def partly_undefined(estimate, se):
     return np.where(se < 1.5, np.tanh(estimate), np.nan)[None]
 
 
-@pytest.mark.parametrize("make", [tabulate, tabulate_twice])
+@pytest.mark.parametrize("make", [tabulate, partial(tabulate_in_layers, leaders={})])
 @pytest.mark.parametrize("function", [smooth, cornered, stepped, partly_undefined])
 @pytest.mark.parametrize("seed", range(2))
 def test_every_unit_is_within_the_tolerance_whatever_the_function(make, function, seed):
@@ -78,10 +84,19 @@ def test_units_far_off_the_table_are_exact():
     np.testing.assert_array_equal(table(estimate, se), smooth(estimate, se))
 
 
-def test_the_leaders_are_exact():
+def test_a_ripple_that_the_first_table_crosses_at_a_slant_is_still_tabulated():
+    estimate, se, nodes = study(2, 200_000)
+    function = Counting(rippled)
+    table = tabulate_in_layers(function, nodes, AXES._replace(centre=-10.0), tolerance, {})
+    np.testing.assert_allclose(table(estimate, se), rippled(estimate, se), 0, 2 * ALLOWED)
+    assert function.units < len(se) / 5
+
+
+@pytest.mark.parametrize("function", [smooth, rippled])
+def test_the_leaders_are_exact(function):
     estimate, se, nodes = study(5)
-    table = tabulate(smooth, nodes, AXES, tolerance).exact_leaders({0: 3000}, nodes)
-    exact = smooth(estimate, se)
+    table = tabulate_in_layers(function, nodes, AXES._replace(centre=-10.0), tolerance, {0: 3000})
+    exact = function(estimate, se)
     leaders = np.argsort(-exact[0])[:2500]
     np.testing.assert_array_equal(table(estimate, se)[:, leaders], exact[:, leaders])
 

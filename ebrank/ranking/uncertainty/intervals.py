@@ -25,7 +25,7 @@ NEGLIGIBLE = 1e-10
 def effect_intervals(posterior: Posterior, level: float) -> Array:
     """The lower and upper ends, on the natural scale, for each usable unit."""
     ends = _EffectEnds(posterior.marginals, (1 - level) / 2)
-    table = posterior.tabulate(ends, ends.tolerance, corners=True)
+    table = posterior.tabulate(ends, ends.tolerance)
     intervals = partial(_intervals, ends, table, posterior.scale, posterior.folded)
     return collect_units(posterior.blocks, intervals)
 

@@ -49,7 +49,7 @@ def rank_intervals(posterior: Posterior, by: By, level: float) -> Array:
     rivals = [_TiedRivals.of(ensemble, count) for ensemble in posterior.oriented_ensembles(by)]
     variance = _count_variance(posterior, by, -ndtri(tail))
     exact = _RankEnds(posterior.marginals, by, count, tail, rivals, variance)
-    ends = posterior.collect(posterior.tabulate(exact, _tolerance, corners=True))
+    ends = posterior.collect(posterior.tabulate(exact, _tolerance))
     expit(ends, out=ends)
     ends *= count + 1
     # A normal count of rivals is too rough for the very first place.
