@@ -25,6 +25,9 @@ FARTHEST_Z = 1e7
 FARTHEST_LOG_SE = 20.0
 # The error of cubic interpolation, as a share of the fourth difference.
 CUBIC_ERROR = 3 / 128
+# Where a function is rough between the knots, as ranks are among very precise units, the error is
+# instead about this share of the sixth difference.
+ROUGH_ERROR = 1 / 20
 # A patch's error estimate reaches this many knots away.
 MARGIN = 3
 
@@ -140,6 +143,8 @@ def tabulate(
     error[2:-2, 2:-2] = CUBIC_ERROR * (
         np.abs(np.diff(values, 4, axis=0))[:, 2:-2] + np.abs(np.diff(values, 4, axis=1))[2:-2]
     )
+    rough = np.abs(np.diff(values, 6, axis=1))
+    error[:, 3:-3] = np.maximum(error[:, 3:-3], ROUGH_ERROR * np.nan_to_num(rough))
     doubtful = ~(error <= allowed).all(axis=-1)
     unfilled = np.isnan(values[..., 0])
     return Table(function, axes, values, _box_sum(doubtful, 0, 1) + _box_sum(unfilled, 1, 2) == 0)

@@ -65,6 +65,19 @@ def test_every_unit_is_within_the_tolerance_whatever_the_function(make, function
     np.testing.assert_allclose(table(estimate, se), function(estimate, se), 0, 2 * ALLOWED)
 
 
+def test_a_function_that_is_rough_between_the_knots_is_not_smoothed_over():
+    estimate, se, nodes = study(7)
+    places = np.linspace(-20, 20, 400_001)
+    walk = np.random.default_rng(0).normal(0, ALLOWED / 6, len(places)).cumsum()
+
+    def rough(estimate, se):
+        return np.interp(estimate, places, walk)[None]
+
+    table = tabulate(rough, nodes, AXES._replace(blur=30.0, step=0.003), tolerance)
+    # A few patches look smooth by chance. By fourth differences alone, a third of them do.
+    assert np.mean(np.abs(table(estimate, se) - rough(estimate, se)) > 2 * ALLOWED) < 0.05
+
+
 def test_a_smooth_function_is_called_on_few_units():
     estimate, se, nodes = study(2, 200_000)
     function = Counting(smooth)
