@@ -16,6 +16,7 @@ from ebrank.conditions.measurements import Measurements
 from ebrank.conditions.patterns import Conditional, Pattern, relative
 from ebrank.core.types import Array
 from ebrank.data.blocks import batches, join
+from ebrank.data.compression import inclusion_chances, systematic_sample
 from ebrank.numerics.mixtures import log_sum
 from ebrank.numerics.solver import solve_weights
 
@@ -119,12 +120,10 @@ def sampled(
     size = max(SAMPLE, min(units // 10, MOST_SAMPLE, MOST_SAMPLE_CELLS // conditions))
     if units <= size:
         return order, np.ones(units)
-    chance = 1 + strength[order].clip(0, 3) ** 2 + strength[order].clip(3, 23) - 3
-    for _ in range(10):
-        chance *= size / np.minimum(chance, 1).sum()
-    chance = np.minimum(chance, 1)
+    strength = strength[order]
+    chance = inclusion_chances(1 + strength.clip(0, 3) ** 2 + strength.clip(3, 23) - 3, size)
     chance[-STRONGEST:] = 1
-    taken = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
+    taken = systematic_sample(chance)
     return order[taken], 1 / chance[taken]
 
 

@@ -108,6 +108,15 @@ def _sample(blocks: Blocks, folded: bool) -> Units:
     return replace(units, weight=units.counts * (blocks.count / units.counts.sum()))
 
 
+def inclusion_chances(interest: Array, size: int) -> Array:
+    """Chances that sum to ``size``, and are in proportion to ``interest`` until they reach 1."""
+    chance = np.zeros(len(interest))
+    while (left := size - chance.sum()) > 0.5:
+        unsure = chance < 1
+        chance = np.minimum(chance + unsure * interest * left / interest[unsure].sum(), 1)
+    return chance
+
+
 def systematic_sample(chance: Array) -> Array:
     """The positions of a sample that takes each with its chance, at even steps of their sum."""
     reached = np.cumsum(chance)

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.data.compression import inclusion_chances, systematic_sample
 from ebrank.priors.bayes import kernels
 from ebrank.priors.bayes.blueprint import Blueprint
 from ebrank.priors.bayes.kernels import Curves, Frame, Remainder, Sites
@@ -150,12 +151,6 @@ def surrogates(
 
 def _sampled(blueprint: Blueprint, importance: Array, size: int) -> Blueprint:
     """A systematic sample of the nodes, with probability in proportion to their importance."""
-    importance = importance + 1e-3 * importance.mean() + 1e-300
-    chance = np.zeros(len(importance))
-    while (left := size - chance.sum()) > 0.5:
-        unsure = chance < 1
-        chance = np.minimum(chance + unsure * importance * left / importance[unsure].sum(), 1)
-    unsure = np.where(chance < 1, chance, 0)
-    picked = np.diff(np.floor(np.cumsum(unsure) + 0.5), prepend=0) > 0
-    rows = np.flatnonzero(picked | (chance == 1))
+    chance = inclusion_chances(importance + 1e-3 * importance.mean() + 1e-300, size)
+    rows = systematic_sample(chance)
     return blueprint.subset(rows, blueprint.nodes.counts[rows] / chance[rows])
