@@ -62,7 +62,7 @@ class Slabs:
         return replace(self, tables=tables)
 
     def _by_point(self, table: Table) -> Array:
-        return table.values.reshape(*table.trusted.shape, self.points, -1)
+        return table.values.reshape(len(table.values), self.points, -1)
 
     def _interpolate(self, estimate: Array, se: Array, third: Array) -> tuple[Array, Array]:
         quantities = next(iter(self.tables.values())).values.shape[-1] // self.points

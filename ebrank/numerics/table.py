@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -67,8 +68,12 @@ class Table:
 
     function: Function
     axes: Axes
-    values: Array  # rows × columns × quantities
-    trusted: Array  # rows × columns: the patch that starts at each knot
+    #: Knots × quantities, row after row. Knots where units are sparse are left out.
+    values: Array
+    #: Rows × columns: each knot's place in ``values``, or −1.
+    places: Array
+    #: Rows × columns: whether the patch that starts at each knot is accurate.
+    trusted: Array
 
     def __call__(self, estimate: Array, se: Array) -> Array:
         if not self.trusted.size:
@@ -80,11 +85,11 @@ class Table:
 
     def interpolate(self, estimate: Array, se: Array) -> tuple[Array, Array]:
         """Quantities × units, and the units that were left unfilled: those on no trusted patch."""
-        return _gather(self.values, self.trusted, *self.axes.locate(estimate, se))
+        return _gather(self.values, self.places, self.trusted, *self.axes.locate(estimate, se))
 
-    def distrusting(self, knots: Array | np.bool) -> Self:
+    def distrusting(self, knots: Array) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
-        return replace(self, trusted=self.trusted & (_box_sum(np.asarray(knots), 0, 1) == 0))
+        return replace(self, trusted=self.trusted & (_box_sum(knots[self.places], 0, 1) == 0))
 
 
 def leading_bar(values: Array, weight: Array, count: float) -> float:
@@ -104,11 +109,11 @@ def leading_bar(values: Array, weight: Array, count: float) -> float:
 def tabulate(
     function: Function, nodes: Nodes, axes: Axes, tolerance: Callable[[Array, Array], Array]
 ) -> Table:
-    """Fill a table where the units are dense, and check each patch by its fourth differences.
+    """Fill a table where the units are dense, and check each patch by its differences.
 
     ``tolerance(values, se)`` is the error allowed in each of the function's values.
     """
-    nowhere = Table(function, axes, np.empty((0, 0, 0)), np.empty((0, 0), bool))
+    nowhere = Table(function, axes, np.empty((0, 0)), np.empty((0, 0), int), np.empty((0, 0), bool))
     if nodes.weight.sum() < FEW_UNITS:
         return nowhere
     some = nodes.take(spaced(len(nodes.se)))
@@ -132,30 +137,42 @@ def tabulate(
     if not row.size:
         return nowhere
     estimate, se = axes.knots(row, column)
-    parts = in_threads(lambda i: function(estimate[i::THREADS], se[i::THREADS]), range(THREADS))
-    order = np.concatenate([np.arange(i, len(se), THREADS) for i in range(THREADS)])
-    filled = np.concatenate(list(parts), axis=1)
-    values, allowed = np.full((2, *units.shape, len(filled)), np.nan)
-    values[row[order], column[order]] = filled.T
-    allowed[row[order], column[order]] = tolerance(filled, se[order]).T
+    parts = [*in_threads(lambda i: function(estimate[i::THREADS], se[i::THREADS]), range(THREADS))]
+    values = np.empty((len(se), len(parts[0])))
+    for i, part in enumerate(parts):
+        values[i::THREADS] = part.T
+    places = np.full(units.shape, -1)
+    places[row, column] = np.arange(len(se))
+    doubtful = np.ones(units.shape, bool)
+    error = _error(values, places, row, column)
+    doubtful[row, column] = ~(error <= tolerance(values.T, se).T).all(axis=1)
+    trusted = _box_sum(doubtful, 0, 1) + _box_sum(places < 0, 1, 2) == 0
+    return Table(function, axes, values, places, trusted)
 
-    error = np.full(values.shape, np.nan)
-    error[2:-2, 2:-2] = CUBIC_ERROR * (
-        np.abs(np.diff(values, 4, axis=0))[:, 2:-2] + np.abs(np.diff(values, 4, axis=1))[2:-2]
-    )
-    rough = np.abs(np.diff(values, 6, axis=1))
-    error[:, 3:-3] = np.maximum(error[:, 3:-3], ROUGH_ERROR * np.nan_to_num(rough))
-    doubtful = ~(error <= allowed).all(axis=-1)
-    unfilled = np.isnan(values[..., 0])
-    return Table(function, axes, values, _box_sum(doubtful, 0, 1) + _box_sum(unfilled, 1, 2) == 0)
+
+def _error(values: Array, places: Array, row: Array, column: Array) -> Array:
+    """The error of interpolating near each knot; NaN if it lacks the neighbours to tell."""
+    values = np.vstack([values, np.full(values.shape[1], np.nan)])
+
+    def difference(order: int, down: int, along: int) -> Array:
+        total = np.zeros((len(row), values.shape[1]))
+        for k in range(order + 1):
+            away = k - order // 2
+            neighbours = values.take(places[row + down * away, column + along * away], axis=0)
+            total += (-1) ** k * math.comb(order, k) * neighbours
+        return np.abs(total)
+
+    smooth = CUBIC_ERROR * (difference(4, 1, 0) + difference(4, 0, 1))
+    rough = ROUGH_ERROR * difference(6, 0, 1)
+    return np.where(rough > smooth, rough, smooth)
 
 
 def _box_sum(values: Array, before: int, after: int) -> Array:
     """The sum over each entry's square of neighbours."""
-    padded = np.pad(values.astype(float), (before, after), mode="edge")
+    padded = np.pad(values.astype(np.float32), (before, after), mode="edge")
     shifts, (rows, columns) = range(before + after + 1), values.shape
-    down = np.sum([padded[shift : shift + rows] for shift in shifts], axis=0)
-    return np.sum([down[:, shift : shift + columns] for shift in shifts], axis=0)
+    down = reduce(np.add, (padded[shift : shift + rows] for shift in shifts))
+    return reduce(np.add, (down[:, shift : shift + columns] for shift in shifts))
 
 
 @kernel
@@ -166,13 +183,15 @@ def _cubic(t: float) -> tuple[float, float, float, float]:
 
 
 @kernel
-def _gather(values: Array, trusted: Array, row: Array, column: Array) -> tuple[Array, Array]:
+def _gather(
+    values: Array, places: Array, trusted: Array, row: Array, column: Array
+) -> tuple[Array, Array]:
     """Bicubic interpolation, and the units that are on no trusted patch."""
-    rows, columns, quantities = values.shape
+    (rows, columns), quantities = places.shape, values.shape[1]
     gathered = np.empty((quantities, len(row)))
     direct = np.empty(len(row), np.int64)
     # Within a row, a patch's four knots lie side by side, so the loop down the rows vectorises.
-    lines, line = values.reshape(rows, columns * quantities), np.empty(4 * quantities)
+    flat, line = values.ravel(), np.empty(4 * quantities)
     knot = line.reshape(4, quantities)
     count = 0
     for unit in range(len(row)):
@@ -183,16 +202,14 @@ def _gather(values: Array, trusted: Array, row: Array, column: Array) -> tuple[A
             count += 1
             continue
         a, b, c, d = _cubic(row[unit] - i)
-        left = np.uint64((j - 1) * quantities)  # Unsigned, so as not to count from the end.
+        # Unsigned indices spare the test for counting from the end.
+        p = np.uint64(places[i - 1, j - 1] * quantities)
+        q = np.uint64(places[i, j - 1] * quantities)
+        r = np.uint64(places[i + 1, j - 1] * quantities)
+        s = np.uint64(places[i + 2, j - 1] * quantities)
         for k in range(np.uint64(len(line))):
-            at = left + k
-            line[k] = (
-                a * lines[i - 1, at]
-                + b * lines[i, at]
-                + c * lines[i + 1, at]
-                + d * lines[i + 2, at]
-            )
+            line[k] = a * flat[p + k] + b * flat[q + k] + c * flat[r + k] + d * flat[s + k]
         a, b, c, d = _cubic(column[unit] - j)
-        for q in range(quantities):
-            gathered[q, unit] = a * knot[0, q] + b * knot[1, q] + c * knot[2, q] + d * knot[3, q]
+        for m in range(quantities):
+            gathered[m, unit] = a * knot[0, m] + b * knot[1, m] + c * knot[2, m] + d * knot[3, m]
     return gathered, direct[:count]
