@@ -62,7 +62,7 @@ class LongTable:
         self.as_seen = tuple(dict.fromkeys(self.conditions[place] for place in seen))
         labels = labels.replace_strict(values, pl.Series(places).fill_nan(None).cast(pl.UInt8))
         self.condition = _filled(labels).to_numpy()
-        ids = _filled(self._as_read("id"))
+        ids = _with_zeros_restored(_filled(self._as_read("id")), self.condition)
         self.first_rows, self.unit = _numbered(ids)
         self._check(ids)
         # Set by ``align_alleles``: for each row, 1 or −1, or 0 if it matches neither way; and for
@@ -82,7 +82,6 @@ class LongTable:
                 f"{units:,} units in {count} conditions are over {MOST_CELLS:,} cells: "
                 "fit a prior to a sample, and rank the study in parts."
             )
-        _note_lost_zeros(ids.gather(self.first_rows))
         filled = np.zeros((units, count), bool)
         filled[self.unit, self.condition] = True
         if np.count_nonzero(filled) < len(ids):
@@ -190,7 +189,9 @@ class LongTable:
             if name == "status":
                 ok = pl.when(pl.Series(self.usable)).then(pl.lit(STATUS[0], first.dtype))
                 columns[name] = pl.select(ok.otherwise(first)).to_series()
-            elif name == "id" or (name not in measures and self._agrees(first)):
+            elif name in ("id", self.study.attrs.get("name_column")) or (
+                name not in measures and self._agrees(first)
+            ):
                 columns[name] = first
             elif condition is not None or name in measures[:2]:
                 columns[name] = self._gathered([name], theirs).to_series().gather(own_rows)
@@ -219,17 +220,28 @@ def _filled(column: pl.Series) -> pl.Series:
     return column
 
 
-def _note_lost_zeros(ids: pl.Series) -> None:
-    """Warn of distinct ids that are the same number, as when a spreadsheet saved one file."""
-    if ids.dtype == pl.String and len(padded := ids.filter(ids.str.starts_with("0"))):
-        bare = padded.str.replace(r"^0+(.)", "${1}")
-        if len(twins := padded.filter(bare.is_in(ids.implode()) & (bare != padded))):
-            warnings.warn(
-                f"{len(twins):,} ids, such as {twins[0][:60]}, also appear without their leading "
-                "zeros, and are taken as different units. If they are not, write them alike.",
-                EbrankWarning,
-                stacklevel=2,
-            )
+def _with_zeros_restored(ids: pl.Series, condition: Array) -> pl.Series:
+    """The ids, with the leading zeros that a spreadsheet took from those of some conditions.
+
+    If a condition has both 007 and 7, they are different units, and nothing is changed.
+    """
+    if ids.dtype != pl.String or not len(padded := ids.filter(ids.str.starts_with("0")).unique()):
+        return ids
+    padded = padded.filter(padded.str.contains(r"^\d\d+$")).sort()
+    bare = padded.str.replace(r"^0+(.)", "${1}")
+    twins = bare.is_in(ids.implode()) & bare.is_unique()
+    if not twins.any():
+        return ids
+    restored = ids.replace(bare.filter(twins), padded.filter(twins))
+    if pl.DataFrame({"id": restored, "condition": condition}).n_unique() < len(ids):
+        return ids
+    warnings.warn(
+        f"{twins.sum():,} ids, such as {padded.filter(twins)[0][:60]}, lack their leading zeros in "
+        "some conditions. They are taken as the same units.",
+        EbrankWarning,
+        stacklevel=2,
+    )
+    return restored
 
 
 def _numbered(ids: pl.Series) -> tuple[Array, Array]:

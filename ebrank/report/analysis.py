@@ -154,7 +154,7 @@ class Analysis:
             return "the chosen size, up or down" if self.by == "magnitude" else "the chosen value"
         if self.by == "magnitude" and not self.scale.origin:
             return "no effect"
-        return "its group's average" if self.groups else "the average"
+        return "the group's average" if self.groups else "the average"
 
     @property
     def has_raw(self) -> bool:

@@ -222,10 +222,16 @@ def test_one_extreme_count_leaves_units_without_data_near_the_average(observed, 
     assert means[:50].mean() == pytest.approx(ratio[:, 1].mean(), rel=0.25)
 
 
-def test_ids_that_differ_only_in_leading_zeros_are_pointed_out(study):
+def test_ids_that_lost_their_leading_zeros_in_a_condition_are_joined(study):
+    rows = study[1].head(200)
+    options = {"across": "condition", "target": "c1", "prior": ebrank.fit(rows, across="condition")}
     padded = pl.col("id").cast(pl.String).str.zfill(pl.when(condition="c0").then(2).otherwise(1))
-    with pytest.warns(ebrank.EbrankWarning, match="10 ids, such as 00, also appear without"):
-        ebrank.fit(study[1].head(200).with_columns(padded), across="condition")
+    with pytest.warns(ebrank.EbrankWarning, match="10 ids, such as 00, lack their leading"):
+        joined = ebrank.rank(rows.with_columns(padded), **options)
+    assert (joined["rank"].values == ebrank.rank(rows, **options)["rank"].values).all()
+    # A condition that has both 01 and 1 shows them to be different units.
+    both = rows.with_columns(pl.col("id").cast(pl.String).replace("2", "01"))
+    assert ebrank.rank(both, **options).sizes == joined.sizes
 
 
 def test_a_table_in_working_files_gives_the_same_ranks(study, tmp_path, monkeypatch):

@@ -123,3 +123,8 @@ def test_scores_that_skip_a_value_are_not_taken_for_hidden_counts():
     scores = {"unit": np.arange(1500) // 2, "outcome": 2 * rng.poisson(0.7, 1500)}
     prior = fit(scores | {"expected": np.full(1500, 1.4)}, prior="gaussian")
     assert np.exp(prior.means).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_an_unreadable_expected_value_is_refused(save):
+    with pytest.raises(InputError, match="Row 2 has 'about 1' in expected"):
+        read(save("unit,outcome,expected\na,1,0.5\na,0,about 1\nb,1,0.5\nb,1,0.2\n"))

@@ -255,7 +255,9 @@ class Plan:
     ) -> Array:
         """Refuse or count the cells that are not numbers. Returns the rows of hidden counts."""
         hidden = np.zeros(0, int)
-        for role in filter(written.__contains__, dict.fromkeys([*self.way.roles, "df", "p"])):
+        for role in filter(
+            written.__contains__, dict.fromkeys([*self.way.roles, "expected", "df", "p"])
+        ):
             if role == "p" and not self.relies_on_p:
                 continue
             column, excused = self.columns[role], None

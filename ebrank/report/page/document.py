@@ -142,6 +142,7 @@ def _content(analysis: Analysis) -> dict[str, Any]:
         "advice": answers.next_step(analysis, signal, rivals, checks is None or checks.passed),
         "first_picture": figures.first_picture(analysis),
         "tables": tables,
+        "name_width": analysis.spelt_out(analysis.rows.head(100)).str.len_chars().quantile(0.75),
         "key": key_to(analysis),
         "glossary": {field.title: field.meaning for field in fields},
         "ranking_pictures": list(figures.ranking_pictures(analysis)),

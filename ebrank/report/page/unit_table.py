@@ -108,7 +108,8 @@ def value_format(analysis: Analysis) -> Callable[[object], list[str]]:
 
 def ranking_table(analysis: Analysis) -> UnitTable:
     """The list, and then the other units, each in order of rank."""
-    words, level, within = analysis.words, f"{analysis.level:.0%}", analysis.result.settings.within
+    words, within = analysis.words, analysis.result.settings.within
+    level = f"{'an' if 0.795 <= analysis.level < 0.895 else 'a'} {analysis.level:.0%}"
     measure, show = _literal(words.measure), value_format(analysis)
     against, among = _against(analysis), f"in its {within}" if within else f"of {analysis.count:,}"
     where = "its group's list" if within else f"the top {analysis.top:,}"
@@ -146,7 +147,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
             "range",
             "Likely range",
             partial(range_cells, values("posterior_lower"), values("posterior_upper")),
-            f"Its true {words.measure} has a {level} chance of being in this range.",
+            f"Its true {words.measure} has {level} chance of being in this range.",
         ),
         TableField(
             "chance",
@@ -161,7 +162,7 @@ def ranking_table(analysis: Analysis) -> UnitTable:
             partial(
                 range_cells, partial(rank_cells, "rank_lower"), partial(rank_cells, "rank_upper")
             ),
-            f"Its true rank has a {level} chance of being in this range.",
+            f"Its true rank has {level} chance of being in this range.",
         ),
         *raw_fields,
         *([credible_set_field()] if analysis.loci else []),
