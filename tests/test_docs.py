@@ -3,19 +3,23 @@
 import doctest
 import pkgutil
 import re
+import shlex
 from importlib import import_module
 from pathlib import Path
 
+import click
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
 import ebrank
+from ebrank.cli.main import COMMANDS, cli
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [*MANUAL, *ROOT.glob("models/**/*.md"), *ROOT.glob("case_studies/**/*.md")]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(rf"^(?:\$ )?ebrank ((?:{'|'.join(COMMANDS)})\b[^|>\n]*)", re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +33,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(example, page.name, "exec"), namespace)
     plt.close("all")
+
+
+def test_the_commands_shown_take_their_options():
+    lines = [line for page in PAGES for line in COMMAND.findall(page.read_text("utf-8"))]
+    assert len(lines) > 20
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        cli.get_command(click.Context(cli), name).make_context(name, arguments)
 
 
 def test_docstring_examples(tmp_path, monkeypatch):

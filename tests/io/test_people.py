@@ -128,3 +128,10 @@ def test_scores_that_skip_a_value_are_not_taken_for_hidden_counts():
 def test_an_unreadable_expected_value_is_refused(save):
     with pytest.raises(InputError, match="Row 2 has 'about 1' in expected"):
         read(save("unit,outcome,expected\na,1,0.5\na,0,about 1\nb,1,0.5\nb,1,0.2\n"))
+
+
+def test_a_units_name_is_kept_and_a_persons_is_not():
+    rows = {"film": [1, 1, 2, 2], "stars": [3, 4, 5, 2]}
+    films = read(rows | {"title": ["Up", "Up", "Jaws", "Jaws"]}, unit="film", outcome="stars")
+    assert list(films[films.attrs["name_column"]]) == ["Up", "Jaws"]
+    assert "name" not in read(rows | {"name": list("abcd")}, unit="film", outcome="stars")

@@ -199,7 +199,13 @@ def _with_ids(plan: Plan, sample: pl.DataFrame, row: Format, options: Options) -
     """The plan with its ids, and with what depends on them."""
     names, columns, test = sample.columns, dict(plan.columns), plan.test
     if options.unit or (not options.id and "people" in exact_ways(names)):
-        return replace(plan, ids=((Field(named(options.unit or "unit", names)),),))
+        unit = named(options.unit or "unit", names)
+        plan = replace(plan, ids=((Field(unit),),))
+        name = name_beside(plan.ids, sample)
+        # A name that varies within a unit is a person's.
+        if not name or sample[unit, name].n_unique() > sample[unit].n_unique():
+            return plan
+        return replace(plan, keep=tuple(dict.fromkeys([name, *plan.keep])))
     if options.id:
         ids: Ids = (tuple(map(Field, several(options.id, names))),)
     else:
