@@ -163,13 +163,13 @@ def write_input(kind, rows):
     return table
 
 
-def arguments(kind):
+def arguments(kind, suffix=".tsv"):
     """Python's arguments for the command."""
     flags = [
         f"--{name}={value if isinstance(value, str) else ','.join(value)}"
         for name, value in kind.options.items()
     ]
-    output = "report.html" if kind.command == "report" else "results.tsv"
+    output = "report.html" if kind.command == "report" else "results" + suffix
     return "-m", "ebrank", kind.command, "study.tsv", *flags, "-o", output
 
 
@@ -177,6 +177,9 @@ def run(name, rows):
     """The seconds in Python, and the seconds and gigabytes from file to file."""
     kind = KINDS[name]
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        if rows > max(SIZES):  # Too many to hold the results in memory, or to write them as text.
+            write_input(kind, rows)
+            return np.nan, *timed(*arguments(kind, ".parquet"))
         return in_python(kind, write_input(kind, rows)), *timed(*arguments(kind))
 
 

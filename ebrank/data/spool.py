@@ -16,6 +16,8 @@ from ebrank.data.study import Study, tally_rows, usable_columns
 
 # Rows stay in memory until they hold this much, which two or three million do.
 MEMORY_BYTES = 128 << 20
+# A frame gains some 150 bytes a row of results, and several are held while they are written.
+FRAME_ROWS = 400_000
 
 
 class Spool(Study):
@@ -33,7 +35,9 @@ class Spool(Study):
             self.tally += tally_rows(frame)
             self.names = frame.columns
             held += frame.estimated_size()
-            self._frames.append(frame if held <= MEMORY_BYTES else self._pack(frame))
+            for start in range(0, max(frame.height, 1), FRAME_ROWS):
+                part = frame.slice(start, FRAME_ROWS)
+                self._frames.append(part if held <= MEMORY_BYTES else self._pack(part))
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         for frame in self._frames:
