@@ -103,6 +103,29 @@ def waiting_times(units, rng):
     return {"mean": np.nanmean(times, 1), "sd": np.nanstd(times, 1, ddof=1), "n": n}, truth, None
 
 
+def few_values(draw):
+    """Means of one to five values. ``draw`` gives the true means, and five values for each."""
+
+    def simulate(units, rng):
+        truth, values = draw(units, rng)
+        n = rng.integers(1, 6, units)
+        values = np.ma.array(values, float, mask=np.arange(5)[:, None] >= n)
+        sd = values.std(axis=0, ddof=1).filled(np.nan)
+        return {"mean": values.mean(axis=0).data, "sd": sd, "n": n}, truth, None
+
+    return simulate
+
+
+def top_ratings(units, rng):
+    liking = rng.beta(9, 1, units)
+    return 1 + 4 * liking, 1 + rng.binomial(4, liking, (5, units))
+
+
+def rare_spending(units, rng):
+    buying = rng.beta(2, 8, units)
+    return 30 * buying, (rng.random((5, units)) < buying) * rng.gamma(3, 10, (5, units))
+
+
 def genes(units, rng):
     truth = np.where(rng.random(units) < 0.2, rng.standard_t(4, units), rng.normal(0, 0.1, units))
     return student(truth, 4, rng), truth, None
@@ -134,6 +157,8 @@ TRUTHS = {
     "means of 2–30": school_scores,
     "means whose sd grows": growing_sd,
     "means of exponential values": waiting_times,
+    "1–5 ratings, most at the top": few_values(top_ratings),
+    "1–5 amounts, most of them 0": few_values(rare_spending),
     "4 degrees of freedom": genes,
     "two arms": lifts,
     "two arms, 98% successes": nearly_all_succeed,

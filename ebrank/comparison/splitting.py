@@ -92,7 +92,7 @@ def _dealt(successes: Array, trials: Array, rng: np.random.Generator) -> tuple[A
 
 def _deal_trials(binomial: Binomial, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
     successes, failures, held, aside = _dealt(*binomial.effective(units), rng)
-    return _with_data(units, *log_odds(successes, failures)), held / aside
+    return _with_data(units, *log_odds(successes, failures)), binomial.link.at_share(held / aside)
 
 
 def _deal_arms(two_arm: TwoArm, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
@@ -107,7 +107,8 @@ def _proportions(binomial: Binomial, units: Units) -> tuple[Array, Array]:
     successes, trials = binomial.effective(units)
     # The variance is taken nearer ½, since a list favours units whose few trials all went one way.
     smoothed = (successes + 1) / (trials + 2)
-    return successes / trials, np.sqrt(smoothed * (1 - smoothed) / trials)
+    link, se = binomial.link, np.sqrt(smoothed * (1 - smoothed) / trials)
+    return link.at_share(successes / trials), (link.high - link.low) * se
 
 
 def _thin_arms(two_arm: Conditional, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:

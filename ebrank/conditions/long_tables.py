@@ -19,6 +19,7 @@ from ebrank.data.alleles import ALLELES, other_strand
 from ebrank.data.blocks import Result, join, map_arrays
 from ebrank.data.covariates import levels_of
 from ebrank.data.study import Study, is_usable, usable_columns
+from ebrank.likelihoods.scales import Identity
 
 MOST_CONDITIONS = 100
 # Units × conditions, missing cells included. Each takes up to about 80 bytes.
@@ -165,7 +166,8 @@ class LongTable:
 
     def panel(self, conditions: Sequence[str]) -> Measurements:
         """The usable rows of these conditions. Each one's likelihood learns from its own rows."""
-        stated, position = self.study.stated, np.cumsum(self.usable, dtype=np.int32) - 1
+        stated = self.study.stated.held_to(Identity())  # Conditions must share one link.
+        position = np.cumsum(self.usable, dtype=np.int32) - 1
         parts = (frame.cast(pl.Float64).to_numpy().T for _, frame in self._frames(stated.columns))
         columns, measured = join(parts, len(self.unit)), []
         for name in conditions:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from ebrank.likelihoods.kinds import KINDS
 
 if TYPE_CHECKING:
     from ebrank.likelihoods.base import Likelihood, Units
+    from ebrank.likelihoods.scales import Link
 
 
 class Study(Blocks):
@@ -61,6 +63,16 @@ class Study(Blocks):
     @cached_property
     def likelihood(self) -> Likelihood:
         return self.stated.calibrated(self.map_columns)
+
+    def held_to(self, link: Link) -> Self:
+        """The study, with a likelihood that keeps this link if it has a choice."""
+        if (stated := self.stated.held_to(link)) == self.stated:
+            return self
+        held = copy.copy(self)
+        for cached in ("likelihood", "units"):
+            vars(held).pop(cached, None)
+        held.stated = stated
+        return held
 
     def map_units(self, function: Callable[[Units], Result]) -> Iterator[Result]:
         return self.map_columns(partial(_as_units, function, self.likelihood))

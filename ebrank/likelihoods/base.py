@@ -14,7 +14,7 @@ import numpy as np
 from ebrank.core.checks import number
 from ebrank.core.types import Array
 from ebrank.likelihoods.kinds import KINDS
-from ebrank.likelihoods.scales import EFFECT, Scale
+from ebrank.likelihoods.scales import EFFECT, Link, Scale
 from ebrank.numerics.mixtures import Mixture
 
 
@@ -161,6 +161,10 @@ class Likelihood(ABC):
 
     def calibrated(self, study: MapColumns) -> Likelihood:
         """The likelihood with what it learns from a whole study, such as the average rate."""
+        return self
+
+    def held_to(self, link: Link) -> Self:
+        """The likelihood, bound to keep this link if ``calibrated`` would otherwise choose one."""
         return self
 
     @abstractmethod

@@ -17,7 +17,7 @@ from ebrank.likelihoods.counted import (
     signed_root,
     trial_codes,
 )
-from ebrank.likelihoods.scales import PROPORTION, Scale
+from ebrank.likelihoods.scales import PROPORTION, Logit, Scale
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class Binomial(Counted):
     scale: Scale = PROPORTION
 
     name = "binomial"
+
+    @property
+    def link(self) -> Logit:
+        assert isinstance(self.scale.link, Logit)
+        return self.scale.link
 
     def status(self, *columns: Array) -> Array:
         return trial_codes(*columns)

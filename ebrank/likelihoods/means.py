@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
-from ebrank.core.checks import LARGEST
 from ebrank.core.errors import InputError
-from ebrank.core.status import first_fault
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
-from ebrank.likelihoods.scales import MEAN, Scale
+from ebrank.likelihoods.bounded import Bounded, pile_link
+from ebrank.likelihoods.mean_columns import MeanColumns
+from ebrank.likelihoods.scales import MEAN, Link, Logit, Scale
 from ebrank.likelihoods.student import FEWEST_DF, Student
 from ebrank.likelihoods.variances import Variances, pool_variances
 
@@ -20,7 +21,7 @@ LARGEST_SHIFT = 2.0
 
 
 @dataclass(frozen=True)
-class Means(Student):
+class Means(MeanColumns, Student):
     """Student's t for a mean of n values, measured from the mean of all the values.
 
     The pooled variance follows a trend in the mean. A trend has three consequences, which are
@@ -41,31 +42,19 @@ class Means(Student):
         The sd of the values within a typical unit.
     prior_size
         In that rough shrinkage, the overall mean counts as this many values.
+    link
+        The link to use. By default, values that pile up at a bound are ``Bounded`` instead.
     """
 
     scale: Scale = MEAN
     sd: float = 1.0
     prior_size: float = 0.0
+    link: Link | None = None
 
     name = "means"
 
-    def status(self, *columns: Array) -> Array:
-        mean, sd, n = columns
-        return first_fault(
-            {
-                "missing estimate": np.isnan(mean),
-                "infinite estimate": np.isinf(mean),
-                "missing sample size": ~(n >= 1),
-                "negative sd": sd < 0,
-                "missing se": np.isnan(sd) & (n > 1),
-                "value out of range": (np.abs(mean) > LARGEST) | (sd > LARGEST) | (n > LARGEST),
-            }
-        )
-
-    def raw(self, *columns: Array) -> tuple[Array, Array]:
-        mean, sd, n = columns
-        with np.errstate(all="ignore"):
-            return mean, sd / np.sqrt(n)
+    def held_to(self, link: Link) -> Self:
+        return replace(self, link=link)
 
     def calibrated(self, study: MapColumns) -> Likelihood:
         units, size, total, df, squares = totals(study, _within)
@@ -76,6 +65,8 @@ class Means(Student):
                 "No unit has two values that differ, so the noise in a mean cannot be estimated: "
                 "give a standard error for each."
             )
+        if isinstance(link := self.link or pile_link(study), Logit):
+            return Bounded(self.overdispersion, replace(self.scale, link=link)).calibrated(study)
         average, within = total / size, squares / df
         between, size_squares = totals(study, partial(_between, average))
         # The analysis-of-variance estimate, kept from 0 by about its standard error.

@@ -86,21 +86,35 @@ class Relative:
 
 @dataclass(frozen=True)
 class Logit:
-    """The link of proportions."""
+    """The link of proportions, and of means between other bounds."""
 
-    name: str = "logit"
+    low: float = 0.0
+    high: float = 1.0
+
+    @property
+    def name(self) -> str:
+        return "logit" if (self.low, self.high) == (0, 1) else "bounded logit"
+
+    def share(self, natural: Array) -> Array:
+        """How far these values are on the way from ``low`` to ``high``."""
+        return (natural - self.low) / (self.high - self.low)
+
+    def at_share(self, share: Array) -> Array:
+        """The inverse of ``share``."""
+        return self.low + (self.high - self.low) * share
 
     def __call__(self, natural: Array) -> Array:
-        return scipy.special.logit(natural)
+        return scipy.special.logit(self.share(natural))
 
     def inverse(self, theta: Array) -> Array:
-        return scipy.special.expit(theta)
+        return self.at_share(scipy.special.expit(theta))
 
     def moments(self, law: Mixture) -> tuple[Array, Array]:
         parts = np.broadcast_arrays(*law)
         mean, sd = _logit_normal(*(np.array(part, float).ravel() for part in parts))
         shape = parts[0].shape
-        return Mixture(parts[0], mean.reshape(shape), sd.reshape(shape)).moments()
+        mean, sd = Mixture(parts[0], mean.reshape(shape), sd.reshape(shape)).moments()
+        return self.at_share(mean), (self.high - self.low) * sd
 
 
 @kernel

@@ -17,6 +17,7 @@ from ebrank.data.covariates import with_covariates
 from ebrank.data.stores import MEMORY, Store
 from ebrank.data.study import Study
 from ebrank.genetics.places import has_places
+from ebrank.likelihoods.scales import Identity
 from ebrank.pipeline.results import Result
 from ebrank.pipeline.settings import OnProgress, Settings, silent
 from ebrank.posterior.drawn_study import DrawnStudy
@@ -136,6 +137,11 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
     if combined and study.attrs.get("scale") not in ("effect", "mean"):
         raise InputError("This result combines counts that it does not hold: give their table.")
     prior = resolve_prior(settings.prior, settings.dependence)
+    # A given prior keeps its own link, and an excess is a difference.
+    if isinstance(prior, NormalMixture):
+        study = study.held_to(prior.scale.link if prior.scale else Identity())
+    elif settings.excess:
+        study = study.held_to(Identity())
     blocks: Blocks = study
     if isinstance(prior, NormalMixture):
         if effects := prior.covariates:

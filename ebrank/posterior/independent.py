@@ -40,7 +40,7 @@ ATOM_BLUR = 0.05
 EXCESS = {
     "identity": Scale("excess"),
     "log": Scale("excess ratio", Log()),
-    "logit": Scale("excess odds ratio", Log()),
+    **dict.fromkeys(["logit", "bounded logit"], Scale("excess odds ratio", Log())),
 }
 
 

@@ -170,6 +170,11 @@ class PriorLaw:
                 f"The prior is for each unit's {own.name}, and these data measure its "
                 f"{theirs.name}: fit a prior to data like these."
             )
+        if theirs.name == "mean" and theirs.link != (own.link if own else Identity()):
+            raise InputError(
+                "The prior and these means differ in whether, or where, the values pile up at a "
+                "bound: fit a prior to data like these."
+            )
         if self.covariates is None:
             return self
         return replace(self, covariates=self.covariates.for_data(dict(blocks.covariates)))

@@ -11,7 +11,7 @@ import numpy as np
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.io.write.writing import whole_file
-from ebrank.likelihoods.scales import EFFECT, LINKS, Scale
+from ebrank.likelihoods.scales import EFFECT, LINKS, Logit, Scale
 from ebrank.priors.dependence import Dependence
 from ebrank.priors.design.basis import Points
 from ebrank.priors.design.effects import CURVES, CovariateEffects, Effect
@@ -38,7 +38,7 @@ def prior_record(prior: PriorLaw) -> dict[str, Any]:
         "format": FORMAT,
         "version": VERSION,
         "likelihood": prior.likelihood,
-        "scale": scale and {"name": scale.name, "link": scale.link.name, "origin": scale.origin},
+        "scale": scale and _scale_record(scale),
         "by": prior.by,
         "family": prior.family,
         "parameters": prior.parameters,
@@ -56,6 +56,22 @@ def prior_record(prior: PriorLaw) -> dict[str, Any]:
             "limits": dependence.limits,
         },
     }
+
+
+def _scale_record(scale: Scale) -> dict[str, Any]:
+    link = scale.link
+    record = {"name": scale.name, "link": link.name, "origin": scale.origin}
+    if isinstance(link, Logit) and link != Logit():
+        record["bounds"] = [link.low, link.high]
+    return record
+
+
+def _scale_from(record: dict[str, Any]) -> Scale:
+    low, high = _numbers(record.get("bounds", [0, 1]), (2,)).tolist()
+    if not low < high:
+        raise ValueError
+    link = Logit(low, high) if "bounds" in record else LINKS[record["link"]]
+    return Scale(str(record["name"]), link, _numbers(record["origin"], ()).item())
 
 
 def write_record(record: dict[str, Any], path: str | PathLike[str]) -> None:
@@ -128,9 +144,7 @@ def _since_version_2(record: dict[str, Any]) -> dict[str, Any]:
     if not 0 <= record["outlying"] < components:
         raise ValueError
     if scale:
-        scale = Scale(
-            str(scale["name"]), LINKS[scale["link"]], _numbers(scale["origin"], ()).item()
-        )
+        scale = _scale_from(scale)
     return {
         "likelihood": record["likelihood"] and str(record["likelihood"]),
         "scale": scale,

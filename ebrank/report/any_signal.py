@@ -115,7 +115,8 @@ def any_difference(
             return _check_the_data(names(outliers), len(outliers))
         spread, values = _spread_of_estimates(blocks), "estimates"
     else:
-        spread, values = _spread_of_counts(study.signed, selection), "counts"
+        spread = _spread_of_counts(study.signed, selection)
+        values = "means" if blocks.likelihood.scale.name == "mean" else "counts"
     # The χ² finds many small differences, the maximum a lone one; each gets half the level.
     extreme = blocks.count * math.erfc(spread.largest / math.sqrt(2))
     p = 2 * min(spread.p, extreme)

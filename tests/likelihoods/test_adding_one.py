@@ -42,5 +42,5 @@ def test_waiting_times_go_through_python_the_shell_a_saved_prior_and_the_report(
     mass = np.exp(-2 * (np.log(wait) - 3) ** 2 - arrivals * np.log(wait) - waited / wait)
     found = pl.read_csv(tmp_path / "ranks.csv")["posterior_mean"].to_numpy()
     assert found == pytest.approx((mass * wait).sum(axis=0) / mass.sum(axis=0), rel=0.2)
-    assert "against the overall wait" in " ".join(run.stdout.split())
+    assert "against the overall wait" in run.stdout + run.stderr
     assert "raw wait" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -108,6 +108,11 @@ def test_every_likelihood_conforms(kind):
     check_likelihood(configured(kind, {}), *EXAMPLES[kind])
 
 
+def test_means_at_a_ceiling_conform():
+    columns = [5, 5, 5, 4.5, 2], [np.nan, 0, 0, 0.7, 1.1], [1, 2, 9, 2, 400]
+    check_likelihood(configured("means", {}), *columns)
+
+
 def test_the_check_finds_a_posterior_that_is_only_approximate():
     @dataclass(frozen=True)
     class Approximate(Poisson):

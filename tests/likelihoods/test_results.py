@@ -52,6 +52,35 @@ def test_equal_films_near_the_top_of_the_scale_stay_equal():
     np.testing.assert_allclose(shrunk, 4.7, atol=0.1)
 
 
+@pytest.mark.parametrize("name", ["1–5 ratings, most at the top", "1–5 amounts, most of them 0"])
+def test_few_values_piled_at_a_bound_are_not_taken_for_exact(name):
+    """With a t likelihood the intervals cover 63-72%."""
+    rng, found = np.random.default_rng(7), []
+    for _ in range(4):
+        data, truth, _ = TRUTHS[name](400, rng)
+        ranks = ebrank.uncertainty(pl.DataFrame(data))
+        found.append([truth, *(ranks[f"posterior_{part}"] for part in ("lower", "mean", "upper"))])
+    truth, low, mean, high = np.hstack(found)
+    assert 0.8 < np.mean((low <= truth) & (truth <= high)) < 0.95
+    assert np.mean((mean - truth) ** 2) < 0.95 * truth.var()
+    assert abs(np.mean(mean - truth)) < 0.1 * truth.std()
+
+
+def test_a_given_prior_decides_whether_means_are_bounded(tmp_path):
+    films = pl.DataFrame(TRUTHS["1–5 ratings, most at the top"](300, np.random.default_rng(8))[0])
+    prior = ebrank.fit(films, prior="gaussian")
+    prior.save(tmp_path / "prior.json")
+    whole = ebrank.rank(films, prior=prior)["posterior_mean"].values
+    below = films["mean"].to_numpy() < 5
+    part = ebrank.rank(films.filter(below), prior=tmp_path / "prior.json")["posterior_mean"]
+    np.testing.assert_allclose(part, whole[below], atol=0.1)
+    with pytest.raises(ebrank.InputError, match="The prior is for means from"):
+        ebrank.rank(films.with_columns(pl.col("mean") + 1), prior=prior)
+    # A prior with no scale of its own is in stars.
+    tight = ebrank.rank(films, prior=ebrank.NormalMixture([1], [4.5], [0.001]))
+    np.testing.assert_allclose(tight["posterior_mean"], 4.5, atol=0.001)
+
+
 def test_hidden_counts_do_not_make_small_units_look_bad():
     rng = np.random.default_rng(3)
     expected, truth = rng.lognormal(2.3, 0.8, 800), rng.gamma(25, 1 / 25, 800)

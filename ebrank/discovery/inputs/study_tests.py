@@ -152,6 +152,8 @@ def _computed(given: PValues, study: Study, against: float | None) -> PValues:
 
 
 def _on_link_scale(against: float, scale: Any) -> float:
+    if scale.link.name == "bounded logit" and not scale.link.low < against < scale.link.high:
+        raise InputError(f"against is {against:g}: give a mean that is within the values' range.")
     if scale.link.name == "logit":
         check_rate(against, "For proportions, against")
     elif scale.link.name == "log":

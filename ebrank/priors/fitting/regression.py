@@ -13,7 +13,7 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.scales import Identity
+from ebrank.likelihoods.scales import Identity, Logit
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.priors.design.effects import CURVES
 from ebrank.priors.design.regressors import POLYNOMIAL, Penalties, Regressors
@@ -75,9 +75,7 @@ class Problem:
         ):
             return 0.0
         scale = likelihood.scale
-        return 0.5 - float(scale.link.inverse(np.array(scale.origin))) * (
-            scale.link.name == "logit"
-        )
+        return -np.tanh(scale.origin / 2) / 2 if isinstance(scale.link, Logit) else 0.5
 
     @cached_property
     def centre_prior(self) -> tuple[float, float]:

@@ -11,14 +11,13 @@ from scipy.special import bdtrik, pdtrik, stdtrit
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
-from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student
 from ebrank.posterior.ensembles import oriented
 from ebrank.ranking.ranks import lowest_ranked
 from ebrank.ranking.scores import make_scorer
 from ebrank.report import style
-from ebrank.report.analysis import STANDARD_ERROR, Analysis, analyse
+from ebrank.report.analysis import SIZES, STANDARD_ERROR, Analysis, analyse
 from ebrank.report.plots.axes import MARGIN, MOST_POINTS, AxisScale, cloud, sample
 from ebrank.report.plots.labels import name_points
 from ebrank.report.wording import capital
@@ -101,7 +100,7 @@ def control_limits(analysis: Analysis, size: Array, level: float) -> tuple[Array
     They are exact for Poisson and binomial counts. NaN stands for a limit that none can pass.
     """
     likelihood, common, tail = analysis.units.likelihood, _common_value(analysis), (1 - level) / 2
-    if not isinstance(likelihood, Poisson | Binomial):
+    if likelihood.name not in SIZES:
         df = np.median(likelihood.df(analysis.units)) if isinstance(likelihood, Student) else np.inf
         centre, reach = analysis.working(common), -stdtrit(min(df, NORMAL_DF), tail) * size
         return analysis.natural(centre - reach), analysis.natural(centre + reach)

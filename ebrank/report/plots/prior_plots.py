@@ -118,7 +118,7 @@ def plot_covariate(
 
 def draw_profile(analysis: Analysis, profile: Profile, *, ax: Axes | None = None) -> Axes:
     """`plot_covariate`, from the covariate's profile."""
-    link = analysis.study.likelihood.scale.link
+    link = analysis.posterior.blocks.likelihood.scale.link
     low, centre, high = analysis.shown(
         link.inverse(np.array([profile.low, profile.centre, profile.high]))
     )

@@ -1,0 +1,29 @@
+"""The columns ``mean``, ``sd`` and ``n``, which two likelihoods share."""
+
+import numpy as np
+
+from ebrank.core.checks import LARGEST
+from ebrank.core.status import first_fault
+from ebrank.core.types import Array
+
+
+class MeanColumns:
+    """``Likelihood.status`` and ``Likelihood.raw``, for means."""
+
+    def status(self, *columns: Array) -> Array:
+        mean, sd, n = columns
+        return first_fault(
+            {
+                "missing estimate": np.isnan(mean),
+                "infinite estimate": np.isinf(mean),
+                "missing sample size": ~(n >= 1),
+                "negative sd": sd < 0,
+                "missing se": np.isnan(sd) & (n > 1),
+                "value out of range": (np.abs(mean) > LARGEST) | (sd > LARGEST) | (n > LARGEST),
+            }
+        )
+
+    def raw(self, *columns: Array) -> tuple[Array, Array]:
+        mean, sd, n = columns
+        with np.errstate(all="ignore"):
+            return mean, sd / np.sqrt(n)
