@@ -81,8 +81,12 @@ class Study(Blocks):
         """One column of the usable rows."""
         if name not in self.names:
             raise InputError(f"There is no column {name!r}: choose from {', '.join(self.names)}.")
-        frames = self.frames(list(dict.fromkeys([name, "status"])))
-        return pl.concat([frame[name].filter(is_usable(frame)) for frame in frames])
+        return pl.concat([frame[name] for frame in self.usable_frames(name)])
+
+    def usable_frames(self, *names: str) -> Iterator[pl.DataFrame]:
+        """The usable rows, with these columns and ``status``."""
+        frames = self.frames(list(dict.fromkeys([*names, "status"])))
+        return (frame.filter(is_usable(frame)) for frame in frames)
 
     def rows(self, units: Array, columns: list[str]) -> pl.DataFrame:
         """These columns of some of the usable rows, in the order given."""

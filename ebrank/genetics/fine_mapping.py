@@ -15,9 +15,9 @@ COVERAGE = 0.95
 # effect. Otherwise, where most loci hold one, a lone variant would be called causal on no evidence.
 # The fit leaves this out: loci are small because their z are, so it would see too many effects.
 SMALL = 0.25
-# A posterior is merged into this many normals, each for a band of sizes this wide on the log scale.
-# Its mean and sd are kept exactly.
-BANDS, BAND_WIDTH = 9, 0.3
+# A posterior is merged into this many bands of sizes, this wide on the log scale. Each has one
+# normal for its narrower terms and one for its wider. The mean and sd are kept exactly.
+BANDS, BAND_WIDTH = 9, 0.2
 
 
 class Causal(NamedTuple):
@@ -29,11 +29,14 @@ class Causal(NamedTuple):
     no_effect: Array
 
 
-def find_causal(variants: Variants, prior: LocusPrior) -> Causal:
-    """Inclusion probabilities, and the sets that hold the causal variant if there is one."""
+def find_causal(variants: Variants, prior: LocusPrior, usual_size: float) -> Causal:
+    """Inclusion probabilities, and the sets that hold the causal variant if there is one.
+
+    ``usual_size`` is the median number of variants in the study's loci.
+    """
     pip = prior.factors(variants)
     pip *= variants.odds
-    fullness = np.minimum(variants.sizes / (SMALL * np.median(variants.sizes)), 1)
+    fullness = np.minimum(variants.sizes / (SMALL * usual_size), 1)
     none = null_factor(variants.peak) * (prior.weights[0] + (1 - fullness) / fullness)
     some = variants.totals(pip)
     lead, edge = _leads_and_edges(pip.copy(), variants.starts, COVERAGE * some)
@@ -106,7 +109,7 @@ def _bands(
 
     Returns each band's mass, mean, and sum of squares about the mean: 3 × loci × bands.
     """
-    bands = np.zeros((3, len(peak), BANDS))
+    bands = np.zeros((3, len(peak), 2 * BANDS))
     masses, means = np.empty(most_terms), np.empty(most_terms)
     spreads, sizes = np.empty(most_terms), np.empty(most_terms)
     for locus in range(len(peak)):
@@ -121,16 +124,17 @@ def _bands(
                 spreads[count] = gain * unit[j] * unit[j]
                 sizes[count] = math.log(means[count] * means[count] + spreads[count] + 1e-300) / 2
                 count += 1
-        total = typical = 0.0
+        total = typical = usual_spread = 0.0
         for term in range(count):
             total += masses[term]
             typical += masses[term] * sizes[term]
+            usual_spread += masses[term] * spreads[term]
         for term in range(count):
             mass = masses[term] / total
             if mass < 1e-15:
                 continue
             place = (sizes[term] - typical / total) / BAND_WIDTH + BANDS / 2
-            band = int(min(max(place, 0), BANDS - 1))
+            band = 2 * int(min(max(place, 0), BANDS - 1)) + (spreads[term] > usual_spread / total)
             # Welford's update, which loses nothing when the spread is tiny beside the mean.
             step = means[term] - bands[1, locus, band]
             earlier = bands[0, locus, band]

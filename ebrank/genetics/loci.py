@@ -71,7 +71,7 @@ class RankedLoci:
     def table(self) -> pl.DataFrame:
         """A row for each of the ranking's units."""
         study, loci = self.study, self.loci
-        cut, causal = loci.cut, loci.causal
+        cut = loci.cut
         leads = study.rows(self.leads, ["id", *self._carried])
         first = [name for name in OF_LEAD if name in leads]
         results = {name: self.ranking[name] for name in self.ranking.columns}
@@ -85,8 +85,8 @@ class RankedLoci:
                 "estimate": loci.z * loci.se,
                 "se": loci.se,
                 **results,
-                "pip": causal.pip[causal.lead],
-                "credible_set_size": np.add.reduceat(causal.in_set, cut.starts[:-1], dtype=int),
+                "pip": loci.lead_pip,
+                "credible_set_size": loci.set_size,
                 "variants": np.diff(cut.starts),
                 "start": position.gather(cut.rows[cut.starts[:-1]]),
                 "end": position.gather(cut.rows[cut.starts[1:] - 1]),
@@ -108,10 +108,10 @@ class RankedLoci:
 
     def variant_columns(self) -> dict[str, Array]:
         """``VARIANT_COLUMNS``, for each of the study's usable rows."""
-        cut, causal = self.loci.cut, self.loci.causal
+        loci, cut = self.loci, self.loci.cut
         return cut.marks(self.order, self.leads) | {
-            "pip": cut.by_variant(causal.pip),
-            "in_credible_set": cut.by_variant(causal.in_set),
+            "pip": cut.by_variant(loci.pip.read()),
+            "in_credible_set": cut.by_variant(loci.in_set.read()),
         }
 
     @property

@@ -7,7 +7,7 @@ needs no LD: given the causal variant's estimate, the others' say nothing more o
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -24,7 +24,7 @@ from ebrank.priors.mixture import NormalMixture
 
 # A locus's variants with z² below WEAK are pooled in cells 1 wide in z², and SE_STEP wide in log
 # se. That changes their Bayes factors by about 1%, and the strong variants' not at all.
-WEAK, SE_STEP, SE_CELLS = 9, 0.35, 64
+WEAK, SE_STEP, SE_CELLS = 9, 0.2, 64
 # Variants whose z² is this far below their locus's largest have no say in it, and share one cell.
 OUTSHONE = 100.0
 # The prior's sds are a factor of √2 apart. The first is one standard error, since smaller effects
@@ -69,6 +69,13 @@ class Variants:
             peak=z[centres] ** 2,
             peak_log_se=np.log(se[centres]),
         )
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """The loci of all the parts, one after another."""
+        arrays = {f.name: np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)}
+        sizes = np.concatenate([part.sizes for part in parts])
+        return cls(**arrays | {"starts": np.append(0, np.cumsum(sizes))})
 
     @cached_property
     def sizes(self) -> Array:

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
+from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.alleles import ALLELES
 from ebrank.data.blocks import collect_units
 from ebrank.data.covariates import with_covariates
-from ebrank.data.study import Study, is_usable
+from ebrank.data.stores import Column
+from ebrank.data.study import Study
 from ebrank.genetics.annotations import annotate
 from ebrank.genetics.clumping import clump
 from ebrank.genetics.cutting import FREE, cut_by_distance, numbered
-from ebrank.genetics.fine_mapping import Causal, effect_sizes, find_causal
+from ebrank.genetics.fine_mapping import effect_sizes, find_causal
 from ebrank.genetics.locus_options import LocusOptions
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
 from ebrank.genetics.panel import Panel
 from ebrank.genetics.places import (
-    chromosome_numbers,
-    genome_places,
     has_places,
-    within_genes,
+    study_places,
 )
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.selection.rules import Selection
@@ -40,6 +41,8 @@ from ebrank.priors.mixture import NormalMixture
 COMMONEST = 0.05
 # A panel that matches less than this share of the variants is worth a warning.
 WELL_MATCHED = 0.5
+# Loci are fine-mapped about this many variants at a time, which bounds the memory.
+STRETCH = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,19 @@ class Cut:
     def count(self) -> int:
         return len(self.centres)
 
+    def stretches(self) -> list[Cut]:
+        """The loci, in runs that have about ``STRETCH`` variants each."""
+        first = np.unique(self.starts[:-1] // STRETCH, return_index=True)[1]
+        return [
+            replace(
+                self,
+                rows=self.rows[self.starts[low] : self.starts[high]],
+                starts=self.starts[low : high + 1] - self.starts[low],
+                centres=self.centres[low:high],
+            )
+            for low, high in pairwise([*first, self.count])
+        ]
+
     def by_variant(self, values: Array) -> Array:
         """From values in the order of ``rows``, the same in the order of the study."""
         result = np.empty_like(values)
@@ -80,23 +96,25 @@ class Cut:
 class Loci:
     """A study's loci, along the genome, with the model fitted to them.
 
-    ``causal`` has the variants in the order of ``cut.rows``. ``z`` and ``se`` are the leads', and
-    ``cell_se`` the cells'; the standard errors are on the scale asked for.
+    ``z`` and ``se`` are the leads', and ``cell_se`` the cells'; the standard errors are on the
+    scale asked for.
     """
 
     cut: Cut
     cells: Variants
     model: LocusPrior
-    causal: Causal
+    #: For each variant, in the order of ``cut.rows``.
+    pip: Column
+    in_set: Column
+    #: For each locus. Its lead is its likeliest causal variant, as a position in the study.
+    leads: Array
+    lead_pip: Array
+    set_size: Array
+    no_effect: Array
     z: Array
     se: Array
     cell_se: Array
     notes: tuple[str, ...]
-
-    @property
-    def leads(self) -> Array:
-        """Each locus's likeliest causal variant, as its position in the study."""
-        return self.cut.rows[self.causal.lead]
 
     @cached_property
     def prior(self) -> NormalMixture:
@@ -112,7 +130,7 @@ class Loci:
         return self._signed(np.ones(len(self.cell_se)))
 
     def _signed(self, unit: Array) -> Mixture:
-        laws = effect_sizes(self.cells, self.model, unit, self.causal.no_effect)
+        laws = effect_sizes(self.cells, self.model, unit, self.no_effect)
         laws.mean[self.z < 0] *= -1
         return laws
 
@@ -120,12 +138,10 @@ class Loci:
 def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:
     """Cut loci around the variants of greatest ``strength``. With a panel, that must be |z|."""
     panel = None if options.ld is None else _matched_panel(study, options)
-    number = chromosome_numbers(study.column("chromosome"))[0]
-    if "gene" in study.names:
-        number = within_genes(number, study.column("gene"))
-    places = genome_places(number, study.column("position"))
+    places = study_places(study)
     order = np.argsort(places, kind="stable").astype(np.int32)
-    places, strength = places[order], strength[order]
+    places = places[order]
+    strength = strength[order]
     if panel is None:
         centre, matched = np.full(len(places), FREE, np.int32), 0
         words = (
@@ -143,6 +159,7 @@ def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:
     cut_by_distance(places, strength, options.window, centre)
     del places, strength  # They are much of the memory that a large study takes.
     centres, locus = numbered(centre)
+    del centre
     starts = np.append(0, np.cumsum(np.bincount(locus)))
     if "gene" in study.names:
         words += " Each gene has loci of its own."
@@ -151,8 +168,7 @@ def cut_genome(study: Study, strength: Array, options: LocusOptions) -> Cut:
 
 def _matched_panel(study: Study, options: LocusOptions) -> Panel:
     names = [name for name in ("chromosome", "position", *ALLELES) if name in study.names]
-    frames = (frame.filter(is_usable(frame)) for frame in study.frames([*names, "status"]))
-    panel = Panel.matched(options.panel_files, frames)
+    panel = Panel.matched(options.panel_files, study.usable_frames(*names))
     if panel.matches < WELL_MATCHED * study.count:
         warnings.warn(
             f"Only {panel.matches:,} of the {study.count:,} variants are in the panel. For the "
@@ -177,20 +193,45 @@ def map_loci(
 ) -> Loci:
     """Fit the prior over the loci, and find their likely causal variants."""
     z, se = collect_units(study, normal_scores)
-    variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
-    notes: tuple[str, ...] = ()
-    if covariates:
-        held = with_covariates(study, covariates).held()
-        values = np.take(held.units.covariates, cut.rows, axis=1)  # type: ignore[arg-type]
-        design = Design.of(dict(held.covariates), values)
-        variants, notes = annotate(variants, design, values, cutoff)
-    if scale == "standardised":
-        se *= genotype_sd(study, se)
-    cells, (cell_se,) = variants.pooled(se[cut.rows])
+    odds, notes = _annotated(study, cut, z, se, covariates, cutoff) if covariates else (None, ())
+    unit = se * genotype_sd(study, se) if scale == "standardised" else se
+
+    def variants_of(part: Cut) -> Variants:
+        variants = Variants.of(z, se, part.rows, part.starts, part.centres)
+        return variants if odds is None else replace(variants, odds=odds[part.rows])
+
+    parts = cut.stretches()
+    pooled = list(in_threads(lambda part: variants_of(part).pooled(unit[part.rows]), parts))
+    cells = Variants.joined([cells for cells, _ in pooled])
+    cell_se = np.concatenate([se for _, (se,) in pooled])
     model = fit_locus_prior(cells, cutoff)
-    causal = find_causal(variants, model)
-    leads = cut.rows[causal.lead]
-    return Loci(cut, cells, model, causal, z[leads], se[leads], cell_se, notes)
+    usual_size, of_loci = float(np.median(np.diff(cut.starts))), []
+
+    def of_variants() -> Iterator[tuple[Array, Array]]:
+        found = in_threads(lambda part: find_causal(variants_of(part), model, usual_size), parts)
+        for part, (pip, in_set, lead, no_effect) in zip(parts, found, strict=True):
+            set_size = np.add.reduceat(in_set, part.starts[:-1], dtype=int)
+            of_loci.append((part.rows[lead], pip[lead], set_size, no_effect))
+            yield pip, in_set
+
+    pip, in_set = study.store.keep_blocks(of_variants(), study.count)
+    leads, lead_pip, set_size, no_effect = map(np.concatenate, zip(*of_loci, strict=True))
+    return Loci(
+        *(cut, cells, model, pip, in_set, leads, lead_pip, set_size, no_effect),
+        *(z[leads], unit[leads], cell_se, notes),
+    )
+
+
+def _annotated(
+    study: Study, cut: Cut, z: Array, se: Array, covariates: Sequence[str], cutoff: Selection | None
+) -> tuple[Array, tuple[str, ...]]:
+    """Each of the study's variants' prior odds of being causal, and what the covariates do."""
+    held = with_covariates(study, covariates).held()
+    values = np.take(held.units.covariates, cut.rows, axis=1)  # type: ignore[arg-type]
+    design = Design.of(dict(held.covariates), values)
+    variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
+    variants, notes = annotate(variants, design, values, cutoff)
+    return cut.by_variant(variants.odds), notes
 
 
 def _strength(units: Units) -> Array:

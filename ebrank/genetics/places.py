@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.types import Array
+from ebrank.data.blocks import join
 from ebrank.data.study import Study
 
 # The chromosome's number is above these bits, and the position is in them. Positions and distances
@@ -54,7 +55,23 @@ def genome_places(number: Array, position: pl.Series) -> Array:
     return places
 
 
-def within_genes(number: Array, gene: pl.Series) -> Array:
+def study_places(study: Study) -> Array:
+    """The places of the usable rows, found a frame at a time. Each gene has its own chromosomes."""
+    if "gene" in study.names:
+        number = chromosome_numbers(study.column("chromosome"))[0]
+        return genome_places(_within_genes(number, study.column("gene")), study.column("position"))
+    typed = pl.col("chromosome").cast(pl.String).fill_null("")
+    found = pl.concat(frame.select(typed.unique()) for frame in study.usable_frames("chromosome"))
+    names = found.to_series().unique()
+    numbered = typed.replace_strict(names, chromosome_numbers(names)[0], return_dtype=pl.Int32)
+    parts = (
+        genome_places(frame.select(numbered).to_series().to_numpy(), frame["position"])
+        for frame in study.usable_frames("chromosome", "position")
+    )
+    return join(parts, study.count)
+
+
+def _within_genes(number: Array, gene: pl.Series) -> Array:
     """Chromosomes' numbers that differ for each gene, so that no locus spans two genes."""
     pairs = pl.DataFrame({"gene": gene.cast(pl.String).fill_null(""), "chromosome": number})
     return np.where(number < 0, -1, pairs.to_struct().rank("dense").to_numpy().astype(np.int32))

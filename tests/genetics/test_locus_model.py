@@ -36,7 +36,7 @@ def test_a_locus_has_the_posterior_of_one_effect(seed, size, signal):
     z = rng.standard_normal(size) + signal * (rng.random(size) < 0.05)
     prior = LocusPrior(np.array([0.6, 0.3, 0.1]), np.array([4.0, 100.0]), 0.3, 0.0)
     variants = as_variants(z, se, np.array([size]))
-    causal = find_causal(variants, prior)
+    causal = find_causal(variants, prior, np.median(variants.sizes))
 
     estimate, variance = np.abs(z * se), prior.variances[:, None] * se**0.6
     ratio = norm.logpdf(estimate, 0, np.sqrt(variance + se**2)) - norm.logpdf(estimate, 0, se)
@@ -74,8 +74,9 @@ def test_a_cut_off_does_not_pass_for_signal():
     variants = as_variants(z[shown], se[shown], np.ones(shown.sum(), int))
     truth = np.array([0.95 * norm.pdf(3), 0.05 * norm.pdf(3, 0, np.sqrt(37))])
     near = np.abs(np.abs(z[shown]) - 3) < 0.05
+    usual_size = np.median(variants.sizes)
     aware, naive = (
-        find_causal(variants, fit_locus_prior(variants, cutoff)).pip[near].mean()
+        find_causal(variants, fit_locus_prior(variants, cutoff), usual_size).pip[near].mean()
         for cutoff in (Cutoff(2.5), None)
     )
     assert aware == pytest.approx(truth[1] / truth.sum(), abs=0.15) and naive > 0.95

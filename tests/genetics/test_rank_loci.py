@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 import ebrank
 from benchmarks.genomes import Architecture
 from ebrank import EbrankWarning, InputError
-from ebrank.genetics import mark_loci, rank_loci
+from ebrank.genetics import mapping, mark_loci, rank_loci
 
 ANSWERS = ("truth", "causal")
 
@@ -47,6 +47,17 @@ def with_signals(population, sizes):
 
 def significant(loci):
     return rows_of(loci)[np.abs(loci.estimate / loci.se).values > 5.45]
+
+
+@pytest.mark.parametrize("options", [{}, {"covariates": "coding", "scale": "standardised"}])
+@pytest.mark.filterwarnings("ignore:The table has no allele frequencies")
+def test_loci_are_the_same_however_many_are_mapped_at_a_time(table, options, monkeypatch):
+    table = table.with_columns(coding=pl.int_range(pl.len()) % 7 == 0)
+    table = table.sample(fraction=1, shuffle=True, seed=0)
+    whole = rank_loci(table, **options), ebrank.rank(table)
+    monkeypatch.setattr(mapping, "STRETCH", 150)
+    xr.testing.assert_identical(rank_loci(table, **options), whole[0])
+    xr.testing.assert_identical(ebrank.rank(table), whole[1])
 
 
 def test_the_leads_are_real_and_their_claims_honest(population):
