@@ -56,7 +56,8 @@ def test_a_report_reads_compresses_and_fits_the_whole_study_once(run, study, mon
 
 
 @pytest.mark.parametrize("arguments", [("report", "-o"), ("rank", "--report")])
-def test_each_warning_is_said_once_and_reaches_the_page(run, study, arguments):
+def test_each_warning_is_said_once_and_reaches_the_page(run, study, arguments, monkeypatch):
+    monkeypatch.setattr("ebrank.report.page.figures._source", lambda *_: "")
     # The p-values disagree with the other columns, and the rows stop at p = 0.05.
     z = np.random.default_rng(0).normal(0, 2, 2000)
     rows = [f"{value},1,0.5" for value in z[abs(z) > 1.96]]

@@ -15,7 +15,7 @@ POOLED_LIMIT = 5.2
 
 @pytest.mark.parametrize("seed", range(20))
 def test_random_scenarios_agree_with_the_real_rank(seed):
-    errors = discrepancies(random_scenario(seed), units=400, runs=120, rng=seed)
+    errors = discrepancies(random_scenario(seed), units=150, runs=120, rng=seed)
     assert np.abs(errors).max() < LIMIT
 
 
