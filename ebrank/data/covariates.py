@@ -1,5 +1,6 @@
 """A study's units together with the columns that a prior may depend on."""
 
+import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,16 +8,17 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from ebrank.core.errors import InputError
+from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.threads import in_threads
 from ebrank.core.types import Array
 from ebrank.data.blocks import BLOCK, Blocks, Covariate, Held, Result
 from ebrank.data.stores import Column, Derived
 from ebrank.data.study import Study
+from ebrank.data.written_numbers import decimal_mark, is_missing, to_numbers
 from ebrank.likelihoods.base import Likelihood, Units
 
-# How a missing number is commonly written in a column that was kept as text.
-MISSING = ("", "na", "nan", "n/a", "null", "none", ".", "-")
+# A column is one of numbers if it has this many distinct numbers for each distinct word.
+NUMBERS_TO_A_WORD = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +115,17 @@ def levels_of(column: pl.Series) -> tuple[tuple[str, ...], Array]:
 def _numbers(column: pl.Series) -> Array | None:
     """The column as numbers, with NaN for missing and infinite ones; None if it holds words."""
     if column.dtype == pl.String:
-        words = column.str.strip_chars()
-        column = words.cast(pl.Float64, strict=False)
-        if not words.filter(column.is_null()).str.to_lowercase().is_in(MISSING).all():
-            return None
+        text, column = column, column.cast(pl.Float64, strict=False)
+        words = text.filter(column.is_null()).unique()
+        if len(words := words.filter(~is_missing(words))):
+            mark = decimal_mark([text.unique()], ".") or "."
+            words = words.filter(to_numbers(words, mark).is_null()).sort()
+            if NUMBERS_TO_A_WORD * len(words) > text.n_unique():
+                return None
+            column = to_numbers(text, mark)
+        if len(words):
+            odd = f"Words among the numbers of {text.name}, such as {words[0]!r:.40},"
+            warnings.warn(f"{odd} count as missing.", EbrankWarning, stacklevel=2)
     elif not (column.dtype.is_numeric() or column.dtype.is_temporal()):
         return None
     numbers = column.to_physical().cast(pl.Float64).to_numpy()

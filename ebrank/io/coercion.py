@@ -96,7 +96,7 @@ def _over_unit(data: xr.Dataset) -> xr.Dataset:
     text = [n for n, v in data.variables.items() if v.dtype.kind in "OUT" and n != "unit"]
     if text and "genetic" not in data.attrs:
         from ebrank.data.datasets import dataset_to_frame
-        from ebrank.io.files.numbers import FIRST_CELLS
+        from ebrank.data.written_numbers import FIRST_CELLS
         from ebrank.io.recognise.columns import has_alleles
 
         if has_alleles(dataset_to_frame(data[text].head(FIRST_CELLS))):

@@ -12,7 +12,7 @@ from ebrank.core.checks import LARGEST
 from ebrank.core.compiled import kernel
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.types import Array
-from ebrank.io.files.numbers import tidied
+from ebrank.data.written_numbers import tidied
 
 
 @kernel

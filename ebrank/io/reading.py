@@ -20,6 +20,7 @@ from ebrank.core.checks import LARGEST
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.core.forking import refuse_if_forked
 from ebrank.data.datasets import is_table, to_dataset
+from ebrank.data.written_numbers import as_strings
 from ebrank.io.convert.audit import Audit, telling_columns
 from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
@@ -27,7 +28,6 @@ from ebrank.io.convert.recipes import RECIPES
 from ebrank.io.convert.rows import chosen_rows, main_rows
 from ebrank.io.files.containers import open_table
 from ebrank.io.files.frames import memory_table
-from ebrank.io.files.numbers import as_strings
 from ebrank.io.files.paths import PathLike, expand, rereadable, short_names, version_of
 from ebrank.io.files.tables import SAMPLE_ROWS, LabelledTable, MemoryTable, RawTable
 from ebrank.io.files.tally import CORRECTED, OTHER_TESTS, REPEATS, Tally, in_words

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array, By
 from ebrank.data.study import Study
+from ebrank.data.written_numbers import is_missing
 from ebrank.genetics.loci import RankedLoci
 from ebrank.io.coercion import as_study
-from ebrank.io.files.numbers import is_missing
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import RATIO, Scale
 from ebrank.likelihoods.selection.rules import Selection

@@ -12,6 +12,8 @@ from scipy import stats
 from ebrank import EbrankWarning, InputError, read
 from ebrank.cli import options
 from ebrank.cli.commands import rank
+from ebrank.data.covariates import with_covariates
+from ebrank.io.coercion import as_study
 from ebrank.io.convert import audit
 from ebrank.io.reading import open_study
 
@@ -329,6 +331,8 @@ def test_only_the_chosen_populations_flag_counts():
 def test_thousands_grouped_by_points_are_numbers(save):
     means = read(save("id;mean;sd;n\na;1.237,7;237,7;1.141\nb;1.160,4;177,8;810\n"))
     assert list(means["mean"]) == [1237.7, 1160.4] and list(means["n"]) == [1141, 810]
+    kept = read(save("id;b;se;beds\na;0,5;0,1;1.200\nb;0,7;0,1;950\n"), keep=["beds"])
+    assert list(kept["beds"]) == ["1200", "950"]
     gwas = "snp;chr;pos;a1;beta;se\nrs1;2;16.871.137;A;0,1;0,05\nrs2;2;17.054.720;C;-0,1;0,05\n"
     assert list(read(save(gwas))["position"]) == [16_871_137, 17_054_720]
 
@@ -352,3 +356,19 @@ def test_rounded_p_values_of_t_tests_give_their_degrees_of_freedom():
     for more in ({}, {"effect_allele": ["A"] * 60}):
         data = read({"beta": t / 4, "se": [0.25] * 60, "p": p, **more})
         assert data["df"].values == pytest.approx(10, rel=0.1)
+
+
+@pytest.mark.parametrize(("form", "gap"), [("{:,}", ""), ("{}", "#N/A"), ("${} ", "n/a")])
+def test_a_covariate_is_numeric_however_it_is_written(form, gap):
+    beds = np.arange(60) * 50
+    table = {"estimate": BETA, "se": SE, "beds": [gap, *map(form.format, beds[1:])]}
+    units = with_covariates(as_study(table, keep=["beds"]), ["beds"]).held().units
+    assert_allclose(units.covariates[0], [np.nan, *beds[1:]])
+
+
+def test_a_few_words_among_a_covariates_numbers_are_missing_and_others_are_levels():
+    table = {"estimate": BETA, "se": SE, "grade": ["1", "2", "Other"] * 20}
+    table["beds"] = ["Not Available", *map(str, range(59))]
+    with pytest.warns(EbrankWarning, match="beds, such as 'Not Available', count as missing"):
+        blocks = with_covariates(as_study(table, keep=["beds", "grade"]), ["beds", "grade"])
+    assert [each.levels for each in blocks.covariates] == [None, ("1", "2", "Other")]

@@ -118,7 +118,7 @@ def _size_ratios(study: Study, size: float, column: str | None) -> Array:
     """For each usable row, ``size`` over its value in the column, if there is one."""
     import numpy as np
 
-    from ebrank.io.files.numbers import as_strings, to_numbers
+    from ebrank.data.written_numbers import as_strings, to_numbers
     from ebrank.io.recognise.names import named
 
     if column is None:

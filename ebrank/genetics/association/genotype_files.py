@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import is_missing, to_numbers
 from ebrank.genetics.association.trend_statistic import Model, case_groups, genotype_scores
-from ebrank.io.files.numbers import is_missing, to_numbers
 
 PLINK_SUFFIXES = (".bed", ".bim", ".fam")
 # What PLINK must convert first.

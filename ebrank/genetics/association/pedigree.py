@@ -9,8 +9,8 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
+from ebrank.data.written_numbers import as_strings, is_missing, to_numbers
 from ebrank.io.files.decoding import TextFile
-from ebrank.io.files.numbers import as_strings, is_missing, to_numbers
 
 FAM = ("family", "person", "father", "mother", "sex", "phenotype")
 BIM = ("chromosome", "id", "cm", "position", "effect_allele", "other_allele")

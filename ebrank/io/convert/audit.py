@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import as_strings
 from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.recipes import COUNTED
-from ebrank.io.files.numbers import as_strings
 
 # Ids are compared by their hashes. Past this many, only those with the smallest hashes are kept.
 MOST_HASHES = 500_000

@@ -9,7 +9,7 @@ import polars as pl
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.io.files.numbers import EITHER_MARK, as_strings, is_missing
+from ebrank.data.written_numbers import EITHER_MARK, as_strings, is_missing
 from ebrank.io.files.tally import WORDS, ZERO_P, Tally
 
 NEW_ORDER = "The columns change order here. Give the joined files separately."

@@ -9,11 +9,11 @@ import polars as pl
 
 from ebrank.core.status import STATUS, status_codes
 from ebrank.core.types import Array
+from ebrank.data.written_numbers import as_strings, is_missing, log_of, standard_text, to_numbers
 from ebrank.io.convert.fields import CellCheck, Field
 from ebrank.io.convert.mismatches import corrected_se, count_contradictions
 from ebrank.io.convert.recipes import EVENTS, NUMERIC, RECIPES, WHOLE, Recipe
 from ebrank.io.files.formulas import as_typed
-from ebrank.io.files.numbers import as_strings, is_missing, log_of, standard_text, to_numbers
 from ebrank.io.files.tally import CONTRADICTED, NO_ID, UNSPLIT, Tally
 
 # What a batch has after its likelihood's columns, where the table has it.
@@ -290,7 +290,8 @@ class Plan:
             return cells
         text = as_strings(cells)
         if self.mark == ",":
-            return text.zip_with(~text.str.contains(r"^[-−]?[\d.]*,\d+$"), standard_text(text, ","))
+            is_number = text.str.contains(r"^[-−]?([\d.]*,\d+|[1-9]\d{0,2}(\.\d{3})+)$")
+            return text.zip_with(~is_number, standard_text(text, ","))
         return text
 
     def labels(self, frame: pl.DataFrame, way: int = 0) -> pl.Series:

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import as_strings, is_missing, tidied, to_numbers
 from ebrank.io.convert.fields import NEW_ORDER
 from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.recipes import COUNTED
 from ebrank.io.files.layout import FOOTNOTE
-from ebrank.io.files.numbers import as_strings, is_missing, tidied, to_numbers
 from ebrank.io.files.tally import COMMENTS, HEADERS, OTHER_TESTS, SUMMARY_ROW, TOTALS, UNITS, Tally
 
 # Footnotes are looked for in this many last rows.

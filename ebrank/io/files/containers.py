@@ -10,8 +10,8 @@ import polars as pl
 
 from ebrank.core.errors import EbrankWarning, InputError
 from ebrank.data.datasets import dataset_to_frame
+from ebrank.data.written_numbers import as_strings
 from ebrank.io.files.layout import HEADER_LINES, Score, distinct_names
-from ebrank.io.files.numbers import as_strings
 from ebrank.io.files.tables import BATCH_ROWS, SAMPLE_ROWS, Floats, MemoryTable, RawTable
 from ebrank.io.files.text import TextTable
 

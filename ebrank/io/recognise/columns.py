@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import FIRST_CELLS, as_strings, is_filled, is_missing, to_numbers
 from ebrank.io.convert.fields import Field, Fields, Unclear
 from ebrank.io.convert.recipes import COUNTED, NUMERIC, OWN_LIKELIHOOD, RECIPES
-from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, to_numbers
 from ebrank.io.recognise.choices import ARMS, Options
 from ebrank.io.recognise.estimates import (
     EFFECTS,

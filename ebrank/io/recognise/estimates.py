@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
+from ebrank.data.written_numbers import as_strings, is_filled, is_numeric, to_numbers
 from ebrank.io.convert.fields import Fields
-from ebrank.io.files.numbers import as_strings, is_filled, is_numeric, to_numbers
 from ebrank.io.recognise.formats import Format
 from ebrank.io.recognise.names import matching, plain, qualifiers, stem, words
 from ebrank.io.recognise.vocabulary import (

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from ebrank.data.written_numbers import FIRST_CELLS, as_strings, is_filled, is_missing, is_numeric
 from ebrank.io.convert.fields import Field, Fields
-from ebrank.io.files.numbers import FIRST_CELLS, as_strings, is_filled, is_missing, is_numeric
 from ebrank.io.recognise.estimates import MOST_CANDIDATES, is_key, is_row_name
 from ebrank.io.recognise.formats import Format
 from ebrank.io.recognise.names import matching

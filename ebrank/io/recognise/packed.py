@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from ebrank.data.written_numbers import FIRST_CELLS, is_numeric
 from ebrank.io.convert.fields import Field, Fields
-from ebrank.io.files.numbers import FIRST_CELLS, is_numeric
 
 _NUMBER = r"[-+−–]?[\d.,·]*\d(?:[eE][-+]?\d+)?"
 _TO = r"\s*(?:,|;|to|–|—|-)\s*"

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import as_strings, decimal_mark, is_filled, to_numbers
 from ebrank.io.convert.fields import Field, Fields, Unclear
 from ebrank.io.convert.plans import RATIO_BACK, Plan
 from ebrank.io.convert.recipes import FROM_TESTS, NUMERIC, WHOLE
 from ebrank.io.convert.rows import main_rows
-from ebrank.io.files.numbers import as_strings, decimal_mark, is_filled, to_numbers
 from ebrank.io.files.tables import RawTable
 from ebrank.io.files.tally import Tally
 from ebrank.io.recognise.agreement import reconcile

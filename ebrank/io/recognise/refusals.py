@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from ebrank.core.errors import InputError
+from ebrank.data.written_numbers import as_strings, is_numeric, to_numbers
 from ebrank.io.convert.fields import Unclear
 from ebrank.io.convert.plans import Plan
 from ebrank.io.convert.recipes import NUMERIC, RECIPES
 from ebrank.io.convert.rows import main_rows
-from ebrank.io.files.numbers import as_strings, is_numeric, to_numbers
 from ebrank.io.files.tally import Tally
 from ebrank.io.recognise.choices import Options
 from ebrank.io.recognise.estimates import Roles, free_numbers, is_row_name
