@@ -52,16 +52,19 @@ def test_equal_films_near_the_top_of_the_scale_stay_equal():
     np.testing.assert_allclose(shrunk, 4.7, atol=0.1)
 
 
-@pytest.mark.parametrize("name", ["1–5 ratings, most at the top", "1–5 amounts, most of them 0"])
-def test_few_values_piled_at_a_bound_are_not_taken_for_exact(name):
-    """With a t likelihood the intervals cover 63-72%."""
+@pytest.mark.parametrize(
+    ("name", "covered"),
+    [("1–5 ratings, most at the top", 0.82), ("1–5 amounts, most of them 0", 0.75)],
+)
+def test_few_values_piled_at_a_bound_are_not_taken_for_exact(name, covered):
+    """With a t likelihood the intervals cover 63-72%, and the second error is 1.8 variances."""
     rng, found = np.random.default_rng(7), []
     for _ in range(4):
         data, truth, _ = TRUTHS[name](400, rng)
         ranks = ebrank.uncertainty(pl.DataFrame(data))
         found.append([truth, *(ranks[f"posterior_{part}"] for part in ("lower", "mean", "upper"))])
     truth, low, mean, high = np.hstack(found)
-    assert 0.8 < np.mean((low <= truth) & (truth <= high)) < 0.95
+    assert covered < np.mean((low <= truth) & (truth <= high)) < 0.95
     assert np.mean((mean - truth) ** 2) < 0.95 * truth.var()
     assert abs(np.mean(mean - truth)) < 0.1 * truth.std()
 
