@@ -225,7 +225,9 @@ def _effects(prior: NormalMixture, se: Array, rng: np.random.Generator) -> Array
         return effect
     draw, unit = component // prior.weights.shape[-1], np.arange(len(se))
     centre, scale = (curve[draw % len(curve), unit] for curve in prior.dependence(se))
-    return centre + scale * effect
+    sizes = np.hypot(prior.means, prior.sds).ravel()[component]
+    stretch = prior.dependence.stretch(se, sizes[:, None])
+    return centre + scale * stretch[draw % len(stretch), unit, 0] * effect
 
 
 def _posterior_draw(

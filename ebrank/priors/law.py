@@ -222,6 +222,8 @@ class PriorLaw:
             return Mixture(log_weight, mean, sd)
         centre, scale = (self.dependence or Dependence())(se)
         centre, scale = centre[..., None], scale[..., None]
+        if self.dependence is not None and self.dependence.tail.any():
+            scale = scale * self.dependence.stretch(se, np.hypot(mean, sd))
         if self.covariates is None:
             return Mixture(log_weight, centre + scale * mean, scale * sd)
         shift, log_scale, share, variance = (part[..., None] for part in self.covariates(values))
@@ -245,7 +247,7 @@ def _checked(
         if len({p.shape[-1] for p, given in zip(parts, (weights, means, sds), strict=True)
                 if np.ndim(given)}) > 1:  # fmt: skip
             raise ValueError
-        curves = [] if dependence is None else [dependence.centre, dependence.log_scale]
+        curves = [dependence.centre, dependence.log_scale, dependence.tail] if dependence else []
         if covariates is not None:
             curves += [table for effect in covariates.effects for table in effect.tables]
         shape = np.broadcast_shapes(

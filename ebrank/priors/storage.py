@@ -21,7 +21,7 @@ Prior = TypeVar("Prior", bound=PriorLaw)
 Parsed = TypeVar("Parsed")
 
 FORMAT, JOINT_FORMAT = "ebrank-prior", "ebrank-joint-prior"
-VERSION = 2
+VERSION = 3
 # Twenty times the largest prior that ebrank fits by default.
 LARGEST_FILE = 200_000_000
 
@@ -54,6 +54,8 @@ def prior_record(prior: PriorLaw) -> dict[str, Any]:
             "log_scale": dependence.log_scale.tolist(),
             "reference": dependence.reference,
             "limits": dependence.limits,
+            "tail": dependence.tail.tolist(),
+            "spread": dependence.spread,
         },
     }
 
@@ -128,12 +130,18 @@ def prior_from(record: dict[str, Any], kind: type[Prior]) -> Prior:
     )
 
 
-def _dependence(centre: Any, log_scale: Any, reference: Any, limits: Any) -> Dependence:
-    curves = [np.array(curve, float, ndmin=1) for curve in (centre, log_scale)]
+def _dependence(
+    centre: Any, log_scale: Any, reference: Any, limits: Any, tail: Any = 0, spread: Any = 1
+) -> Dependence:
+    centre, log_scale, tail = curves = [
+        np.array(c, float, ndmin=1) for c in (centre, log_scale, tail)
+    ]
     low, high = map(float, limits or (0, 0))
-    if not (0 < reference < np.inf and -np.inf < low <= high < np.inf and all(map(len, curves))):
+    positive = 0 < reference < np.inf and 0 < spread < np.inf
+    if not (positive and -np.inf < low <= high < np.inf and all(map(len, curves))):
         raise ValueError
-    return Dependence(curves[0], curves[1], float(reference), (low, high) if limits else None)
+    limits = (low, high) if limits else None
+    return Dependence(centre, log_scale, float(reference), limits, tail, float(spread))
 
 
 def _since_version_2(record: dict[str, Any]) -> dict[str, Any]:

@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ebrank
 from benchmarks import accuracy, likelihoods, priors
 from benchmarks.studies import SHAPES, TRUTHS, draw, log_uniform
 from ebrank.likelihoods.normal import NORMAL
+from ebrank.priors.fitting.dictionary import Normals
+from ebrank.priors.fitting.skew import skewed
 
 
 @pytest.mark.parametrize("truth", TRUTHS)
@@ -256,3 +259,42 @@ def test_a_wide_component_for_a_low_outlier_keeps_the_mean_ratio():
     table, truth, oracle = likelihoods.few_bad(2000, np.random.default_rng(12))
     means = ebrank.rank(pd.DataFrame(table)).posterior_mean.values
     assert np.mean((means - truth) ** 2) < 1.1 * np.mean((oracle - truth) ** 2)
+
+
+@pytest.mark.parametrize("powers", [(1, 0), (0, 1)])
+def test_the_bulk_and_the_far_tail_may_scale_differently(powers, tmp_path):
+    rng = np.random.default_rng(3)
+    se = log_uniform(20_000, rng)
+    weights, sds = np.array([0.97, 0.03]), np.array([0.5, 3]) * se[:, None] ** np.array(powers)
+    theta = rng.normal(0, np.where(rng.random(len(se)) < weights[1], sds[:, 1], sds[:, 0]))
+    estimate = rng.normal(theta, se)
+    ebrank.fit(estimate, se).save(tmp_path / "prior.json")
+    means = ebrank.rank(estimate, se, prior=tmp_path / "prior.json").posterior_mean.values
+    variance = sds**2 + se[:, None] ** 2
+    chance = weights * stats.norm.pdf(estimate[:, None], 0, np.sqrt(variance))
+    oracle = estimate * np.average(sds**2 / variance, axis=1, weights=chance)
+    assert np.mean((means - theta) ** 2) < 1.01 * np.mean((oracle - theta) ** 2)
+
+
+def test_a_centre_may_change_abruptly_with_se():
+    rng = np.random.default_rng(0)
+    se = log_uniform(5000, rng)
+    centre = 2 * np.tanh(8 * np.log(se / 0.7))
+    prior = ebrank.fit(rng.normal(centre, np.hypot(1, se)), se)
+    assert np.std(prior.components(se).pooled().moments()[0] - centre) < 0.2
+
+
+@pytest.mark.parametrize("sd", [0.3, 0.6, 1.0])
+def test_a_fully_skewed_component_is_nearly_the_gamma_with_its_moments(sd):
+    lognormal = Normals(np.ones(1), np.array([-(sd**2) / 2]), np.array([sd]))
+    (weights, means, sds, _), _ = skewed(lognormal, lognormal.sds, lean=0.5)
+    moments = [weights @ stats.lognorm.moment(k, sds, scale=np.exp(means)) for k in (1, 2)]
+    assert moments == pytest.approx([1, np.exp(sd**2)])
+    shape, levels = 1 / np.expm1(sd**2), np.linspace(0.01, 0.99, 50)
+    logs = np.log(stats.gamma.ppf(levels, shape) / shape)
+    assert stats.norm.cdf(logs[:, None], means, sds) @ weights == pytest.approx(levels, abs=0.04)
+
+
+def test_intervals_cover_skewed_ratios_when_every_expected_count_is_small():
+    rng, simulate = np.random.default_rng(0), likelihoods.gamma_ratios(1, 0.05, 1)
+    assert 0.87 <= np.mean([likelihoods.scored(simulate, 1000, rng)[2] for _ in range(20)]) <= 0.93

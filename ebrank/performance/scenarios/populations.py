@@ -185,7 +185,8 @@ def key(prior: NormalMixture | None) -> tuple[object, ...]:
         return ()
     arrays = [prior.weights, prior.means, prior.sds]
     if curves := prior.dependence:
-        arrays += [curves.centre, curves.log_scale, np.r_[curves.reference, curves.limits or []]]
+        arrays += [curves.centre, curves.log_scale, curves.tail]
+        arrays.append(np.r_[curves.reference, curves.spread, curves.limits or []])
     return tuple((array + 0.0).tobytes() for array in arrays)
 
 

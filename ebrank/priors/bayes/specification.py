@@ -285,7 +285,7 @@ def _variable_name(column: str, taken: Mapping[str, Any]) -> str:
 
 def _components(state: State, *, placed: bool) -> Normals:
     """The plug-in fit's components, and a coarse part of its dictionary, so the shape can vary."""
-    problem, used, (centre, scale, _) = state.problem, state.shape, state.curves
+    problem, used, (centre, scale, *_) = state.problem, state.shape, state.curves
     u, se = (problem.nodes.estimate - centre) / scale, problem.noise / scale
     survey = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
     every, _ = survey.dictionary(placed=placed, mirrored=problem.symmetric, lean=problem.lean)

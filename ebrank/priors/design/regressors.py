@@ -1,6 +1,6 @@
 """The columns that a prior's curves are regressed on: a constant, precision and covariates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,15 +10,20 @@ from ebrank.priors.dependence import BEND, Dependence
 from ebrank.priors.design.basis import Design
 from ebrank.priors.design.shrinkage import HURDLE, membership
 
+# The rows of a fit's coefficients. Covariates have no part in the last.
+CENTRE, LOG_SCALE, SHARE, TAIL = CURVE_ROWS = range(4)
 # The constant and the polynomial in log se come first.
-POLYNOMIAL = 8
+POLYNOMIAL = 12
 # The largest prior sd of a coefficient of the log scale or the share. Where the true effects are
 # far smaller than the noise, the likelihood alone would hardly limit them.
 MOST_SD, MOST_COVARIATE_SD = 0.6, 2.0
 # That of the centre in log se, in spreads. It keeps rounding errors in equal se from being fitted.
 MOST_CENTRE_SD = 6.0
-# The squared z-scores that a line in log se, its two broad bends and its four fine ones must pass.
-SE_HURDLES = (4.5, 6.0, 10.0)
+# A line in log se, its broad bends and its fine ones: each one's range of degrees, and the squared
+# z-score that it must pass.
+SE_TERMS = (((1, 2), 4.5), ((2, 4), 6.0), ((4, POLYNOMIAL), 10.0))
+# That of a line in log se for the far tail's scale alone.
+TAIL_HURDLE = 8.0
 # With n units each hurdle is higher by this over n, since z-scores then have long tails.
 FEW_UNITS_HURDLE = 60
 # It is also higher by this times n. Effects below that change no ranks, and only cost time.
@@ -80,33 +85,36 @@ class Regressors:
         x = self.axis.position(se)
         return self.polynomial @ np.vander(x, POLYNOMIAL, increasing=True).T
 
-    def penalties(self, curve: str, count: float) -> Penalties:
-        """Those of ``centre``, ``log_scale`` or ``share``. The first two have a free constant."""
+    def penalties(self, curve: int, count: float) -> Penalties:
+        """Those of one of the ``CURVE_ROWS``. The centre and log scale have a free constant."""
+        groups = [] if self.centre_only and curve != CENTRE else self._groups(curve)
+        indices = [group[0] for group in groups]
+        hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
+        hurdle = hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count
+        members = membership(indices, POLYNOMIAL + self.design.width)
+        used = members.any(axis=0)
+        used[0] = curve in (CENTRE, LOG_SCALE)
+        return Penalties(np.flatnonzero(used), members[:, used], hurdle, most_sd**2)
+
+    def _groups(self, curve: int) -> list[tuple[Array, float, float]]:
+        """For each group of a curve's columns: its columns, its hurdle and its largest prior sd."""
+        if curve == TAIL:
+            return [(np.array([1]), TAIL_HURDLE, MOST_SD)] if self.precision else []
         # The more covariates there are, the larger the largest z-score that chance gives. The
         # group of all the lines is a single trial.
         many = HURDLE + 2 * np.log(max(len(self.design.points), 1))
         of_covariates, of_se = (
-            (np.inf, MOST_CENTRE_SD) if curve == "centre" else (MOST_COVARIATE_SD, MOST_SD)
+            (np.inf, MOST_CENTRE_SD) if curve == CENTRE else (MOST_COVARIATE_SD, MOST_SD)
         )
         groups = [
             (POLYNOMIAL + group.columns, HURDLE if group.covariate is None else many, of_covariates)
             for group in self.design.groups
-            if curve != "share" or (self.share and group.kind != "bends")
+            if curve != SHARE or (self.share and group.kind != "bends")
         ]
-        if self.precision and curve != "share":
-            degrees = np.split(np.arange(1, POLYNOMIAL), [1, 3])
-            groups += [(*group, of_se) for group in zip(degrees, SE_HURDLES, strict=True)]
-        groups = [] if self.centre_only and curve != "centre" else groups
-        indices = [group[0] for group in groups]
-        hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
-        columns = np.unique(np.concatenate([np.arange(int(curve != "share")), *indices]))
-        members = membership(indices, POLYNOMIAL + self.design.width)[:, columns]
-        most = most_sd**2
-        return Penalties(
-            columns, members, hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count, most
-        )
+        if self.precision and curve != SHARE:
+            groups += [(np.arange(*degrees), hurdle, of_se) for degrees, hurdle in SE_TERMS]
+        return groups
 
-    def dependence(self, centre: Array, log_scale: Array) -> Dependence:
-        """The curves in log se, from the coefficients of the columns, with any leading axis."""
-        centre, log_scale = (c[..., :POLYNOMIAL] @ self.polynomial for c in (centre, log_scale))
-        return replace(self.axis, centre=centre, log_scale=log_scale)
+    def in_log_se(self, coefficients: Array) -> Array:
+        """The polynomial that the columns make with these coefficients, along the last axis."""
+        return coefficients[..., :POLYNOMIAL] @ self.polynomial

@@ -26,4 +26,4 @@ class Auto:
     dependence: bool = True
 
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
-        return integrated(fit_design(evidence, dependence=self.dependence), "auto")
+        return integrated(fit_design(evidence, dependence=self.dependence, tail=True), "auto")

@@ -8,7 +8,7 @@ import numpy as np
 from ebrank.core.types import Array
 from ebrank.data.compression import outlier_interest, systematic_sample
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design
-from ebrank.priors.design.regressors import POLYNOMIAL, Regressors
+from ebrank.priors.design.regressors import CURVE_ROWS, POLYNOMIAL, Regressors
 from ebrank.priors.evidence import Evidence, normal_log_likelihoods, quantile
 from ebrank.priors.fitting.circularity import plausibility
 from ebrank.priors.fitting.dictionary import Normals, Residuals, discounted_weights
@@ -59,9 +59,14 @@ class DesignFit(NamedTuple):
 
 
 def fit_design(
-    evidence: Evidence, shape: ShapeName = "any", dependence: bool = True, share: bool = True
+    evidence: Evidence,
+    shape: ShapeName = "any",
+    dependence: bool = True,
+    *,
+    share: bool = True,
+    tail: bool = False,
 ) -> DesignFit:
-    """Fit a shape with its centre, scale and share of large effects.
+    """Fit a shape with its centre and scale, and if asked the share and scale of its large effects.
 
     The curves are first fitted under a scale mixture. No outlier can steer that, and it has one
     peak, so that groups which a covariate explains are not taken for peaks of the shape.
@@ -84,6 +89,8 @@ def fit_design(
         notes += (
             f"By magnitude, text with over {MOST_COLUMN_LEVELS} levels is not used: {names}.",
         )
+    # The far tail comes last, so that it gets only what one scale for all cannot explain.
+    fitter.state = replace(fitter.state, free_tail=tail)
     return DesignFit(fitter.alternate(shape, final=True), fitter.intercepts, notes, 1 - kept)
 
 
@@ -111,7 +118,7 @@ class _Fitter:
             evidence.spread,
             regressors,
         )
-        coefficients = np.zeros((3, POLYNOMIAL + design.width))
+        coefficients = np.zeros((len(CURVE_ROWS), POLYNOMIAL + design.width))
         # Under a cut-off the median lies in one of the two tails.
         coefficients[0, 0] = 0 if evidence.cutoff else evidence.centre / evidence.spread
         self.state = State(problem, Normals(*np.ones((3, 1))), coefficients)
@@ -204,23 +211,24 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
     coefficients = state.coefficients.copy()
     coefficients[1, 0] = 0  # The shape takes over the scale's constant.
     fresh = replace(state, coefficients=coefficients)
-    (centre, scale, share), blur = fresh.curves, state.blur
+    curves, blur = fresh.curves, state.blur
     if laplace is not None and not problem.symmetric:
         shift, variance = _left_out(laplace.centre_variance, *state.by_centre)
-        centre, blur = centre + shift, blur + variance
-    u, se = (nodes.estimate - centre) / scale, np.sqrt(problem.noise**2 + blur) / scale
+        curves, blur = curves._replace(centre=curves.centre + shift), blur + variance
+    deviation = nodes.estimate - curves.centre
+    scale = curves.scales(deviation / curves.scale)
+    u, se = deviation / scale, np.sqrt(problem.noise**2 + blur) / scale
     residuals = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
     shape, costs = residuals.dictionary(
         placed=name == "any",
         mirrored=problem.symmetric,
         lean=0.0 if name == "gaussian" else problem.lean,
     )
-    tilt = None if share is None else problem.largeness(shape)[:, None] * share
-    variance = (shape.sds[:, None] * scale) ** 2 + blur
+    means, variance, tilt = curves.components(shape, blur)
     if name == "gaussian":
-        heights = normal_log_likelihoods(nodes, problem.selection, centre, variance)
+        heights = normal_log_likelihoods(nodes, problem.selection, curves.centre, variance)
         return replace(fresh, shape=_one_normal(shape, heights))
-    columns = likelihood_columns(nodes, problem.selection, shape.at(centre, scale), variance, tilt)
+    columns = likelihood_columns(nodes, problem.selection, means, variance, tilt)
     weights = discounted_weights(columns, costs, problem.counts, problem.repeats)
     shape = shape._replace(weights=weights).take(weights > 0)
     if name == "any":

@@ -69,13 +69,13 @@ def _shortfall(state: State) -> float:
 
 def _steepness(state: State) -> float:
     """The root mean square, over the units, of the change in the estimates' centre and log sd."""
-    problem, (weights, _, sds, _), (centre, scale, _) = state.problem, state.shape, state.curves
+    problem, (weights, _, sds, _), centre = state.problem, state.shape, state.curves.centre
     se, mean = problem.nodes.se, partial(np.average, weights=problem.counts)
     # The centre's bends are left out. Noise that se has absorbed is a straight line in log se.
     centre_slope = problem.spread * state.coefficients[0, 1]
-    curves = problem.regressors.dependence(*state.coefficients[:2])
-    scale_slope = np.polynomial.Polynomial(curves.log_scale).deriv()(curves.position(se))
-    variance = (sds[:, None] * scale) ** 2
+    log_scale = np.polynomial.Polynomial(problem.regressors.in_log_se(state.coefficients[1]))
+    scale_slope = log_scale.deriv()(problem.regressors.axis.position(se))
+    variance = (sds[:, None] * state.curves.scale) ** 2
     signal_share = weights @ (variance / (variance + se**2))
     # The estimates' variance: that which the centre explains, and a robust measure of the rest.
     total = mean((centre - mean(centre)) ** 2) + se**2 * np.exp(

@@ -59,9 +59,9 @@ class Normals(NamedTuple):
         return [centre + shift]
 
     def by_log_scale(self, scores: MixtureScores, scale: Array) -> Array:
-        """Each node's score for its log scale."""
-        by_variance = 2 * scale**2 * (self.sds**2 @ scores.by_variance)
-        return scale * (self.means @ scores.by_mean) + by_variance
+        """The scores for each component's log scale, as components × nodes."""
+        by_variance = 2 * (self.sds[:, None] * scale) ** 2 * scores.by_variance
+        return self.means[:, None] * scale * scores.by_mean + by_variance
 
     def written_out(self) -> tuple[Self, Array]:
         """Each mirrored pair as two components, and the place that each component came from.

@@ -1,18 +1,20 @@
 """From a fit to a prior, with the fit's uncertainty as a few equally likely draws."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.scales import Identity
+from ebrank.priors.dependence import largeness
 from ebrank.priors.design.effects import CovariateEffects, Effect
 from ebrank.priors.design.regressors import POLYNOMIAL
 from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.alternation import DesignFit
 from ebrank.priors.fitting.dictionary import Normals
-from ebrank.priors.fitting.marginal import likelihood_columns
-from ebrank.priors.fitting.regression import Laplace, State, moved
+from ebrank.priors.fitting.regression import FAR_TAIL, Laplace, State, moved
+from ebrank.priors.fitting.skew import skewed, skews
 from ebrank.priors.mixture import NormalMixture
 
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
@@ -71,25 +73,42 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
             means=np.append(shape.means, 0),
             sds=np.append(shape.sds, RESERVE_SIZE * shape.sizes.max()),
         )
-    return as_prior(fit, shape, _draws(fit), outlying, family=family, notes=notes)
+    skew = skews(state, shape)
+    return as_prior(fit, shape, _draws(fit), outlying, skew, family=family, notes=notes)
 
 
 def as_prior(
-    fit: DesignFit, shape: Normals, draws: DrawnCurves, outlying: int = 0, **details: Any
+    fit: DesignFit,
+    shape: Normals,
+    draws: DrawnCurves,
+    outlying: int = 0,
+    skew: Array | None = None,
+    **details: Any,
 ) -> NormalMixture:
     """The prior with this shape and these draws. The weights may have a leading axis of draws.
 
     The last ``outlying`` components are left out of the description.
     """
     problem = fit.laplace.state.problem
-    (weights, means, sds, _), which = shape.written_out()
+    if skew is not None and skew.any():
+        (weights, means, sds, _), which = skewed(shape, skew, problem.lean)
+    else:
+        (weights, means, sds, _), which = shape.written_out()
     details["outlying"] = int(np.sum(which >= len(shape.sds) - outlying))
 
-    coefficients = draws.coefficients * np.array([problem.spread, 1, 1])[:, None]
+    coefficients = draws.coefficients.copy()
+    coefficients[:, 0] *= problem.spread
     centre, log_scale = coefficients[:, 0], coefficients[:, 1]
     dependence = None
     if coefficients[..., 1:POLYNOMIAL].any():
-        dependence = problem.regressors.dependence(*(_single(c) for c in (centre, log_scale)))
+        centres, scales, _, tails = problem.regressors.in_log_se(coefficients).swapaxes(0, 1)
+        dependence = replace(
+            problem.regressors.axis,
+            centre=_trimmed(centres),
+            log_scale=_trimmed(scales),
+            tail=_trimmed(tails),
+            spread=FAR_TAIL * problem.spread,
+        )
         intercept = np.zeros(len(centre))
     else:
         intercept, scale = centre[:, 0], np.exp(log_scale[:, :1])
@@ -98,7 +117,9 @@ def as_prior(
         means = means if dependence else _single(intercept[:, None] + means)
         return NormalMixture(weights, means, sds, dependence=dependence, **details)
     effects = CovariateEffects(
-        _effects(fit, coefficients, draws.intercepts), intercept, problem.largeness(shape)[which]
+        _effects(fit, coefficients, draws.intercepts),
+        intercept,
+        largeness(shape.sizes[which], problem.spread),
     )
     return NormalMixture(weights, means, sds, dependence=dependence, covariates=effects, **details)
 
@@ -106,6 +127,11 @@ def as_prior(
 def _single(draws: Array) -> Array:
     """Without the axis of draws, if there is only one."""
     return draws[0] if len(draws) == 1 else draws
+
+
+def _trimmed(polynomials: Array) -> Array:
+    """Draws of a polynomial, without the unused powers beyond the first."""
+    return _single(polynomials[:, : np.flatnonzero(polynomials.any(axis=0)).max(initial=1) + 1])
 
 
 def _effects(fit: DesignFit, coefficients: Array, intercepts: list[Array]) -> tuple[Effect, ...]:
@@ -131,7 +157,8 @@ def _widened(state: State) -> Array:
     """Widen components fitted to few units, so that the top units' intervals are not too short."""
     problem, sds, shares = state.problem, state.shape.sds, state.scores.shares
     units = problem.counts / problem.repeats
-    total = sds[:, None] ** 2 + (problem.noise / state.curves[1]) ** 2
+    scale = state.curves.scales(state.shape.sizes[:, None])
+    total = sds[:, None] ** 2 + (problem.noise / scale) ** 2
     # The information about each variance, as if the component held at least one unit.
     relative = (shares * (sds[:, None] ** 2 / total) ** 2) @ units / 2
     relative /= np.minimum(shares @ units, 1)
@@ -191,19 +218,14 @@ def _scale_steps(laplace: Laplace, normal: Array) -> Array:
     if not (sd := float(normal.std())):
         return normal
     grid = min(sd, 1.0) * SCALE_GRID
-    (centre, scale, share), shape, nodes = state.curves, state.shape, problem.nodes
-    tilt = None if share is None else problem.largeness(shape)[:, None] * share
-    heights = []
-    for step in grid:
-        wider = scale * np.exp(step)
-        variance = (shape.sds[:, None] * wider) ** 2 + state.blur
-        columns = likelihood_columns(
-            nodes, problem.selection, shape.at(centre, wider), variance, tilt
-        )
-        heights.append(problem.counts @ columns.log_likelihood(shape.weights) + step)
+    shape = state.shape
+    heights = grid + [
+        state.log_likelihood(shape._replace(means=k * shape.means, sds=k * shape.sds), shape.sizes)
+        for k in np.exp(grid)
+    ]
     if problem.variance_information:  # On a log scale the sd has a standard half-normal prior.
         typical = shape.weights @ shape.sds**2 * np.exp(2 * (state.coefficients[1, 0] + grid))
-        heights = list(heights - typical / 2)
+        heights -= typical / 2
     fine = np.linspace(grid[0], grid[-1], 200)
     heights = np.interp(fine, grid, heights)
     mass = np.cumsum(np.exp(heights - heights.max()))
@@ -215,7 +237,7 @@ def _signal_share(state: State) -> float:
     """The share of a typical estimate's variance that is not noise."""
     problem, variance = (
         state.problem,
-        state.shape.weights @ state.shape.sizes**2 * state.curves[1] ** 2,
+        state.shape.weights @ state.shape.sizes**2 * state.curves.scale**2,
     )
     return float(np.average(variance / (variance + problem.noise**2), weights=problem.counts))
 

@@ -82,7 +82,8 @@ class Fit:
     def slopes(self) -> tuple[Array, Array]:
         """The profile log-likelihood's gradient and information in the estimated coefficients."""
         evidence, scores = self.evidence, self.scores
-        by_scale = self.components.by_log_scale(scores, self.curves(evidence.design_se)[1][0])
+        scale = self.curves(evidence.design_se)[1][0]
+        by_scale = self.components.by_log_scale(scores, scale).sum(axis=0)
         by_term = {
             CENTRE: scores.by_mean.sum(axis=0),
             SCALE: by_scale,

@@ -15,17 +15,26 @@ from ebrank.core.types import Array
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Identity, Logit
 from ebrank.likelihoods.selection.rules import Selection
-from ebrank.priors.design.effects import CURVES
-from ebrank.priors.design.regressors import POLYNOMIAL, Penalties, Regressors
+from ebrank.priors.dependence import largeness
+from ebrank.priors.design.regressors import (
+    CURVE_ROWS,
+    POLYNOMIAL,
+    SHARE,
+    TAIL,
+    Penalties,
+    Regressors,
+)
 from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink
 from ebrank.priors.evidence import LINK_CENTRE_SD, LINK_SPREAD
 from ebrank.priors.fitting.dictionary import Normals
-from ebrank.priors.fitting.marginal import MixtureScores, mixture_scores
+from ebrank.priors.fitting.marginal import MixtureScores, likelihood_columns, mixture_scores
 
 # Newton's method stops when a step promises less log-likelihood than this for each parameter ...
 GAIN = 0.01
 # ... plus this for each unit, or after this many steps.
 GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
+# The far tail starts this many spreads from the centre.
+FAR_TAIL = 3.0
 # The variance of a flat prior on the centre, in squared spreads.
 FLAT_VARIANCE = 1e14
 # The prior variances of the log scale's constant and of each log weight, about the shape's own.
@@ -102,11 +111,19 @@ class Problem:
 
     @cached_property
     def penalties(self) -> list[Penalties]:
-        return [self.regressors.penalties(curve, self.count) for curve in CURVES]
+        return [self.regressors.penalties(curve, self.count) for curve in CURVE_ROWS]
 
-    def largeness(self, shape: Normals) -> Array:
-        """From 0 for a component of small effects to 1 for one far beyond the spread."""
-        return shape.sizes**2 / (shape.sizes**2 + self.spread**2)
+    @cached_property
+    def spread_penalties(self) -> tuple[Array, Array, Array]:
+        """The members, hurdles and largest variances of all groups but the centre's."""
+        _, members, hurdle, most = zip(*self.penalties[1:], strict=True)
+        joined = np.block(
+            [
+                [m if m is own else np.zeros((len(own), m.shape[1])) for m in members]
+                for own in members
+            ]
+        )
+        return joined, np.concatenate(hurdle), np.concatenate(most)
 
     def predict(self, coefficients: Array) -> Array:
         """``coefficients @ columns``, without forming the columns."""
@@ -121,6 +138,35 @@ class Problem:
         return curves
 
 
+class Curves(NamedTuple):
+    """Each node's centre and scale, and what is added for large effects if anything is.
+
+    ``share`` is added to the log weight of components beyond ``spread``, and ``tail`` to the log
+    scale of those ``FAR_TAIL`` times as far out.
+    """
+
+    centre: Array
+    scale: Array
+    share: Array | None
+    tail: Array | None
+    spread: float
+
+    def scales(self, sizes: Array) -> Array:
+        """The scale of effects of these sizes."""
+        if self.tail is None:
+            return self.scale
+        return self.scale * np.exp(largeness(sizes, FAR_TAIL * self.spread) * self.tail)
+
+    def components(
+        self, shape: Normals, blur: Array | float, sizes: Array | None = None
+    ) -> tuple[list[Array], Array, Array | None]:
+        """The means, variances and tilts of a shape, as ``likelihood_columns`` takes them."""
+        sizes = (shape.sizes if sizes is None else sizes)[:, None]
+        scale = self.scales(sizes)
+        tilt = None if self.share is None else largeness(sizes, self.spread) * self.share
+        return shape.at(self.centre, scale), (shape.sds[:, None] * scale) ** 2 + blur, tilt
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """A shape, and coefficients as curves × columns.
@@ -133,25 +179,34 @@ class State:
     coefficients: Array
     offset: Array | float = 0.0
     blur: Array | float = 0.0
+    #: Whether the far tail may come to scale with se differently from the bulk.
+    free_tail: bool = False
 
     @cached_property
-    def curves(self) -> tuple[Array, Array, Array | None]:
-        """Each node's centre, scale, and log odds of a large effect if those vary."""
-        centre, log_scale, share = self.problem.predict(self.coefficients)
-        scale = np.exp(np.clip(log_scale, -30, 30))
-        share = share.clip(-30, 30) if self.coefficients[2].any() else None
-        return self.problem.spread * centre + self.offset, scale, share
+    def curves(self) -> Curves:
+        centre, *others = self.problem.predict(self.coefficients)
+        log_scale, share, tail = np.clip(others, -30, 30)
+        return Curves(
+            self.problem.spread * centre + self.offset,
+            np.exp(log_scale),
+            share if self.coefficients[SHARE].any() else None,
+            tail if self.coefficients[TAIL].any() else None,
+            self.problem.spread,
+        )
 
     @cached_property
     def scores(self) -> MixtureScores:
-        problem, (centre, scale, share) = self.problem, self.curves
-        log_weight = np.log(self.shape.weights)[:, None]
-        if share is not None:
-            log_weight = log_weight + problem.largeness(self.shape)[:, None] * share
-        variance = (self.shape.sds[:, None] * scale) ** 2 + self.blur
-        return mixture_scores(
-            problem.nodes, problem.selection, log_weight, self.shape.at(centre, scale), variance
-        )
+        problem, shape = self.problem, self.shape
+        means, variance, tilt = self.curves.components(shape, self.blur)
+        log_weight = np.log(shape.weights)[:, None] + (0 if tilt is None else tilt)
+        return mixture_scores(problem.nodes, problem.selection, log_weight, means, variance)
+
+    def log_likelihood(self, shape: Normals, sizes: Array | None = None) -> float:
+        """That of another shape, whose components count as having these sizes."""
+        problem = self.problem
+        parts = self.curves.components(shape, self.blur, sizes)
+        columns = likelihood_columns(problem.nodes, problem.selection, *parts)
+        return float(problem.counts @ columns.log_likelihood(shape.weights))
 
     @cached_property
     def by_centre(self) -> tuple[Array, Array]:
@@ -218,27 +273,24 @@ def _centre_block(state: State) -> Block:
 
 
 def _spread_block(state: State) -> Block:
-    """The log scale, the share and the log weights. The information is the scores' covariance."""
+    """The other curves and the log weights. The information is the scores' covariance."""
     problem, scores, sds = state.problem, state.scores, state.shape.sds
-    _, of_scale, of_share = problem.penalties
-    by_scale = state.shape.by_log_scale(scores, state.curves[1])
-    by_share = problem.largeness(state.shape) @ scores.by_log_weight
-    worth = _worth(problem, by_scale**2)
-    root = np.sqrt(worth * problem.counts)
-    rows = np.vstack(
-        [
-            problem.columns[of_scale.columns] * (root * by_scale),
-            problem.columns[of_share.columns] * (root * by_share),
-            scores.by_log_weight * root,
-        ]
+    sizes, penalties = state.shape.sizes, problem.penalties[1:]
+    by_scale = state.shape.by_log_scale(scores, state.curves.scales(sizes[:, None]))
+    by_curve = (
+        by_scale.sum(axis=0),
+        largeness(sizes, problem.spread) @ scores.by_log_weight,
+        largeness(sizes, FAR_TAIL * problem.spread) @ by_scale if state.free_tail else 0.0,
     )
-    groups, width = of_scale.members.shape
-    members = np.zeros((groups + len(of_share.members), len(rows)))
-    members[:groups, :width] = of_scale.members
-    members[groups:, width : -len(sds)] = of_share.members
+    worth = _worth(problem, by_curve[0] ** 2)
+    root = np.sqrt(worth * problem.counts)
+    parts = zip(penalties, by_curve, strict=True)
+    rows = np.vstack([*(problem.columns[p.columns] * by for p, by in parts), scores.by_log_weight])
+    rows *= root
+    members, hurdle, most = problem.spread_penalties
+    members = np.hstack([members, np.zeros((len(members), len(sds)))])
     fixed = np.zeros(len(rows))
     fixed[0], fixed[-len(sds) :] = SCALE_VARIANCE, WEIGHT_VARIANCE
-    hurdle, most = (np.append(a, b) for a, b in zip(of_scale[2:], of_share[2:], strict=True))
     return Block(rows @ root, rows @ rows.T, members, fixed, hurdle, most, worth)
 
 
@@ -295,24 +347,24 @@ class Laplace:
 
 def _parameters(state: State) -> list[Array]:
     """The values of the two blocks, each measured from its prior mean."""
-    centre, scale, share = (
+    centre, scale, *others = (
         row[p.columns] for row, p in zip(state.coefficients, state.problem.penalties, strict=True)
     )
     centre[0] -= state.problem.centre_prior[0]
     scale[0] = 0
-    spread = np.concatenate([scale, share, np.zeros(len(state.shape.sds))])
+    spread = np.concatenate([scale, *others, np.zeros(len(state.shape.sds))])
     return [centre[:0] if state.problem.symmetric else centre, spread]
 
 
 def moved(state: State, steps: list[Array]) -> State:
     """The state with steps added to its two blocks of parameters."""
-    of_centre, of_scale, of_share = (p.columns for p in state.problem.penalties)
-    scale, share, log_weight = np.split(steps[1], [len(of_scale), len(of_scale) + len(of_share)])
-    coefficients = state.coefficients.copy()
+    coefficients, rest = state.coefficients.copy(), steps[1]
+    of_centre, *others = (penalties.columns for penalties in state.problem.penalties)
     coefficients[0, of_centre[: len(steps[0])]] += steps[0]
-    coefficients[1, of_scale] += scale
-    coefficients[2, of_share] += share
-    weights = state.shape.weights * np.exp(log_weight.clip(-30, 30))
+    for row, columns in zip(coefficients[1:], others, strict=True):
+        row[columns] += rest[: len(columns)]
+        rest = rest[len(columns) :]
+    weights = state.shape.weights * np.exp(rest.clip(-30, 30))
     shape = state.shape._replace(weights=weights / weights.sum())
     return replace(state, shape=shape, coefficients=coefficients)
 
