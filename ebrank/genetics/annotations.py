@@ -13,7 +13,7 @@ from ebrank.core.types import Array
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior, null_factor
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design, Points
-from ebrank.priors.design.shrinkage import group_variances, membership, shrink
+from ebrank.priors.design.shrinkage import group_variances, membership
 
 # Fisher scoring ends when no log odds moves by the first number. None moves by over the second.
 SETTLED, LONGEST_STEP = 0.02, 1.5
@@ -47,8 +47,8 @@ def annotate(
         scores = scoring.by_locus(coefficients)
         information = scores.T @ scores
         score = scores.sum(axis=0) + information @ coefficients
-        variances = group_variances(score, information, members, variances, fixed=fixed)
-        step = shrink(score, information, fixed + variances @ members).mean - coefficients
+        variances, posterior = group_variances(score, information, members, variances, fixed=fixed)
+        step = posterior.mean - coefficients
         length = max(abs(step[0]), *(np.ptp(effect) for effect in design.effects(step[1:])))
         coefficients += step / max(length / LONGEST_STEP, 1)
         if length < SETTLED:

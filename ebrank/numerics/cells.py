@@ -124,16 +124,22 @@ def spaced(count: int, most: int = TYPICAL_NODES) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def weighted_distribution(values: Array, weight: Array) -> tuple[Array, Array]:
-    """The share of weight up to the middle of each distinct value's own, and those values."""
-    values, which = np.unique(values, return_inverse=True)
-    share = np.bincount(which, weight) / weight.sum()
-    return np.cumsum(share) - share / 2, values
+def weighted_quantile(
+    values: Array, weight: Array, q: float | list[float], *, smooth: bool = False
+) -> Any:
+    """Quantiles of weighted points. Ties are not merged, so breaking them changes nothing.
 
-
-def weighted_quantile(values: Array, weight: Array, q: float | list[float]) -> Any:
-    """Quantiles of weighted points, interpolated between the middles of their weights."""
-    return np.interp(q, *weighted_distribution(values, weight))
+    If ``smooth``, they are interpolated between the middles of the weights, as suits points that
+    stand for the units around them.
+    """
+    order = np.argsort(values)
+    weight = weight[order]
+    reached = np.cumsum(weight)
+    # Each point holds all its share but a margin at each end, which joins it to its neighbours.
+    margin = (weight if smooth else weight.min()) / 2
+    edges = np.empty(2 * len(weight))
+    edges[::2], edges[1::2] = reached - weight + margin, reached - margin
+    return np.interp(np.multiply(q, reached[-1]), edges, np.repeat(values[order], 2))
 
 
 def add_cells(blocks: Iterable[Cells]) -> Cells:

@@ -103,7 +103,9 @@ def leading_bar(values: Array, weight: Array, count: float) -> float:
     values, weight = values[inside], weight[inside]
     # A node stands for at least a quarter of a unit, so only the highest need be sorted.
     kept = np.argpartition(-values, min(8 * int(count), len(values) - 1))[: 8 * int(count) + 1]
-    return weighted_quantile(values[kept], weight[kept], 1 - count / weight[kept].sum())
+    return weighted_quantile(
+        values[kept], weight[kept], 1 - count / weight[kept].sum(), smooth=True
+    )
 
 
 def tabulate(

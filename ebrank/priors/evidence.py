@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import scipy
@@ -15,16 +15,20 @@ from ebrank.data.left_out import find_selection
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.likelihoods.scales import Identity
 from ebrank.likelihoods.selection.rules import Cutoff, Selection
-from ebrank.numerics.cells import (
-    EXACT_BITS,
-    Grid,
-)
+from ebrank.numerics.cells import EXACT_BITS, Grid, spaced, weighted_quantile
 from ebrank.priors.mixture import NormalMixture
 
 # A centre and a spread cannot be told from fewer.
 FEWEST_UNITS = 3
 # Cells for fitting, which cost at most about 0.1 of log-likelihood in a million units.
 COARSE_CELL = (0.5, 0.25)
+# Very precise units fill many cells, so those far from the centre are widened until this many nodes
+# remain. Each step gives a grid's ``bits``, and a multiple of its rows' height.
+MOST_NODES = 4000
+COARSENINGS = ((EXACT_BITS, 1), (6, 1), (5, 1), (4, 1), (4, 2), (3, 2), (2, 2))
+# In a widened cell, a node that stands for m units is trusted as m to this power of them. Trusted
+# as all m, such nodes would each draw a spike of the prior to themselves.
+TRUST = 1 / 3
 # In fitting, no unit counts as more than this many times as precise as the lower quartile. One
 # that did could win any likelihood by drawing an atom to itself.
 MOST_PRECISE = 1000.0
@@ -55,6 +59,8 @@ class Evidence:
         The ranking that the prior is for.
     lopsided
         The standard errors came from limits that are not symmetric about the estimates.
+    grid
+        The cells that the nodes stand for; None if they were not coarsened.
     """
 
     nodes: Units
@@ -63,6 +69,7 @@ class Evidence:
     observed: Blocks
     by: By = "effect"
     lopsided: bool = False
+    grid: Grid | None = None
 
     @property
     def estimate(self) -> Array:
@@ -76,10 +83,21 @@ class Evidence:
     def weight(self) -> Array:
         return self.nodes.counts
 
-    @property
+    @cached_property
     def repeats(self) -> Array:
-        """How many times each node's data are counted: more than 1 if the nodes are a sample."""
-        return np.ones(len(self.nodes)) if self.nodes.compressible else self.weight
+        """How many times each node's data are counted: more than 1 in a sample or a wide cell."""
+        if not self.nodes.compressible:
+            return self.weight
+        if (grid := self.grid) is None:
+            return np.ones(len(self.nodes))
+        span = self.relative_cell * np.abs(self.estimate - grid.centre) / (grid.width * self.se)
+        widened = np.log2(span.clip(1, 4)) / 2
+        return np.maximum(self.weight, 1) ** ((1 - TRUST) * widened)
+
+    @property
+    def relative_cell(self) -> float:
+        """The least width of a cell, as a share of its distance from the centre."""
+        return 2.0**-self.grid.bits if self.grid else 0.0
 
     @property
     def likelihood(self) -> Likelihood:
@@ -118,7 +136,7 @@ class Evidence:
             return median
         spread = self._spread_about(median)
         nodes, centres = (
-            self.nodes[self._spaced(2 * FEW_NODES)],
+            self.nodes[spaced(len(self.nodes), 2 * FEW_NODES)],
             median + spread * np.linspace(-4, 4, 33),
         )
         variance = np.full((1, 1), min(spread, LINK_SPREAD) ** 2)
@@ -133,25 +151,17 @@ class Evidence:
 
     def se_quantile(self, q: float) -> float:
         """A quantile of the units' standard errors."""
-        return float(np.interp(q, *self._se_distribution))
+        return float(weighted_quantile(self.se, self.weight, q))
 
     def _spread_about(self, centre: float) -> float:
         return max(self._median(np.abs(self.estimate - centre)) / 0.6745, self.se_quantile(0.25))
 
-    def _spaced(self, most: int) -> slice:
-        """At most this many of the nodes, evenly spaced."""
-        return slice(None, None, -(-len(self.nodes) // most))
-
     def _median(self, values: Array) -> float:
         """A median in which nodes count for less as their se passes the lower quartile."""
-        rows = self._spaced(MOST_SORTED)
+        rows = spaced(len(self.nodes), MOST_SORTED)
         se, weight = self.design_se[rows], self.weight[rows]
-        say = weight / (1 + (se / quantile(se, weight, 0.25)) ** 2)
-        return float(quantile(values[rows], say, 0.5))
-
-    @cached_property
-    def _se_distribution(self) -> tuple[Array, Array]:
-        return _distribution(self.se, self.weight)
+        say = weight / (1 + (se / weighted_quantile(se, weight, 0.25)) ** 2)
+        return float(weighted_quantile(values[rows], say, 0.5))
 
 
 def normal_log_likelihoods(
@@ -162,21 +172,6 @@ def normal_log_likelihoods(
     if selection is not None:
         logs = logs - selection.log_chance(nodes, mean, variance)
     return logs @ nodes.counts
-
-
-def quantile(values: Array, weight: Array, q: float | list[float]) -> Any:
-    """Quantiles of weighted points. Ties are not merged, so breaking them changes nothing."""
-    return np.interp(q, *_distribution(values, weight))
-
-
-def _distribution(values: Array, weight: Array) -> tuple[Array, Array]:
-    """The share of the weight below each value, and the values in order."""
-    order = np.argsort(values)
-    reached = np.cumsum(weight[order])
-    # Each point holds all its share but a sliver at each end, which joins it to its neighbours.
-    sliver = np.minimum(weight[order], weight.min()) / 2
-    edges = np.column_stack([reached - weight[order] + sliver, reached - sliver])
-    return edges.ravel() / reached[-1], np.repeat(values[order], 2)
 
 
 @runtime_checkable
@@ -196,20 +191,20 @@ def gather_evidence(units: Compressed, by: By, cutoff: float | None = None) -> E
     # Rows of one sign may be all that were kept. A symmetric prior suits them either way.
     if isinstance(selection, Cutoff) and (nodes.estimate.min() > 0 or nodes.estimate.max() < 0):
         symmetric, nodes = True, nodes.unsigned()
-    weight = nodes.counts
+    some = nodes[spaced(len(nodes))]
     se = float(nodes.se.min())
     if blocks.likelihood.mirrors:
-        se = max(se, quantile(nodes.se, weight, 0.25) / MOST_PRECISE)
+        se = max(se, weighted_quantile(some.se, some.counts, 0.25) / MOST_PRECISE)
         nodes = replace(nodes, se=np.maximum(nodes.se, se))
-    fine, centre = nodes, 0.0
-    if nodes.compressible and not symmetric:
-        centre = float(quantile(nodes.estimate, weight, 0.5))
-    # Very precise units fill many cells. Those far from the centre are widened until few remain.
-    for bits, stretch in ((EXACT_BITS, 1), (6, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 4)):
-        if len(nodes) <= FEW_NODES * (1 if nodes is fine else 2) or not nodes.compressible:
-            break
-        nodes = regridded(nodes, Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits))
-    return Evidence(nodes, symmetric, selection, blocks, by)
+    grid = None
+    if nodes.compressible and len(nodes) > FEW_NODES:
+        centre = 0.0 if symmetric else float(weighted_quantile(some.estimate, some.counts, 0.5))
+        # The first step leaves at least a tenth of the nodes, so very many go on to the second.
+        for bits, stretch in COARSENINGS[int(len(nodes) > 10 * MOST_NODES) :]:
+            grid = Grid(centre, se, COARSE_CELL[0], COARSE_CELL[1] * stretch, bits)
+            if len(nodes := regridded(nodes, grid)) <= MOST_NODES:
+                break
+    return Evidence(nodes, symmetric, selection, blocks, by, grid=grid)
 
 
 def signless(blocks: Blocks, by: By) -> bool:

@@ -295,6 +295,22 @@ def test_a_fully_skewed_component_is_nearly_the_gamma_with_its_moments(sd):
     assert stats.norm.cdf(logs[:, None], means, sds) @ weights == pytest.approx(levels, abs=0.04)
 
 
-def test_intervals_cover_skewed_ratios_when_every_expected_count_is_small():
+def test_the_prior_covers_skewed_ratios_when_every_expected_count_is_small():
     rng, simulate = np.random.default_rng(0), likelihoods.gamma_ratios(1, 0.05, 1)
-    assert 0.87 <= np.mean([likelihoods.scored(simulate, 1000, rng)[2] for _ in range(20)]) <= 0.93
+    covered = []
+    for _ in range(20):
+        table, truth, _ = simulate(1000, rng)
+        prior = ebrank.fit(pd.DataFrame(table), dependence=False).components(1.0).pooled()
+        below = stats.norm.cdf(np.log(truth)[:, None], prior.mean, prior.sd) @ prior.weight[0]
+        covered.append(np.abs(below - 0.5) < 0.45)
+    assert 0.87 <= np.mean(covered) <= 0.93
+
+
+@pytest.mark.parametrize("name", ["narrow modes", "precise are better"])
+def test_the_wide_cells_of_very_precise_units_are_not_taken_for_spikes(name):
+    rng, truth = np.random.default_rng(0), TRUTHS[name]
+    se = 0.1 * log_uniform(300_000, rng, 1e4)
+    estimate = draw(truth, se, rng)[1]
+    prior, some = ebrank.fit(estimate, se), (estimate[:20_000], se[:20_000])
+    assert np.mean(truth.log_density(*some) - prior.log_density(*some)) < 0.01
+    assert prior.weights.size <= 12 and bool(prior.dependence) == bool(truth.dependence)

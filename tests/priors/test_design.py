@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize
 
 from ebrank.priors.design.basis import Design
-from ebrank.priors.design.shrinkage import HURDLE, group_variances, membership, shrink
+from ebrank.priors.design.shrinkage import HURDLE, group_variances, membership
 
 
 def test_columns_are_centred_and_ignore_the_unit_of_measurement():
@@ -23,11 +23,11 @@ def test_columns_are_centred_and_ignore_the_unit_of_measurement():
 @pytest.mark.parametrize("z", [0.0, 1.9, 2.1, 6.0])
 def test_a_lone_coefficient_grows_continuously_from_zero(z):
     score, information = np.array([3 * z]), np.array([[9.0]])
-    variance = group_variances(score, information, np.ones((1, 1)))
+    _, posterior = group_variances(score, information, np.ones((1, 1)))
     expected = (
         z / 3 * (1 - (1 + (HURDLE - 1) * (HURDLE / z**2) ** 2) / z**2) if z**2 > HURDLE else 0
     )
-    assert shrink(score, information, variance).mean[0] == pytest.approx(expected, abs=1e-3)
+    assert posterior.mean[0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_without_a_hurdle_the_variances_maximise_the_marginal_likelihood():
@@ -40,5 +40,5 @@ def test_without_a_hurdle_the_variances_maximise_the_marginal_likelihood():
         covariance = np.eye(80) + x * (np.exp(logs) @ members) @ x.T
         return np.linalg.slogdet(covariance)[1] + y @ np.linalg.solve(covariance, y)
 
-    found = group_variances(x.T @ y, x.T @ x, members, hurdle=1)
+    found, _ = group_variances(x.T @ y, x.T @ x, members, hurdle=1)
     np.testing.assert_allclose(found, np.exp(minimize(loss, [0, 0]).x), rtol=0.02)

@@ -287,7 +287,7 @@ def _components(state: State, *, placed: bool) -> Normals:
     """The plug-in fit's components, and a coarse part of its dictionary, so the shape can vary."""
     problem, used, (centre, scale, *_) = state.problem, state.shape, state.curves
     u, se = (problem.nodes.estimate - centre) / scale, problem.noise / scale
-    survey = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
+    survey = Residuals(u, se, problem.counts, problem.repeats, problem.variance_information)
     every, _ = survey.dictionary(placed=placed, mirrored=problem.symmetric, lean=problem.lean)
     is_centred = _centred(every, state)
     centred = np.flatnonzero(is_centred)

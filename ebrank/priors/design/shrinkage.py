@@ -33,9 +33,11 @@ class Shrunk(NamedTuple):
 def shrink(score: Array, information: Array, variances: Array) -> Shrunk:
     """The posterior under independent normal priors with mean 0 and these variances."""
     live = np.flatnonzero(variances > 0)
-    sds = np.outer(np.sqrt(variances[live]), np.sqrt(variances[live]))
-    scaled = sds * information[np.ix_(live, live)]
-    covariance = sds * np.linalg.inv(scaled + np.diag(1 + RIDGE * scaled.diagonal()))
+    sds = np.sqrt(variances[live])
+    products = sds[:, None] * sds
+    scaled = products * information[live[:, None], live]
+    scaled.flat[:: len(live) + 1] += 1 + RIDGE * scaled.diagonal()
+    covariance = products * np.linalg.inv(scaled)
     mean = np.zeros(len(score))
     mean[live] = covariance @ score[live]
     return Shrunk(mean, live, covariance)
@@ -58,17 +60,18 @@ def group_variances(
     fixed: Array | float = 0.0,
     hurdle: Array | float = HURDLE,
     most: Array | float = np.inf,
-) -> Array:
-    """Each group's prior variance. The coefficients' variances are ``fixed + result @ members``.
+) -> tuple[Array, Shrunk]:
+    """Each group's prior variance, and the posterior under ``fixed + variances @ members``.
 
     Give coefficients that are in no group, such as an intercept, a large ``fixed`` variance.
     No group's variance is above ``most``.
     """
     variances = np.zeros(len(members)) if start is None else start
-    hurdle = np.broadcast_to(hurdle, len(members))
+    hurdle = np.full(len(members), hurdle)
+    total = fixed + variances @ members
+    posterior = shrink(score, information, total)
     for _ in range(SCORING_STEPS if len(members) else 0):
-        total = fixed + variances @ members
-        mean, live, covariance = shrink(score, information, total)
+        mean, live, covariance = posterior
         # What is left of the score, and its covariance if the groups' variances are right. For live
         # coefficients these differences nearly cancel, so they come from equivalent products.
         residual, explained = score - information @ mean, covariance @ information[live]
@@ -84,12 +87,12 @@ def group_variances(
             break
         used = np.flatnonzero(members[active].any(axis=0))
         expected = (
-            information[np.ix_(used, used)] - information[np.ix_(used, live)] @ explained[:, used]
+            information[used[:, None], used] - information[used[:, None], live] @ explained[:, used]
         )
         alive = total[used] > 0
-        expected[alive] = of_live[np.ix_(np.searchsorted(live, used[alive]), used)]
+        expected[alive] = of_live[np.searchsorted(live, used[alive])[:, None], used]
         expected[:, alive] = expected[alive].T
-        own = members[np.ix_(active, used)]
+        own = members[active][:, used]
         previous, variances = variances, variances.copy()
         variances[active] = _scoring_step(
             variances[active],
@@ -99,9 +102,11 @@ def group_variances(
             hurdle[active],
         )
         variances = np.minimum(variances, most)
+        total = fixed + variances @ members
+        posterior = shrink(score, information, total)
         if (np.abs(variances - previous) <= SETTLED * variances).all():
             break
-    return variances
+    return variances, posterior
 
 
 def _scoring_step(
@@ -115,6 +120,6 @@ def _scoring_step(
     evidence = squares / trace / np.maximum(1 - variances * size**2 / trace, 1e-12)
     hurdle = 1 + (hurdle - 1) * (hurdle / np.maximum(evidence, hurdle)) ** 2
     # The ridge settles how a variance is shared between groups that overlap, and offsets rounding.
-    curvature = curvature / np.outer(size, size)
-    curvature += (0.02 - min(np.linalg.eigvalsh(curvature)[0], 0)) * np.eye(len(size))
+    curvature = curvature / (size[:, None] * size)
+    curvature.flat[:: len(size) + 1] += 0.02 - min(np.linalg.eigvalsh(curvature)[0], 0)
     return nonnegative_step(curvature, (squares / hurdle - trace) / size, variances * size) / size

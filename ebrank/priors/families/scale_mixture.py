@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebrank.core.errors import InputError
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.dependence import BEND
-from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting.alternation import fit_design
 from ebrank.priors.fitting.count_errors import se_follows_estimate
 from ebrank.priors.fitting.integration import plug_in
@@ -57,7 +58,7 @@ class ScaleMixture:
             return plug_in(fit, "scale-mixture")
         curves = flat_curves(evidence)
         x = curves.position(evidence.design_se)
-        low, high = quantile(x, evidence.weight, [0.1, 0.9])
+        low, high = weighted_quantile(x, evidence.weight, [0.1, 0.9])
         usual = x[(x > low - STRAY) & (x < high + STRAY)]
         if len(usual) < len(x):
             curves = replace(curves, limits=(usual.min() - 2 * BEND, usual.max() + 2 * BEND))

@@ -7,9 +7,10 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.data.compression import outlier_interest, systematic_sample
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.design.basis import MOST_COLUMN_LEVELS, Design
 from ebrank.priors.design.regressors import CURVE_ROWS, POLYNOMIAL, Regressors
-from ebrank.priors.evidence import Evidence, normal_log_likelihoods, quantile
+from ebrank.priors.evidence import Evidence, normal_log_likelihoods
 from ebrank.priors.fitting.circularity import plausibility
 from ebrank.priors.fitting.dictionary import Normals, Residuals, discounted_weights
 from ebrank.priors.fitting.levels import Intercepts, refit_intercepts
@@ -53,7 +54,7 @@ class DesignFit(NamedTuple):
         if state.problem.symmetric or not self.doubted:
             return 0.0
         # By Tweedie's formula the noise is se² times the score. The noisiest count for less.
-        se = np.minimum(nodes.se, quantile(nodes.se, nodes.counts, 0.9))
+        se = np.minimum(nodes.se, weighted_quantile(nodes.se, nodes.counts, 0.9))
         noise = np.average(state.by_centre[0] * nodes.se * se, weights=nodes.counts)
         return self.doubted * abs(float(noise))
 
@@ -107,7 +108,7 @@ class _Fitter:
             design = Design.of(dict(evidence.covariates), nodes.covariates, nodes.counts)
         se = nodes.likelihood.design_se(nodes)
         precise, noisy = np.clip(EDGE_UNITS / evidence.count, 0.002, 0.1)
-        bounds = quantile(se, nodes.counts, [precise, 0.5, 1 - noisy])
+        bounds = weighted_quantile(se, nodes.counts, [precise, 0.5, 1 - noisy])
         regressors = Regressors.of(se, nodes.counts, bounds, design, dependence, share)
         problem = Problem(
             nodes,
@@ -117,6 +118,7 @@ class _Fitter:
             evidence.centre,
             evidence.spread,
             regressors,
+            evidence.relative_cell,
         )
         coefficients = np.zeros((len(CURVE_ROWS), POLYNOMIAL + design.width))
         # Under a cut-off the median lies in one of the two tails.
@@ -218,7 +220,9 @@ def _reshaped(state: State, name: ShapeName, laplace: Laplace | None) -> State:
     deviation = nodes.estimate - curves.centre
     scale = curves.scales(deviation / curves.scale)
     u, se = deviation / scale, np.sqrt(problem.noise**2 + blur) / scale
-    residuals = Residuals(u, se, problem.counts / problem.repeats, problem.variance_information)
+    residuals = Residuals(
+        u, se, problem.counts, problem.repeats, problem.variance_information, problem.relative_cell
+    )
     shape, costs = residuals.dictionary(
         placed=name == "any",
         mirrored=problem.symmetric,

@@ -10,8 +10,9 @@ from functools import partial
 
 import numpy as np
 
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.design.regressors import POLYNOMIAL
-from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting.count_errors import se_follows_estimate
 from ebrank.priors.fitting.regression import State
 
@@ -55,7 +56,7 @@ def plausibility(evidence: Evidence, state: State) -> tuple[float, str]:
 def _shortfall(state: State) -> float:
     """The score test that the noisiest quarter of the units have less noise than is stated."""
     problem = state.problem
-    middle, high = np.log(quantile(problem.nodes.se, problem.counts, [0.5, 0.9]))
+    middle, high = np.log(weighted_quantile(problem.nodes.se, problem.counts, [0.5, 0.9]))
     weight = (
         problem.counts
         * np.clip((np.log(problem.nodes.se) - middle) / (high - middle + 0.01), 0, 1) ** 2

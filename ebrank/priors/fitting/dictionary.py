@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ebrank.core.types import Array
-from ebrank.priors.evidence import quantile
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.fitting.marginal import Columns, MixtureScores
 
 # Centred components have this many sds to each doubling, and fewer beyond the bulk of the units.
@@ -28,6 +28,8 @@ TAIL_WIDTH = 0.45
 DETAIL_COST = 1e-4
 # The dictionary starts at this share of the sd that the data could just tell from an atom.
 FLOOR = 0.8
+# No component's sd is under this share of the least width of the cells where it lies.
+CELL_SHARE = 0.55
 # On a log or logit scale, no component is wider than this unless the bulk of the units is.
 WIDEST_LOG_SD = 3.0
 # Noise alone seldom takes a unit this many standard errors from the centre.
@@ -123,22 +125,30 @@ def tail_places(remote: Array, spread: float) -> tuple[Array, Array]:
 
 
 class Residuals(NamedTuple):
-    """Where a study's nodes lie on the scale of u, and how many independent units each holds."""
+    """Where a study's nodes lie on the scale of u, with their weights as in ``Problem``."""
 
     u: Array
     se: Array
-    units: Array
+    counts: Array
+    repeats: Array
     #: The prior information about a component's variance; 0 except on a log or logit scale.
     known: float = 0.0
+    #: As ``Evidence.relative_cell``.
+    relative_cell: float = 0.0
+
+    @property
+    def units(self) -> Array:
+        """How many independent units each node holds."""
+        return self.counts / self.repeats
 
     def dictionary(self, *, placed: bool, mirrored: bool, lean: float) -> tuple[Normals, Array]:
         """Centred components, others too if ``placed``, and the log-likelihood that each costs.
 
         A centred component's mean is −``lean`` times its variance.
         """
-        u, se, units, known = self
-        noise, typical = quantile(se, units, [0.1, 0.5])
-        spread = max(quantile(np.abs(u), units / (se**2 + noise**2), 0.5) / 0.6745, noise)
+        (u, se, counts, _, known, relative_cell), units = self, self.units
+        noise, typical = weighted_quantile(se, counts, [0.1, 0.5])
+        spread = max(weighted_quantile(np.abs(u), counts / (se**2 + noise**2), 0.5) / 0.6745, noise)
         floor = resolution(se, units)
         floor *= FLOOR * (1 + known * floor**4) ** -0.25
         farthest = 1.5 * np.abs(u)[np.abs(u) > REMOTE * se].max(initial=4 * spread)
@@ -147,7 +157,9 @@ class Residuals(NamedTuple):
             sds = sds[sds <= max(WIDEST_LOG_SD, spread)]
         means = np.zeros(len(sds))
         if placed:
-            more = places(u, se, units, floor, noise, spread, mirrored)
+            more = np.array(places(u, se, counts, floor, noise, spread, mirrored))
+            # One that is narrower than the cells around it would fit single nodes.
+            more = more[:, np.hypot(more[1], se.min()) >= CELL_SHARE * relative_cell * abs(more[0])]
             # The centred components serve a symmetric prior's tails.
             tails = tail_places(u[:0] if mirrored else u[np.abs(u) > REMOTE * se], spread)
             means, sds = np.hstack([(means, sds), more, tails])
@@ -166,7 +178,7 @@ def resolution(se: Array, units: Array) -> float:
     The information about a variance near 0 is Σ 1/(2 se⁴). The few most precise units are counted
     as no better than the next, so that one of them cannot set the answer.
     """
-    least = quantile(se, units, min(5 / units.sum() + 0.002, 0.25))
+    least = weighted_quantile(se, units, min(5 / units.sum() + 0.002, 0.25))
     return float(least * (units @ np.minimum(least / se, 1) ** 4 / 2) ** -0.25)
 
 
@@ -174,14 +186,16 @@ def discounted_weights(columns: Columns, costs: Array, counts: Array, repeats: A
     """The best weights, once each component's cost is shared among the units that it rests on.
 
     ``repeats`` is how many times each node's data are counted: more than 1 in a sample of units.
+    The columns are discounted in place.
     """
     joint = columns.joint
     pilot = np.ones(len(joint))
     for _ in range(PILOT_STEPS):
         pilot *= joint @ (counts / (pilot @ joint))
     # The number of those units is the effective sample size of the component's likelihood ratios.
-    ratios = joint / (pilot @ joint)
-    members = np.maximum((ratios @ counts) ** 2 / (ratios**2 @ (counts * repeats)), 1)
+    density = pilot @ joint
+    squares = np.einsum("kn,kn,n->k", joint, joint, counts * repeats / density**2)
+    members = np.maximum((joint @ (counts / density)) ** 2 / squares, 1)
     discount = np.exp(-np.minimum(costs / members, 50))
-    discounted = columns._replace(joint=joint * discount[:, None])
-    return discounted.best_weights(counts, gap=GAP + GAP_PER_UNIT * counts.sum())
+    joint *= discount[:, None]
+    return columns.best_weights(counts, gap=GAP + GAP_PER_UNIT * counts.sum())

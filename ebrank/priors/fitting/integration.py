@@ -7,13 +7,13 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.scales import Identity
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.dependence import largeness
 from ebrank.priors.design.effects import CovariateEffects, Effect
 from ebrank.priors.design.regressors import POLYNOMIAL
-from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.alternation import DesignFit
 from ebrank.priors.fitting.dictionary import Normals
-from ebrank.priors.fitting.regression import FAR_TAIL, Laplace, State, moved
+from ebrank.priors.fitting.regression import FAR_TAIL, Laplace, State, moved_coefficients
 from ebrank.priors.fitting.skew import skewed, skews
 from ebrank.priors.mixture import NormalMixture
 
@@ -57,7 +57,7 @@ def integrated(fit: DesignFit, family: str) -> NormalMixture:
     shape = state.shape._replace(means=means, sds=sds)
     shape = shape.take(np.argsort(shape.sizes, kind="stable"))
     outlying = _outlying(
-        shape, count, float(quantile(state.problem.noise, state.problem.counts, 0.5))
+        shape, count, float(weighted_quantile(state.problem.noise, state.problem.counts, 0.5))
     )
     notes = fit.notes
     if outlying:
@@ -194,9 +194,7 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     for step, block, values in zip(steps, laplace.blocks, laplace.values, strict=True):
         step[:, (values == 0) & (block.fixed == 0)] = 0  # Terms too faint to have been fitted.
     steps[1][:, 0] = _scale_steps(laplace, steps[1][:, 0])
-    coefficients = np.array(
-        [moved(laplace.state, [*step]).coefficients for step in zip(*steps, strict=True)]
-    )
+    coefficients = moved_coefficients(laplace.state, steps)
     # A draw with a larger scale keeps the mean count, as the components do.
     problem, (weights, _, sds, _) = laplace.state.problem, laplace.state.shape
     scale = np.exp(coefficients[:, 1, 0])

@@ -69,7 +69,12 @@ def likelihood_columns(
     """
     logs = [nodes.likelihood.log_marginal(nodes, mean, variance) for mean in means]
     peak = np.max([part.max(axis=0) for part in logs], axis=0)
-    joint = sum(np.exp(np.maximum(part - peak, LOWEST_LOG)) for part in logs)
+    for part in logs:  # In place, since new arrays of this size cost as much as the arithmetic.
+        part -= peak
+        np.exp(np.maximum(part, LOWEST_LOG, out=part), out=part)
+    joint = logs[0]
+    for part in logs[1:]:
+        joint += part
     peak -= np.log(len(means))
     total = None
     if selection is not None:
@@ -78,7 +83,7 @@ def likelihood_columns(
     if tilt is not None:
         factor = np.exp(tilt)
         joint, total = joint * factor, factor if total is None else total * factor
-    return Columns(np.asarray(joint), total, peak)
+    return Columns(joint, total, peak)
 
 
 class MixtureScores(NamedTuple):

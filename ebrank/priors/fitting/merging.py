@@ -7,8 +7,8 @@ their mean and variance, for as long as the estimates' distribution hardly chang
 import numpy as np
 
 from ebrank.core.types import Array
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.numerics.mixtures import log_normal
-from ebrank.priors.evidence import quantile
 from ebrank.priors.fitting.dictionary import Normals, Residuals
 
 # A component is kept if it is worth this much log-likelihood, and this much more for each unit.
@@ -18,8 +18,11 @@ SAMPLE_WORTH = 3.0
 # A unit is left unexplained by a merger that lowers its log density by more than this. As much
 # again is forgiven in all, since a component's tails reach beyond the units that it rests on.
 UNEXPLAINED = 10.0
-# After a merger that loses more than that, this many steps of EM let the others make up for it.
-EM_STEPS = 12
+# Mergers that each lose under the first share of a component's worth are made all at once. After
+# one that loses over the second, steps of EM let the other components make up for it.
+SLIGHT, COSTLY, EM_STEPS = 0.15, 0.5, 12
+# EM does not cut a loss by more than this factor.
+MOST_RECOVERED = 100
 # Densities are compared at these distances from each component's mean, in its sds.
 POINTS = np.linspace(-4, 4, 9)
 
@@ -30,8 +33,8 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
         return shape
     # Shapes are compared through the more precise units. Merging keeps two moments, and what a
     # unit says of the third falls as the cube of its variance.
-    noise = float(quantile(residuals.se, residuals.units, 0.1))
-    bulk = quantile(shape.sizes, shape.weights, 0.5) ** 2
+    noise = float(weighted_quantile(residuals.se, residuals.counts, 0.1))
+    bulk = weighted_quantile(shape.sizes, shape.weights, 0.5) ** 2
     count = residuals.units @ np.minimum((bulk + noise**2) / (bulk + residuals.se**2), 1) ** 3
     u = (shape.means[:, None] + np.hypot(shape.sds, noise)[:, None] * POINTS).ravel()
     u = np.sort(np.append(0, np.abs(u)) if shape.mirrored else u)
@@ -40,7 +43,8 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
     width = np.convolve(np.diff(u), [0.5, 0.5])
     width /= width @ original
     best, lowest, worth = shape, 0.0, WORTH + WORTH_PER_UNIT * count + SAMPLE_WORTH * (1 - sampled)
-    for merges in range(1, len(shape.sds)):
+    start, loss = len(shape.sds), 0.0
+    while len(shape.sds) > 1:
         # Only near neighbours, in size or in place, are worth trying.
         orders = np.argsort(shape.sds, kind="stable"), np.argsort(shape.means, kind="stable")
         first = np.concatenate([order[:-gap] for order in orders for gap in (1, 2)])
@@ -48,22 +52,34 @@ def merged(shape: Normals, residuals: Residuals, sampled: float) -> Normals:
         pairs = _joined(shape.take(first), shape.take(second))
         joined = _densities(pairs, noise, u).sum(axis=0)
         trial = np.maximum(densities.sum(axis=0) - densities[first] - densities[second], 0) + joined
-        losses = _loss(trial, original, width, count, sampled)
-        pick = int(losses.argmin())
-        kept = np.delete(np.arange(len(shape.sds)), [first[pick], second[pick]])
+        added = _loss(trial, original, width, count, sampled) - loss
+        if added.min() > MOST_RECOVERED * worth * start:
+            break
+        picked, kept = _disjoint(first, second, added, SLIGHT * worth)
         weights, means, sds = (
-            np.append(a[kept], b[pick]) for a, b in zip(shape[:3], pairs[:3], strict=True)
+            np.append(a[kept], b[picked]) for a, b in zip(shape[:3], pairs[:3], strict=True)
         )
         shape = Normals(weights, means, sds, shape.mirrored)
-        for _ in range(EM_STEPS if losses[pick] > worth else 0):
+        for _ in range(EM_STEPS if added.min() > COSTLY * worth else 0):
             shape = _em_step(shape, noise, u, width, original, narrowest)
         densities = _densities(shape, noise, u).sum(axis=0)
-        loss = _loss(densities.sum(axis=0), original, width, count, sampled)
-        if loss > worth * (merges + len(shape.sds)):
+        loss = float(_loss(densities.sum(axis=0), original, width, count, sampled))
+        if loss > worth * start:
             break
-        if (cost := loss - merges * worth) < lowest:
+        if (cost := loss - (start - len(shape.sds)) * worth) < lowest:
             best, lowest = shape, cost
     return best
+
+
+def _disjoint(first: Array, second: Array, losses: Array, slight: float) -> tuple[list[int], Array]:
+    """The best pair and others of slight loss, with no component twice, and those left over."""
+    picked: list[int] = []
+    left = np.ones(max(first.max(), second.max()) + 1, bool)
+    for pair in np.argsort(losses, kind="stable")[: max(np.count_nonzero(losses < slight), 1)]:
+        if left[first[pair]] and left[second[pair]]:
+            left[first[pair]] = left[second[pair]] = False
+            picked.append(pair)
+    return picked, left
 
 
 def _joined(a: Normals, b: Normals) -> Normals:

@@ -12,8 +12,9 @@ import numpy as np
 
 from ebrank.core.errors import FitError
 from ebrank.core.types import Array
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.dependence import Dependence
-from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting.dictionary import Normals
 from ebrank.priors.fitting.marginal import MixtureScores, likelihood_columns, mixture_scores
 from ebrank.priors.mixture import NormalMixture
@@ -113,7 +114,7 @@ class Fit:
 
 def flat_curves(evidence: Evidence) -> Dependence:
     """The data's centre and a scale of 1, for every standard error."""
-    reference = float(quantile(evidence.design_se, evidence.weight, 0.5))
+    reference = float(weighted_quantile(evidence.design_se, evidence.weight, 0.5))
     return Dependence(np.array([evidence.centre]), np.zeros(2), reference)
 
 

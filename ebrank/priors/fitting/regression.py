@@ -24,7 +24,7 @@ from ebrank.priors.design.regressors import (
     Penalties,
     Regressors,
 )
-from ebrank.priors.design.shrinkage import Shrunk, group_variances, shrink
+from ebrank.priors.design.shrinkage import Shrunk, group_variances
 from ebrank.priors.evidence import LINK_CENTRE_SD, LINK_SPREAD
 from ebrank.priors.fitting.dictionary import Normals
 from ebrank.priors.fitting.marginal import MixtureScores, likelihood_columns, mixture_scores
@@ -32,7 +32,7 @@ from ebrank.priors.fitting.marginal import MixtureScores, likelihood_columns, mi
 # Newton's method stops when a step promises less log-likelihood than this for each parameter ...
 GAIN = 0.01
 # ... plus this for each unit, or after this many steps.
-GAIN_PER_UNIT, MOST_STEPS = 1e-7, 12
+GAIN_PER_UNIT, MOST_STEPS = 2e-6, 12
 # The far tail starts this many spreads from the centre.
 FAR_TAIL = 3.0
 # The variance of a flat prior on the centre, in squared spreads.
@@ -55,6 +55,7 @@ class Problem:
     median: float
     spread: float
     regressors: Regressors
+    relative_cell: float
 
     @cached_property
     def powers(self) -> Array:
@@ -237,7 +238,7 @@ class Block(NamedTuple):
     def solve(self, values: Array, variances: Array | None) -> tuple[Array, Array, Shrunk]:
         """From the present values: the groups' variances, the parameters', and their posterior."""
         score = self.gradient + self.information @ values
-        variances = group_variances(
+        variances, posterior = group_variances(
             score,
             self.information,
             self.members,
@@ -246,8 +247,7 @@ class Block(NamedTuple):
             hurdle=self.hurdle,
             most=self.most,
         )
-        own = self.fixed + variances @ self.members
-        return variances, own, shrink(score, self.information, own)
+        return variances, self.fixed + variances @ self.members, posterior
 
 
 def _worth(problem: Problem, squares: Array) -> float:
@@ -321,11 +321,11 @@ class Laplace:
         steps[1] *= self.blocks[1].fixed == 0  # The overall scale and the weights are the shape's.
         return sum(s @ b.information @ s / 2 for s, b in zip(steps, self.blocks, strict=True))
 
-    @property
+    @cached_property
     def freedom(self) -> float:
         """The effective number of parameters."""
         return sum(
-            float((block.information[np.ix_(live, live)] * covariance).sum())
+            float((block.information[live[:, None], live] * covariance).sum())
             for block, (_, live, covariance) in zip(self.blocks, self.posteriors, strict=True)
         )
 
@@ -356,17 +356,21 @@ def _parameters(state: State) -> list[Array]:
     return [centre[:0] if state.problem.symmetric else centre, spread]
 
 
-def moved(state: State, steps: list[Array]) -> State:
-    """The state with steps added to its two blocks of parameters."""
-    coefficients, rest = state.coefficients.copy(), steps[1]
+def moved_coefficients(state: State, steps: list[Array]) -> Array:
+    """The coefficients after steps in the two blocks, which may have a leading axis of draws."""
     of_centre, *others = (penalties.columns for penalties in state.problem.penalties)
-    coefficients[0, of_centre[: len(steps[0])]] += steps[0]
-    for row, columns in zip(coefficients[1:], others, strict=True):
-        row[columns] += rest[: len(columns)]
-        rest = rest[len(columns) :]
-    weights = state.shape.weights * np.exp(rest.clip(-30, 30))
+    change, rest = np.zeros((*steps[1].shape[:-1], *state.coefficients.shape)), steps[1]
+    change[..., 0, of_centre[: steps[0].shape[-1]]] = steps[0]
+    for row, columns in enumerate(others, start=1):
+        change[..., row, columns], rest = rest[..., : len(columns)], rest[..., len(columns) :]
+    return state.coefficients + change
+
+
+def _moved(state: State, steps: list[Array]) -> State:
+    """The state with steps added to its two blocks of parameters."""
+    weights = state.shape.weights * np.exp(steps[1][-len(state.shape.sds) :].clip(-30, 30))
     shape = state.shape._replace(weights=weights / weights.sum())
-    return replace(state, shape=shape, coefficients=coefficients)
+    return replace(state, shape=shape, coefficients=moved_coefficients(state, steps))
 
 
 def regress(laplace: Laplace) -> Laplace:
@@ -381,7 +385,7 @@ def regress(laplace: Laplace) -> Laplace:
         # Coefficients whose variance has fallen to 0 go there at once, whatever the step's length.
         dropped = [np.where(v > 0, 0, -x) for v, x in zip(laplace.variances, values, strict=True)]
         if any(map(np.any, dropped)):
-            state, values = moved(state, dropped), list(map(np.add, values, dropped))
+            state, values = _moved(state, dropped), list(map(np.add, values, dropped))
         steps = [p.mean - x for p, x in zip(laplace.posteriors, values, strict=True)]
         promised = sum(s @ b.information @ s for s, b in zip(steps, laplace.blocks, strict=True))
         if promised / 2 > GAIN * laplace.freedom + GAIN_PER_UNIT * state.problem.count:
@@ -399,7 +403,7 @@ def _line_search(
     height = laplace.height(state, values)
     for length in 3.0 ** -np.arange(8):
         part = [length * step for step in steps]
-        trial = moved(state, part), list(map(np.add, values, part))
+        trial = _moved(state, part), list(map(np.add, values, part))
         if laplace.height(*trial) > height:
             return trial
     return state, values

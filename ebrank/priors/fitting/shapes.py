@@ -6,8 +6,9 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.scales import Identity
+from ebrank.numerics.cells import weighted_quantile
 from ebrank.priors.dependence import Dependence
-from ebrank.priors.evidence import Evidence, quantile
+from ebrank.priors.evidence import Evidence
 from ebrank.priors.fitting.dictionary import REMOTE
 from ebrank.priors.fitting.profile import Shape
 
@@ -57,7 +58,7 @@ class Standardised(NamedTuple):
         places = np.where(np.abs(u) > REMOTE * se, u, np.clip(u, -core, core))
         if evidence.likelihood.scale.link != Identity():  # A count of 0 may hide any low value.
             places = np.append(places, np.linspace(-core, core, 41) / 2)
-        return cls(places, float(quantile(se, evidence.weight, 0.05)), evidence.symmetric)
+        return cls(places, float(weighted_quantile(se, evidence.weight, 0.05)), evidence.symmetric)
 
     def grid(self, bandwidth: float, spacing: float, growth: float = 0.0) -> Shape:
         """Means ``spacing`` apart wherever there are units, each with sd ``bandwidth``.

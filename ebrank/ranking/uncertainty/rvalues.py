@@ -53,7 +53,7 @@ def _list_sizes(count: int) -> Array:
 
 def _bar(probits: Array, weight: Array, size: float) -> float:
     """The probit that it takes to make a list. Units that tie make it if their mid-rank does."""
-    bar = -float(weighted_quantile(-probits, weight, (size - 0.5) / weight.sum()))
+    bar = -float(weighted_quantile(-probits, weight, (size - 0.5) / weight.sum(), smooth=True))
     rounding = 1e-9 * max(abs(bar), 1)
     above, reached = (weight[probits > bar + side * rounding].sum() for side in (1, -1))
     return bar + rounding if (above + 1 + reached) / 2 > size + 0.25 else bar - rounding
