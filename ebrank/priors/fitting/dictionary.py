@@ -157,17 +157,19 @@ class Residuals(NamedTuple):
             sds = sds[sds <= max(WIDEST_LOG_SD, spread)]
         means = np.zeros(len(sds))
         if placed:
-            more = np.array(places(u, se, counts, floor, noise, spread, mirrored))
+            at, widths = places(u, se, counts, floor, noise, spread, mirrored)
             # One that is narrower than the cells around it would fit single nodes.
-            more = more[:, np.hypot(more[1], se.min()) >= CELL_SHARE * relative_cell * abs(more[0])]
+            cell = CELL_SHARE * relative_cell * np.abs(at)
+            least = np.sqrt(np.maximum(cell**2 - se.min() ** 2, 0))
+            more = np.array([at, np.maximum(widths, least)])[:, widths > least / 2]
             # The centred components serve a symmetric prior's tails.
             tails = tail_places(u[:0] if mirrored else u[np.abs(u) > REMOTE * se], spread)
             means, sds = np.hstack([(means, sds), more, tails])
         plain = np.maximum(spread, TAIL_WIDTH * np.abs(means))
         detail = PLACED_COST * np.sqrt(plain / sds) + DETAIL_COST * units.sum()
         costs = np.where(means == 0, 0.0, detail)
-        if known:  # On a log scale, each sd has a standard half-normal prior.
-            costs += sds**2 / 2
+        if known:  # On a log scale, each component's size has a standard half-normal prior.
+            costs += (means**2 + sds**2) / 2
         means = np.where(means == 0, -lean * sds**2, means)
         return Normals(np.ones(len(sds)), means, sds, mirrored), costs
 
