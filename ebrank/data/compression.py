@@ -8,7 +8,7 @@ import numpy as np
 
 from ebrank.core.types import Array
 from ebrank.data.blocks import MOST_COLUMN_LEVELS, Blocks, collect, collect_units, in_blocks
-from ebrank.data.covariates import StoredUnits, WithCovariates
+from ebrank.data.covariates import StoredUnits, indexable
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.numerics.cells import OFFSET, Cells, Grid, Nodes
 
@@ -42,7 +42,7 @@ class Compressed:
         blocks, nodes = self.blocks, self.nodes(folded=folded)
         if nodes.compressible or len(nodes) == blocks.count:
             return nodes
-        units = _indexable(blocks)
+        units = indexable(blocks)
         return units.unsigned() if folded else units
 
 
@@ -102,7 +102,7 @@ def _sample(blocks: Blocks, folded: bool) -> Units:
     chance = chance[order]
     chance = np.minimum(chance * (MOST_SAMPLED / chance.sum()), 1, out=chance)
     taken = systematic_sample(chance)
-    units = _indexable(blocks)[order[taken]]
+    units = indexable(blocks)[order[taken]]
     units = replace(units.unsigned() if folded else units, weight=1 / chance[taken])
     units = units[canonical_order(units)]
     return replace(units, weight=units.counts * (blocks.count / units.counts.sum()))
@@ -122,10 +122,6 @@ def systematic_sample(chance: Array) -> Array:
     reached = np.cumsum(chance)
     taken = np.searchsorted(reached, np.arange(1 - OFFSET, reached[-1]))
     return taken[np.diff(taken, prepend=-1) > 0]
-
-
-def _indexable(blocks: Blocks) -> Units | StoredUnits:
-    return blocks.units if isinstance(blocks, WithCovariates) else blocks.held().units
 
 
 def _hash(folded: bool, units: Units) -> Array:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from ebrank.likelihoods.base import Likelihood, Units
 
 # A column is one of numbers if it has this many distinct numbers for each distinct word.
 NUMBERS_TO_A_WORD = 10
+# Fetching units from working files may read all of them, so about this many are fetched at once.
+FETCHED_UNITS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,21 @@ class WithCovariates(Blocks):
         return Held(self.units[:], self.covariates)
 
 
+def indexable(blocks: Blocks) -> Units | StoredUnits:
+    """The units, for picking some of. Those in working files stay there."""
+    return blocks.units if isinstance(blocks, WithCovariates) else blocks.held().units
+
+
+def split_units(blocks: Blocks, groups: Sequence[Array]) -> Iterator[Held]:
+    """The units at each group's positions. Small groups are fetched many at a time."""
+    units, ends = indexable(blocks), np.cumsum([len(rows) for rows in groups])
+    for _, numbers in groupby(range(len(groups)), lambda k: ends[k] // FETCHED_UNITS):
+        together = [groups[k] for k in numbers]
+        fetched, start = Held(units[np.concatenate(together)], blocks.covariates), 0
+        for rows in together:
+            yield fetched[start : (start := start + len(rows))]
+
+
 def with_covariates(
     study: Study, names: Sequence[str], text: Container[str | None] = ()
 ) -> WithCovariates:
@@ -101,15 +119,17 @@ def _coordinates(units: Units) -> list[Array]:
 def levels_of(column: pl.Series) -> tuple[tuple[str, ...], Array]:
     """A column's distinct values as sorted text, and each row's place among them; NaN if empty."""
     if column.dtype.is_float():
-        column = column.fill_nan(None)
-    words = column.cast(pl.String).str.strip_chars()
+        column = column.fill_nan(None).replace(-0.0, 0.0)
+    values = column.drop_nulls().unique()
+    words = values.cast(pl.String).str.strip_chars()
     if column.dtype.is_float():
         words = words.str.strip_suffix(".0")
     distinct = words.filter(words != "").unique().to_frame("level")
     as_number = pl.col("level").cast(pl.Float64, strict=False)
     levels = distinct.sort(as_number, "level", nulls_last=True)["level"]
     places = words.cast(pl.Enum(levels), strict=False).to_physical()
-    return tuple(levels), places.cast(pl.Float64).to_numpy()
+    found = column.replace_strict(values, places, default=None, return_dtype=pl.UInt32)
+    return tuple(levels), found.cast(pl.Float64).to_numpy()
 
 
 def _numbers(column: pl.Series) -> Array | None:

@@ -14,7 +14,7 @@ from ebrank.core.threads import in_threads
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import BLOCK, Blocks, batches, collect_units
 from ebrank.data.compression import canonical_order
-from ebrank.data.covariates import StoredUnits
+from ebrank.data.covariates import StoredUnits, split_units
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.scales import Scale
 from ebrank.numerics.mixtures import Mixture
@@ -176,8 +176,7 @@ class Posterior:
 
     def split(self, groups: list[Array]) -> Iterator[Self]:
         """The posteriors of some groups of the units, given by their positions."""
-        held = self.blocks.held()
-        return (replace(self, blocks=held[rows]) for rows in groups)
+        return (replace(self, blocks=part) for part in split_units(self.blocks, groups))
 
 
 def _unsigned(summary: Summary, units: Units) -> Array:

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import polars as pl
 
 from ebrank.core.errors import EbrankWarning
 from ebrank.core.types import Array, By
 from ebrank.data.blocks import BLOCK
+from ebrank.data.covariates import levels_of
 from ebrank.data.stores import MEMORY, Column, Store
 from ebrank.posterior.protocol import Posterior
 from ebrank.ranking.ranks import Ranking, lowest_ranked
+
+# The name of the group of rows that give none.
+NO_GROUP = "(missing)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +44,13 @@ class GroupedRanking(Ranking):
 
 def rank_groups(
     posterior: Posterior,
-    group: Array,
-    names: tuple[str, ...],
+    groups: pl.Series,
     rank: Callable[[Posterior, Store], Ranking],
     by: By,
     store: Store,
 ) -> GroupedRanking:
-    """Apply ``rank`` to each group. ``group`` gives each unit's place in ``names``."""
-    order = np.argsort(group, kind="stable").astype(np.int32)
-    members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    """Apply ``rank`` to each group. ``groups`` gives each unit's."""
+    names, order, members = _members(groups)
     lists = []
     headings: list[str] = []
 
@@ -87,6 +90,16 @@ def rank_groups(
         thresholds=thresholds,
         references=references,
     )
+
+
+def _members(groups: pl.Series) -> tuple[tuple[str, ...], Array, list[Array]]:
+    """The groups' names, the units' positions in order of their groups, and each group's part."""
+    names, group = levels_of(groups)
+    if np.isnan(group).any():
+        names, group = (*names, NO_GROUP), np.nan_to_num(group, nan=len(names))
+    group = group.astype(np.min_scalar_type(len(names)))
+    order = np.argsort(group, kind="stable").astype(np.int32)
+    return names, order, np.split(order, np.cumsum(np.bincount(group))[:-1])
 
 
 def _note_small_groups(names: list[str]) -> None:

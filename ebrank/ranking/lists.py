@@ -3,18 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ebrank.core.types import By
-from ebrank.data.covariates import levels_of
 from ebrank.data.stores import MEMORY, Store
 from ebrank.posterior.protocol import Posterior
 from ebrank.ranking.groups import rank_groups
 from ebrank.ranking.ranks import Ranking, rank_posterior
-
-# The name of the group of rows that give none.
-NO_GROUP = "(missing)"
 
 
 def rank_list(
@@ -42,7 +37,4 @@ def rank_list(
 
     if groups is None:
         return rank(posterior, store)
-    names, group = levels_of(groups)
-    if np.isnan(group).any():
-        names, group = (*names, NO_GROUP), np.nan_to_num(group, nan=len(names))
-    return rank_groups(posterior, group, names, rank, by, store)
+    return rank_groups(posterior, groups, rank, by, store)
