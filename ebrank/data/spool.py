@@ -19,6 +19,9 @@ MEMORY_BYTES = 128 << 20
 # A frame gains some 150 bytes a row of results, and several are held while they are written.
 FRAME_ROWS = 400_000
 
+# Where each column of a frame starts and stops in the working file. Most passes read only a few.
+Packed = dict[str, tuple[int, int]]
+
 
 class Spool(Study):
     """A study on this machine: its first rows in memory, and the rest in working files."""
@@ -29,7 +32,7 @@ class Spool(Study):
         self.tally = Counter()
         self.names = []
         self._packed = scratch.column(np.uint8)
-        self._frames: list[pl.DataFrame | tuple[int, int]] = []
+        self._frames: list[pl.DataFrame | Packed] = []
         held = 0.0
         for frame in batches:
             self.tally += tally_rows(frame)
@@ -40,12 +43,13 @@ class Spool(Study):
                 self._frames.append(part if held <= MEMORY_BYTES else self._pack(part))
 
     def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
-        for frame in self._frames:
-            if isinstance(frame, tuple):
-                packed = self._packed.read(*frame).tobytes()
-                yield pl.read_ipc(packed, columns=columns)
-            else:
-                yield frame if columns is None else frame[columns]
+        def unpacked(frame: pl.DataFrame | Packed) -> pl.DataFrame:
+            if isinstance(frame, pl.DataFrame):
+                return frame if columns is None else frame[columns]
+            packed = (self._packed.read(*frame[name]).tobytes() for name in columns or frame)
+            return pl.DataFrame([pl.read_ipc(column).to_series() for column in packed])
+
+        return (in_threads if self._packed.size else map)(unpacked, self._frames)
 
     def map_columns(self, function: Callable[..., Result]) -> Iterator[Result]:
         columns = self._columns
@@ -62,8 +66,11 @@ class Spool(Study):
         blocks = (usable_columns(names, frame) for frame in self.frames([*names, "status"]))
         return self.store.keep_blocks(blocks, self.count)
 
-    def _pack(self, frame: pl.DataFrame) -> tuple[int, int]:
-        packed, start = io.BytesIO(), self._packed.size
-        frame.write_ipc(packed, compression="lz4")
-        self._packed.append(np.frombuffer(packed.getvalue(), np.uint8))
-        return start, self._packed.size
+    def _pack(self, frame: pl.DataFrame) -> Packed:
+        places = {}
+        for column in frame:
+            packed, start = io.BytesIO(), self._packed.size
+            column.to_frame().write_ipc(packed, compression="lz4")
+            self._packed.append(np.frombuffer(packed.getbuffer(), np.uint8))
+            places[column.name] = start, self._packed.size
+        return places
