@@ -15,6 +15,14 @@ from ebrank.priors.law import PriorLaw
 DRAWS, PROFILE_DRAWS = 400, 8
 # At most this many covariates get a line each, and a profile shows at most this many levels.
 MOST_LINES, MOST_LEVELS = 10, 30
+# What each family's name means, for a reader who has not met it.
+MEANINGS = {
+    "auto": "a smooth distribution learnt from the data",
+    "gaussian": "a normal distribution",
+    "scale-mixture": "one peak with tails of any weight",
+    "npmle": "a distribution of any shape",
+    "locus": "the effects of causal variants",
+}
 
 
 class Profile(NamedTuple):
@@ -38,6 +46,8 @@ def describe(prior: PriorLaw) -> str:
     if named and scale.link != Identity():
         named += f", on the {scale.link.name} scale"
     first = f"{prior.family} prior" + (f" ({named})" if named else "")
+    if prior.family in MEANINGS:
+        first += f": {MEANINGS[prior.family]}"
     if prior.symmetric:
         first += f", symmetric about {float(scale.link.inverse(np.zeros(()))):g}"
     if prior.draws > 1:

@@ -40,18 +40,19 @@ class Gaussian:
     def fit(self, evidence: Evidence, rng: np.random.Generator) -> NormalMixture:
         if self.dependence or evidence.covariates:
             return plug_in(fit_design(evidence, "gaussian", self.dependence), "gaussian")
-        best = spread = optimise(_first_guess(evidence), gain=GAIN)
-        # The maximum may be at sd 0, which the log scale never reaches.
-        flat = replace(spread.curves, log_scale=np.zeros(2))
-        point = optimise(weigh(evidence, POINT, flat, centre_terms(evidence)), gain=GAIN)
-        if point.log_likelihood + GAIN >= spread.log_likelihood:
-            best = point
+        guess, is_narrowest = _first_guess(evidence)
+        best = None
+        if is_narrowest:  # The maximum may be at sd 0, which the log scale never reaches.
+            flat = replace(guess.curves, log_scale=np.zeros(2))
+            best = optimise(weigh(evidence, POINT, flat, centre_terms(evidence)), gain=GAIN)
+        if best is None or evidence.weight @ best.scores.by_variance[0] > 0:
+            best = optimise(guess, gain=GAIN)
         mean, sd = best.curves.centre[0], np.exp(best.curves.log_scale[0]) * best.shape.sds[0]
         return best.prior("gaussian", parameters={"mean": mean, "sd": sd})
 
 
-def _first_guess(evidence: Evidence) -> Fit:
-    """The best of a ladder of sds, since the likelihood may have two peaks."""
+def _first_guess(evidence: Evidence) -> tuple[Fit, bool]:
+    """The best of a ladder of sds, as the likelihood may have two peaks, and if it is the least."""
     lowest = resolution(evidence.se, evidence.weight) / 4
     highest = max(np.abs(evidence.estimate - evidence.centre).max(), 4 * lowest)
     sds = np.geomspace(lowest, highest, 30)[:, None]
@@ -63,4 +64,4 @@ def _first_guess(evidence: Evidence) -> Fit:
     start = replace(
         flat_curves(evidence), centre=means[[best]], log_scale=np.array([np.log(sds[best, 0]), 0])
     )
-    return weigh(evidence, NORMAL, start, (*centre_terms(evidence), SCALE))
+    return weigh(evidence, NORMAL, start, (*centre_terms(evidence), SCALE)), best == 0

@@ -83,7 +83,8 @@ def fit_design(
     if kept < 1:
         fitter.hold_dependence(kept)
         fitter.alternate("scale-mixture", final=False)
-    notes: tuple[str, ...] = (doubt,) if kept < 0.5 else ()
+    outcome = "follows them only a little" if kept else "does not depend on them"
+    notes: tuple[str, ...] = (doubt.format(outcome),) if kept < 0.5 else ()
     design = fitter.state.problem.regressors.design
     if evidence.symmetric and design.many_levels:
         names = ", ".join(design.points[index].name for index in design.many_levels)

@@ -26,14 +26,14 @@ OVERSTATED, VARIANCE_ERROR = (2.5, 4.0), 0.03
 # A scale that rises as at least this power of se owes nothing to an se that is too large.
 RISING = 0.2
 
+# Each note is completed by how far the prior then follows the standard errors.
 SE_FOLLOWS = (
     "The standard errors move with the estimates, as they do when computed from them, so the prior "
-    "follows them little or not at all. If there are counts behind the estimates, give the counts."
+    "{}. If there are counts behind the estimates, give the counts."
 )
 SE_TOO_LARGE = (
-    "The noisiest estimates vary less than their standard errors imply, as happens with very low "
-    "counts, so the prior follows the standard errors little or not at all. Give the counts, or "
-    "leave out the rows with the lowest."
+    "The noisiest estimates vary less than their standard errors imply, so the prior {}. Those "
+    "errors may be overstated; if they come from very low counts, give the counts."
 )
 
 
