@@ -65,12 +65,16 @@ def test_counts(discover):
 def test_a_selected_study_of_noise_shows_no_signal(discover):
     z = np.random.default_rng(1).normal(size=50_000)
     out, err, _ = discover({"z": z[abs(z) > 1.96]})
-    assert out.startswith("No clear signal") and "below 0.05" in out and "below 0.05" in err
+    assert (
+        out.startswith("No clear signal")
+        and "below 0.05" in out
+        and "stop sharply at p = 0.05" in err
+    )
 
 
 def test_body_fat(run, reference_data):
     status, out, err = run("discover", reference_data / "real" / "pvalues_body_fat_159k.csv.gz")
-    assert status == 0 and "below 0.05" in err and "rs8050136" in out
+    assert status == 0 and "stop sharply at p = 0.05" in err and "rs8050136" in out
     assert int(out.partition("signal: ")[2].split()[0]) < 500
 
 
