@@ -22,7 +22,7 @@ from ebrank.data.study import Study, is_usable, usable_columns
 from ebrank.likelihoods.scales import Identity
 
 MOST_CONDITIONS = 100
-# Units × conditions, missing cells included. Each takes up to about 80 bytes.
+# Units × conditions, missing cells included. Each takes about 150 bytes.
 MOST_CELLS = 10**8
 
 
