@@ -6,6 +6,8 @@ import pytest
 from benchmarks.scenarios import discrepancies, random_scenario
 from ebrank import EbrankWarning, InputError, NormalMixture, Scenario, preposterior
 from ebrank.performance import draws_needed, normal, simulate
+from ebrank.performance.simulation import _effects
+from ebrank.priors.dependence import Dependence
 
 # In Monte Carlo errors. The largest of the 400 comparisons is expected to be about 3.
 LIMIT = 4
@@ -82,3 +84,11 @@ def test_a_seed_repeats_and_bad_options_are_named():
             simulate(scenario, **{"units": 20} | options)
     with pytest.raises(InputError, match="use one of general"):
         first.mean("z")
+
+
+def test_simulated_effects_follow_a_far_tail_with_its_own_power_of_se():
+    curves = Dependence(log_scale=np.array([0, 1.0]), tail=np.array([0, -1.0]), spread=1.0)
+    prior = NormalMixture([0.5, 0.5], 0.0, [0.01, 100], dependence=curves)
+    effects = np.abs(_effects(prior, np.full(20_000, 5.0), np.random.default_rng(0)))
+    # Each component's median size is 0.6745 of its sd. Only the small one has grown fivefold.
+    assert np.quantile(effects, [0.25, 0.75]) / 0.6745 == pytest.approx([0.05, 100], rel=0.05)
