@@ -103,7 +103,7 @@ def _pattern(verdict: Findings) -> str:
     text = verdict.renyi.reading
     if verdict.empirical is None:
         return text
-    mean, sd = verdict.empirical.mean, verdict.empirical.sd
+    mean, sd = verdict.empirical.null.mean, verdict.empirical.null.sd
     if abs(mean) < CLOSE and abs(sd - 1) < CLOSE:
         return f"{text} The middle of the results has the stated spread, so the noise looks right."
     centre = f", and is centred on z = {mean:.2f}" if abs(mean) >= CLOSE else ""

@@ -67,7 +67,7 @@ def verdict(p: Any, fdr: float = 0.05) -> Verdict:
     elif plot.shape in ("curve", "slope"):
         with suppress(InputError, FitError):
             empirical = fit_local_fdr(tests, "empirical")
-        if empirical is not None and abs(empirical.mean) > FARTHEST_NULL:
+        if empirical is not None and abs(empirical.null.mean) > FARTHEST_NULL:
             empirical = None
         robust = discovered.copy()
         if empirical is not None:

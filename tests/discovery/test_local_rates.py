@@ -133,3 +133,16 @@ def test_a_crowd_of_huge_scores_does_not_narrow_the_null():
 def test_sizes_of_z_scores_are_not_taken_for_a_shift(null):
     z = study(np.random.default_rng(8), 50_000)
     assert_allclose(local_fdr(abs(z), null).local_fdr, true_rate(z), atol=0.05)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_skewed_null_is_not_taken_for_signal(sign):
+    """A normal null would list about 330 of these, and a third of the list with signals."""
+    rng = np.random.default_rng(11)
+    z = sign * (rng.gamma(44, 1, 20_000) - 44) / np.sqrt(44)
+    rates = local_fdr(z, "empirical")
+    assert rates.null_skewness == pytest.approx(sign * 2 / np.sqrt(44), abs=0.06)
+    assert np.sum(cumulative_fdr(rates.local_fdr) <= 0.1) <= 3
+    z[:1000] += sign * rng.normal(4, 0.7, 1000)
+    listed = cumulative_fdr(local_fdr(z, "empirical").local_fdr) <= 0.1
+    assert listed.sum() > 600 and listed[1000:].sum() < 0.16 * listed.sum()

@@ -1,13 +1,13 @@
-"""The mean and sd of an empirical null, averaged over the shapes that the signals may have.
+"""The mean, sd and skewness of an empirical null, averaged over the shapes that the signals may have.
 
 Weak signals look like a wider null, so the centre of the z-scores alone overstates its sd. What
 the signals add to the centre must be judged from their shape in the tails. Each shape here is a
 near and a far normal group on each side of the null, under a bell-shaped prior. All are fitted, and
-weighed by Laplace's approximation to their marginal likelihoods.
+weighed by Laplace's approximation to their marginal likelihoods. Each is fitted with a normal null
+and with a skewed one, whose short tail tells it from signals on one side.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,9 +23,15 @@ GRID = STEP * np.arange(-56, 57)
 # No shape is exactly right, so a larger study counts as this many tests. Otherwise the groups
 # would move to the centre, to mend the least departure from a normal null.
 MOST_TESTS = 100_000
-# Scoring stops when no shape that matters can gain this much log-likelihood. One that is
-# HOPELESS behind the best after the first few steps does not matter.
+# A model's scoring stops when it cannot gain this much log-likelihood, or when it is HOPELESS
+# behind the best after the first few steps.
 SETTLED, HOPELESS, FIRST_STEPS, MOST_STEPS = 1e-3, 20.0, 10, 50
+# A skewed null is normal on a scale that bends within this many sds of its centre.
+BEND = 3.0
+# Its mean is then this many sds from its median, for each unit of skewness.
+MEAN_SHIFT = 0.155
+# The prior odds of a skewed null, the prior sd of its skewness, and one that holds it at 0.
+SKEWED_ODDS, SKEWNESS_SD, NO_SKEWNESS = 0.5, 0.25, 1e-6
 
 # A group's log size relative to the null's, and its distance and sd in null sds.
 COMMON, RARE, ABSENT = -3.25, -4.25, (-12.0, 5.0, 1.5)
@@ -59,8 +65,21 @@ CENTRES = np.concatenate([_placements(shape) for shape in SHAPES]).transpose(0, 
 PRIOR_SDS = np.array([[1, *4 * [2]], [1, *4 * [0.25]], [0.5, *4 * [0.15]]])
 
 
-def fit_empirical_null(z: Array, *, symmetric: bool) -> tuple[float, float]:
-    """The mean and sd of the null among z-scores, of which most are null."""
+class Null(NamedTuple):
+    """The null's mean, sd and skewness, to first order in the last."""
+
+    mean: float = 0.0
+    sd: float = 1.0
+    skewness: float = 0.0
+
+    def standardised(self, z: Array) -> Array:
+        """The scores on a scale where the null is standard normal."""
+        v = (z - self.mean) / self.sd + MEAN_SHIFT * self.skewness
+        return v - self.skewness * (np.sqrt(BEND**2 + v * v) - BEND) if self.skewness else v
+
+
+def fit_empirical_null(z: Array, *, symmetric: bool) -> Null:
+    """The null among z-scores, of which most are null."""
     if symmetric:
         centre, scale = 0.0, float(np.median(np.abs(z), overwrite_input=True)) / special.ndtri(0.75)
     else:
@@ -73,58 +92,92 @@ def fit_empirical_null(z: Array, *, symmetric: bool) -> tuple[float, float]:
     counts = np.maximum(1 - np.abs(GRID[:, None] - points) / STEP, 0) @ counts
     counts *= min(MOST_TESTS / z.size, 1)
 
-    modes, log_evidence = _laplace(partial(_log_posterior, counts))
-    _, mean, log_sd = special.softmax(log_evidence) @ modes[..., 0]
-    return 0.0 if symmetric else float(centre + scale * mean), float(scale * np.exp(log_sd))
+    # A model's parameters are those of its shape, flattened, and then artanh of the skewness.
+    skewness_sd = np.repeat(
+        [NO_SKEWNESS] if symmetric else [NO_SKEWNESS, SKEWNESS_SD], len(CENTRES)
+    )
+    centres = np.pad(CENTRES.reshape(len(CENTRES), -1), ((0, 0), (0, 1)))
+    centres = centres if symmetric else np.vstack([centres, centres])
+    sds = np.c_[np.tile(PRIOR_SDS.ravel(), (len(centres), 1)), skewness_sd]
+    modes, log_evidence = _laplace(counts, centres, sds)
+    log_odds = np.where(skewness_sd == NO_SKEWNESS, 0, np.log(SKEWED_ODDS))
+    average = special.softmax(log_evidence + log_odds) @ modes
+    _, mean, log_sd = average[:-1].reshape(PRIOR_SDS.shape)[:, 0]
+    sd = float(scale * np.exp(log_sd))
+    if symmetric:
+        return Null(sd=sd)
+    skewness = float(np.tanh(average[-1]))
+    return Null(float(centre + scale * mean) + MEAN_SHIFT * skewness * sd, sd, skewness)
 
 
-def _log_posterior(counts: Array, parameters: Array) -> tuple[Array, Array, Array]:
-    """Each shape's log posterior for Poisson counts, with its gradient and its information."""
-    a, mu, log_tau = np.moveaxis(parameters, 1, 0)[..., None].copy()
+def _expected_counts(total: float, parameters: Array) -> tuple[Array, Array]:
+    """Models × grid, and the derivatives as models × parameters × grid."""
+    groups = parameters[:, :-1].reshape(-1, *PRIOR_SDS.shape)
+    a, mu, log_tau = np.moveaxis(groups, 1, 0)[..., None].copy()
     a0, mean, log_sd = a[:, 0].copy(), mu[:, 0].copy(), log_tau[:, 0].copy()
     a[:, 0] = mu[:, 0] = log_tau[:, 0] = 0  # The groups are measured against the null.
-    u = (GRID - mean) / np.exp(log_sd)
-    r = (u[:, None] - mu) / np.exp(log_tau)
-    parts = np.exp(a - log_tau - r**2 / 2 + (a0 - log_sd)[:, None])
-    parts *= counts.sum() * STEP / np.sqrt(2 * np.pi)
-    # The derivatives of the expected counts.
-    slopes = np.stack([parts, parts * r / np.exp(log_tau), parts * (r**2 - 1)], axis=1)
-    expected, shift = slopes[:, :2].sum(axis=2).swapaxes(0, 1)
-    slopes[:, :, 0] = np.stack([expected, shift / np.exp(log_sd), shift * u - expected], axis=1)
-    slopes = slopes.reshape(len(CENTRES), -1, GRID.size)
+    v, skewness = (GRID - mean) / np.exp(log_sd), np.tanh(parameters[:, -1:])
+    # u is `Null.standardised`, and the Jacobian is its derivative in v.
+    root = np.sqrt(BEND**2 + v * v)
+    u, jacobian = v - skewness * (root - BEND), 1 - skewness * v / root
+    # The rows of the derivatives are filled in place, since fresh memory costs more than they do.
+    slopes = np.empty((*parameters.shape, GRID.size))
+    parts, by_mean, by_log_sd = np.split(slopes[:, :-1], 3, axis=1)
+    r = (u[:, None] - mu) * np.exp(-log_tau)
+    np.square(r, out=by_log_sd)
+    np.exp(a - log_tau + (a0 - log_sd)[:, None] - by_log_sd / 2, out=parts)
+    parts *= (total * STEP / np.sqrt(2 * np.pi) * jacobian)[:, None]
+    np.multiply(parts, r * np.exp(-log_tau), out=by_mean)
+    by_log_sd -= 1
+    by_log_sd *= parts
+    expected, fall = parts.sum(axis=1), by_mean.sum(axis=1)
+    shift = fall * jacobian + expected / jacobian * skewness * BEND**2 / (root * root * root)
+    parts[:, 0], by_mean[:, 0] = expected, shift / np.exp(log_sd)
+    by_log_sd[:, 0] = shift * v - expected
+    slopes[:, -1] = (1 - skewness**2) * (fall * (root - BEND) - expected / jacobian * v / root)
+    return expected, slopes
+
+
+def _log_posterior(
+    counts: Array, parameters: Array, centres: Array, sds: Array
+) -> tuple[Array, Array, Array]:
+    """Each model's log posterior for Poisson counts, with its gradient and its information."""
+    expected, slopes = _expected_counts(counts.sum(), parameters)
     expected = expected + 1e-3  # A lone stray value must not decide the shape.
 
     # A penalty on the groups' sizes says that most units are null. It grows with the study, as
     # does the likelihood that a slightly wrong shape could gain by enlarging them.
-    pull = counts.sum() ** (1 / 3) / 2 * np.exp(parameters)
-    pull[:, 1:] = pull[:, 0, 0] = 0
+    pull, sizes = np.zeros(parameters.shape), slice(1, PRIOR_SDS.shape[1])
+    pull[:, sizes] = counts.sum() ** (1 / 3) / 2 * np.exp(parameters[:, sizes])
     # The prior is normal near its centre, but steeper beyond, so that each shape keeps its own.
-    away = 2 * (parameters - CENTRES) / PRIOR_SDS
+    away = 2 * (parameters - centres) / sds
     value = np.log(expected) @ counts - expected.sum(axis=1)
-    value -= (np.cosh(away) / 4 + pull).sum(axis=(1, 2))
+    value -= (np.cosh(away) / 4 + pull).sum(axis=1)
     gradient = np.einsum("spg,sg->sp", slopes, counts / expected - 1)
-    gradient -= (np.sinh(away) / 2 / PRIOR_SDS + pull).reshape(gradient.shape)
+    gradient -= np.sinh(away) / 2 / sds + pull
     information = slopes / expected[:, None] @ slopes.swapaxes(1, 2)
-    curvature = np.cosh(away) / PRIOR_SDS**2 + pull
-    information += curvature.reshape(*gradient.shape, 1) * np.eye(PRIOR_SDS.size)
+    information += (np.cosh(away) / sds**2 + pull)[..., None] * np.eye(sds.shape[1])
     return value, gradient, information
 
 
-def _laplace(log_posterior: Callable[[Array], tuple[Array, Array, Array]]) -> tuple[Array, Array]:
-    """Each shape's posterior mode, by Fisher scoring, and its log marginal likelihood."""
-    modes, damping = CENTRES.copy(), np.ones(len(CENTRES))
-    value, gradient, information = state = log_posterior(modes)
+def _laplace(counts: Array, centres: Array, sds: Array) -> tuple[Array, Array]:
+    """Each model's posterior mode, by Fisher scoring, and its log marginal likelihood."""
+    modes, damping, live = centres.copy(), np.ones(len(centres)), np.arange(len(centres))
+    value, gradient, information = state = _log_posterior(counts, modes, centres, sds)
     for taken in range(MOST_STEPS):
-        step = np.linalg.solve(information, gradient[..., None])[..., 0]
-        gains = (step * gradient).sum(axis=1)[value > value.max() - HOPELESS]
-        if taken >= FIRST_STEPS and gains.max() < SETTLED:
+        step = np.linalg.solve(information[live], gradient[live, :, None])[..., 0]
+        going = (step * gradient[live]).sum(axis=1) >= SETTLED
+        if taken >= FIRST_STEPS:
+            going &= value[live] > value.max() - HOPELESS
+        if not going.any():
             break
+        live, step = live[going], step[going]
         # No step is longer than a prior sd.
-        step *= (damping / np.abs(step / PRIOR_SDS.ravel()).max(axis=1, initial=1))[:, None]
-        tried = modes + step.reshape(modes.shape)
-        found = log_posterior(tried)
-        better = found[0] > value
+        step *= (damping[live] / np.abs(step / sds[live]).max(axis=1, initial=1))[:, None]
+        tried = modes[live] + step
+        found = _log_posterior(counts, tried, centres[live], sds[live])
+        better = found[0] > value[live]
         for kept, new in zip((modes, *state), (tried, *found), strict=True):
-            kept[better] = new[better]
-        damping = np.where(better, np.minimum(2 * damping, 1), damping / 3)
-    return modes, value - np.linalg.slogdet(information)[1] / 2
+            kept[live[better]] = new[better]
+        damping[live] = np.where(better, np.minimum(2 * damping[live], 1), damping[live] / 3)
+    return modes, value - np.linalg.slogdet(information)[1] / 2 - np.log(sds).sum(axis=1)
