@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, zeta
 
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import MapColumns
@@ -23,6 +23,8 @@ SLOPE_SD, BEND_SD = 1.0, 0.15
 CHANCE_GAIN = 2.0
 # The limits of the prior's degrees of freedom.
 FEWEST_DF, MOST_DF = 0.5, 1e4
+# Newton's method stops when it can gain this little log-likelihood a unit, or after so many steps.
+SETTLED, MOST_STEPS = 1e-13, 200
 # Units are tallied in cells: this many to a knot, to a unit of log variance and to one of log df.
 # That changes the fitted variances by under 0.1%.
 PER_KNOT, PER_LOG_VARIANCE, PER_LOG_DF = 2, 8, 4
@@ -172,8 +174,6 @@ class _Optimum(NamedTuple):
 
 def _fit(count: Array, cells: Variances, knots: int) -> _Optimum:
     """Maximise the penalised likelihood. The cells' positions are counted in knots."""
-    from scipy.optimize import minimize
-
     variance, df, place = cells
     basis = np.maximum(1 - np.abs(place[:, None] - np.arange(knots)), 0)
     slopes, bends = (np.diff(np.eye(knots), order, axis=0) for order in (1, 2))
@@ -181,25 +181,57 @@ def _fit(count: Array, cells: Variances, knots: int) -> _Optimum:
     level = np.average(np.log(variance), weights=count)
     squares, units = df * variance / np.exp(level), count.sum()
 
-    def loss(parameters: Array) -> tuple[float, Array]:
-        prior_df, curve = np.exp(parameters[0]), parameters[1:]
-        log_prior_squares = parameters[0] + basis @ curve
-        ratio, half = squares * np.exp(-log_prior_squares), (prior_df + df) / 2
-        log_ratio = np.log1p(ratio)
-        value = (
-            gammaln(half) - gammaln(prior_df / 2) - df / 2 * log_prior_squares - half * log_ratio
-        )
-        by_level = count * (half * ratio / (1 + ratio) - df / 2)
-        by_df = count @ (digamma(half) - digamma(prior_df / 2) - log_ratio) * prior_df / 2
-        # The term −½ log df keeps a few units from showing that all variances are equal.
-        objective = count @ value - curve @ penalty @ curve / 2 - parameters[0] / 2
-        gradient = np.append(by_df + by_level.sum() - 0.5, by_level @ basis - penalty @ curve)
-        return -objective / units, -gradient / units
+    # The derivatives of the log of the prior's sum of squares, in log df and the curve.
+    design = np.column_stack([np.ones(len(df)), basis])
 
-    bounds = [(np.log(FEWEST_DF), np.log(MOST_DF)), *[(-50.0, 50.0)] * knots]
-    start, options = np.append(np.log(4), np.zeros(knots)), {"ftol": 1e-14, "gtol": 1e-8}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    prior_df = float(np.exp(best.x[0]))
+    def objective(parameters: Array) -> tuple[float, Array, Array]:
+        own, curve = np.exp(parameters[0]) / 2, parameters[1:]
+        log_prior_squares = design @ parameters
+        ratio, half = squares * np.exp(-log_prior_squares), own + df / 2
+        log_ratio, share = np.log1p(ratio), ratio / (1 + ratio)
+        value = gammaln(half) - gammaln(own) - df / 2 * log_prior_squares - half * log_ratio
+        by_df = count @ (digamma(half) - digamma(own) - log_ratio) * own
+        gradient = (count * (half * share - df / 2)) @ design
+        information = (count * half * share * (1 - share) * design.T) @ design
+        mixed = (count * own * share) @ design
+        information[0] -= mixed
+        information[:, 0] -= mixed
+        information[0, 0] -= by_df + count @ (zeta(2, half) - zeta(2, own)) * own**2
+        information[1:, 1:] += penalty
+        # The term −½ log df keeps a few units from showing that all variances are equal.
+        gradient += np.append(by_df - 0.5, -penalty @ curve)
+        height = count @ value - curve @ penalty @ curve / 2 - parameters[0] / 2
+        return height, gradient, information
+
+    best, height = _climb(objective, np.append(np.log(4), np.zeros(knots)), SETTLED * units)
+    prior_df = float(np.exp(best[0]))
     # The trend is itself an estimate, with the degrees of freedom that the other units lend it.
     lent = count @ (df * prior_df / (df + prior_df)) * (1 - 1 / units)
-    return _Optimum(float(1 / (1 / prior_df + 1 / lent)), best.x[1:] + level, -best.fun * units)
+    return _Optimum(float(1 / (1 / prior_df + 1 / lent)), best[1:] + level, height)
+
+
+def _climb(
+    objective: Callable[[Array], tuple[float, Array, Array]], at: Array, tolerance: float
+) -> tuple[Array, float]:
+    """Newton's method, with the first parameter, log df, kept within its limits.
+
+    SciPy's optimisers take longer to import than a million units take to pool.
+    """
+    limits = np.log([FEWEST_DF, MOST_DF])
+    height, gradient, information = objective(at)
+    for _ in range(MOST_STEPS):
+        free = slice(int(at[0] == limits[int(gradient[0] > 0)]), None)
+        curvature, axes = np.linalg.eigh(information[free, free])
+        step = np.zeros(len(at))
+        # Where the objective is not concave, the curvature's size still sets the step.
+        step[free] = axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-9))
+        step /= max(np.abs(step).max() / 2, 1)
+        while step @ gradient > tolerance:
+            tried = np.append(np.clip(at[0] + step[0], *limits), at[1:] + step[1:])
+            if (found := objective(tried))[0] > height:
+                at, (height, gradient, information) = tried, found
+                break
+            step /= 2
+        else:
+            break
+    return at, float(height)
