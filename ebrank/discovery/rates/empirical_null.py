@@ -1,10 +1,10 @@
-"""The mean, sd and skewness of an empirical null, averaged over the shapes that the signals may have.
+"""An empirical null, averaged over the shapes that the signals may have.
 
 Weak signals look like a wider null, so the centre of the z-scores alone overstates its sd. What
 the signals add to the centre must be judged from their shape in the tails. Each shape here is a
 near and a far normal group on each side of the null, under a bell-shaped prior. All are fitted, and
-weighed by Laplace's approximation to their marginal likelihoods. Each is fitted with a normal null
-and with a skewed one, whose short tail tells it from signals on one side.
+weighed by Laplace's approximation to their marginal likelihoods. Most are also fitted with a skewed
+null, whose short tail tells it from signals on one side.
 """
 
 from typing import NamedTuple
@@ -32,6 +32,8 @@ BEND = 3.0
 MEAN_SHIFT = 0.155
 # The prior odds of a skewed null, the prior sd of its skewness, and one that holds it at 0.
 SKEWED_ODDS, SKEWNESS_SD, NO_SKEWNESS = 0.5, 0.25, 1e-6
+# A group is clear of the null beyond this many of the null's sds.
+CLEAR = 3.2
 
 # A group's log size relative to the null's, and its distance and sd in null sds.
 COMMON, RARE, ABSENT = -3.25, -4.25, (-12.0, 5.0, 1.5)
@@ -92,15 +94,8 @@ def fit_empirical_null(z: Array, *, symmetric: bool) -> Null:
     counts = np.maximum(1 - np.abs(GRID[:, None] - points) / STEP, 0) @ counts
     counts *= min(MOST_TESTS / z.size, 1)
 
-    # A model's parameters are those of its shape, flattened, and then artanh of the skewness.
-    skewness_sd = np.repeat(
-        [NO_SKEWNESS] if symmetric else [NO_SKEWNESS, SKEWNESS_SD], len(CENTRES)
-    )
-    centres = np.pad(CENTRES.reshape(len(CENTRES), -1), ((0, 0), (0, 1)))
-    centres = centres if symmetric else np.vstack([centres, centres])
-    sds = np.c_[np.tile(PRIOR_SDS.ravel(), (len(centres), 1)), skewness_sd]
+    centres, sds, log_odds = _models(symmetric=symmetric)
     modes, log_evidence = _laplace(counts, centres, sds)
-    log_odds = np.where(skewness_sd == NO_SKEWNESS, 0, np.log(SKEWED_ODDS))
     average = special.softmax(log_evidence + log_odds) @ modes
     _, mean, log_sd = average[:-1].reshape(PRIOR_SDS.shape)[:, 0]
     sd = float(scale * np.exp(log_sd))
@@ -108,6 +103,30 @@ def fit_empirical_null(z: Array, *, symmetric: bool) -> Null:
         return Null(sd=sd)
     skewness = float(np.tanh(average[-1]))
     return Null(float(centre + scale * mean) + MEAN_SHIFT * skewness * sd, sd, skewness)
+
+
+def _models(*, symmetric: bool) -> tuple[Array, Array, Array]:
+    """The centres and sds of each model's prior, and its log odds.
+
+    Its parameters are those of its shape, flattened, and then artanh of the null's skewness. A
+    skewed null has no group near its short tail, since the two could cancel and both be made up.
+    """
+    shapes = CENTRES.reshape(len(CENTRES), -1)
+    left, right = (np.abs(CENTRES[:, 1, 1:]) > CLEAR).reshape(-1, 2, 2).all(axis=2).T
+    kinds = [(np.ones(len(shapes), bool), 0.0, NO_SKEWNESS, 1.0)]
+    if not symmetric:
+        kinds += [
+            (left & right, 0.0, SKEWNESS_SD, SKEWED_ODDS),
+            (left & ~right, SKEWNESS_SD, SKEWNESS_SD / 2, SKEWED_ODDS / 2),
+            (right & ~left, -SKEWNESS_SD, SKEWNESS_SD / 2, SKEWED_ODDS / 2),
+        ]
+    rows = [
+        (np.append(shape, skewness), np.append(PRIOR_SDS, sd), np.log(odds))
+        for chosen, skewness, sd, odds in kinds
+        for shape in shapes[chosen]
+    ]
+    centres, sds, log_odds = map(np.array, zip(*rows, strict=True))
+    return centres, sds, log_odds
 
 
 def _expected_counts(total: float, parameters: Array) -> tuple[Array, Array]:
