@@ -126,6 +126,11 @@ def rare_spending(units, rng):
     return 30 * buying, (rng.random((5, units)) < buying) * rng.gamma(3, 10, (5, units))
 
 
+def waits(units, rng):
+    usual = rng.lognormal(3, 0.5, units)
+    return usual, rng.exponential(usual, (5, units))
+
+
 def genes(units, rng):
     truth = np.where(rng.random(units) < 0.2, rng.standard_t(4, units), rng.normal(0, 0.1, units))
     return student(truth, 4, rng), truth, None
@@ -159,6 +164,7 @@ TRUTHS = {
     "means of exponential values": waiting_times,
     "1–5 ratings, most at the top": few_values(top_ratings),
     "1–5 amounts, most of them 0": few_values(rare_spending),
+    "1–5 waiting times": few_values(waits),
     "4 degrees of freedom": genes,
     "two arms": lifts,
     "two arms, 98% successes": nearly_all_succeed,

@@ -12,6 +12,7 @@ from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, Units
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.counted import log_odds
+from ebrank.likelihoods.gamma import Gamma
 from ebrank.likelihoods.normal import Normal
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student
@@ -121,6 +122,18 @@ def _thin_arms(two_arm: Conditional, units: Units, rng: np.random.Generator) -> 
     return _with_data(units, estimate - allocation, se), log_odds(*(arms - kept))[0] - allocation
 
 
+def _part_totals(_: Gamma, units: Units, rng: np.random.Generator) -> tuple[Units, Array]:
+    """A beta variable parts a gamma one into two that are independent."""
+    shape = units.se**-2
+    share = np.maximum(rng.beta(KEPT * shape, (1 - KEPT) * shape), 1e-300)
+    part = _with_data(units, units.estimate + np.log(share / KEPT), units.se / math.sqrt(KEPT))
+    return part, np.exp(units.estimate) * (1 - share) / (1 - KEPT)
+
+
+def _positive_means(_: Gamma, units: Units) -> tuple[Array, Array]:
+    return np.exp(units.estimate), np.exp(units.estimate) * units.se
+
+
 def _thinned(counts: Array, rng: np.random.Generator) -> Array:
     """The events that are kept. A count that overdispersion made fractional has a part-event."""
     whole = np.floor(np.maximum(counts, 0) + 1e-6)
@@ -139,6 +152,7 @@ SPLITTERS: dict[type, Splitter] = {
         _estimates,
         remark="Splitting an estimate is Gaussian by nature: it takes each se as known.",
     ),
+    Gamma: Splitter(_part_totals, _positive_means),
     Poisson: Splitter(_thin_events, _rates),
     Binomial: Splitter(_deal_trials, _proportions),
     TwoArm: Splitter(_deal_arms, _estimates, linked=True, remark=HALF_ADDED),

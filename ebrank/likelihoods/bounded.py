@@ -7,10 +7,10 @@ import numpy as np
 
 from ebrank.core.errors import InputError
 from ebrank.core.types import Array
-from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
+from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.counted import log_odds
-from ebrank.likelihoods.mean_columns import MeanColumns
+from ebrank.likelihoods.mean_columns import MeanColumns, mean_range
 from ebrank.likelihoods.scales import Logit
 from ebrank.likelihoods.variances import UNPOOLED, VariancePrior, Variances, pool_variances
 
@@ -24,7 +24,7 @@ ROUNDING = 1e-9
 
 def pile_link(study: MapColumns) -> Logit | None:
     """The logit between the values' bounds, if the means show a pile at either."""
-    low, high = value_range(study, _mean)
+    low, high = mean_range(study)
     if not low < high:
         return None
     units, at_low, at_high = totals(study, partial(_at_ends, low, high))
@@ -57,7 +57,7 @@ class Bounded(MeanColumns, Binomial):
     name = "means"
 
     def calibrated(self, study: MapColumns) -> Likelihood:
-        link, (low, high) = self.link, value_range(study, _mean)
+        link, (low, high) = self.link, mean_range(study)
         if low < link.low or high > link.high:
             raise InputError(
                 f"The prior is for means from {link.low:g} to {link.high:g}, and these run from "
@@ -70,9 +70,7 @@ class Bounded(MeanColumns, Binomial):
 
     def units(self, *columns: Array) -> Units:
         mean, _, n = columns
-        own = self._sample(*columns)
-        weight = own.df / (own.df + self.variances.df) if self.variances.df else 0.0
-        dispersion = self.dispersion + weight * (own.variance - self.dispersion)
+        dispersion = self.variances.towards(self.dispersion, self._sample(*columns))
         share, trials = self.link.share(mean), n / (dispersion * self.overdispersion)
         return Units(self, *log_odds(share * trials, (1 - share) * trials))
 
@@ -92,10 +90,6 @@ class Bounded(MeanColumns, Binomial):
         off_pile = n * np.minimum(np.minimum(share, 1 - share) / self.dispersion, 1)
         df = np.maximum(off_pile - 1, 0)
         return Variances(variance / np.maximum(binomial, 1e-300), df, np.zeros(len(n)))
-
-
-def _mean(mean: Array, sd: Array, n: Array) -> Array:
-    return mean
 
 
 def _at_ends(low: float, high: float, mean: Array, sd: Array, n: Array) -> list[Array]:

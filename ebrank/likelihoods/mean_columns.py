@@ -1,10 +1,11 @@
-"""The columns ``mean``, ``sd`` and ``n``, which two likelihoods share."""
+"""The columns ``mean``, ``sd`` and ``n``, which three likelihoods share."""
 
 import numpy as np
 
 from ebrank.core.checks import LARGEST
 from ebrank.core.status import first_fault
 from ebrank.core.types import Array
+from ebrank.likelihoods.base import MapColumns, value_range
 
 
 class MeanColumns:
@@ -27,3 +28,12 @@ class MeanColumns:
         mean, sd, n = columns
         with np.errstate(all="ignore"):
             return mean, sd / np.sqrt(n)
+
+
+def mean_range(study: MapColumns) -> tuple[float, float]:
+    """The least and the greatest of a study's means."""
+    return value_range(study, _mean)
+
+
+def _mean(mean: Array, sd: Array, n: Array) -> Array:
+    return mean

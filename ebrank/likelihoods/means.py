@@ -11,8 +11,9 @@ from ebrank.core.errors import InputError
 from ebrank.core.types import Array
 from ebrank.likelihoods.base import Likelihood, MapColumns, Units, totals, value_range
 from ebrank.likelihoods.bounded import Bounded, pile_link
+from ebrank.likelihoods.gamma import Gamma, proportional_link
 from ebrank.likelihoods.mean_columns import MeanColumns
-from ebrank.likelihoods.scales import MEAN, Link, Logit, Scale
+from ebrank.likelihoods.scales import MEAN, Link, Log, Logit, Scale
 from ebrank.likelihoods.student import FEWEST_DF, Student
 from ebrank.likelihoods.variances import Variances, pool_variances
 
@@ -43,7 +44,7 @@ class Means(MeanColumns, Student):
     prior_size
         In that rough shrinkage, the overall mean counts as this many values.
     link
-        The link to use. By default, values that pile up at a bound are ``Bounded`` instead.
+        The link to use. By default, skewed values may be ``Bounded`` or ``Gamma`` instead.
     """
 
     scale: Scale = MEAN
@@ -65,8 +66,6 @@ class Means(MeanColumns, Student):
                 "No unit has two values that differ, so the noise in a mean cannot be estimated: "
                 "give a standard error for each."
             )
-        if isinstance(link := self.link or pile_link(study), Logit):
-            return Bounded(self.overdispersion, replace(self.scale, link=link)).calibrated(study)
         average, within = total / size, squares / df
         between, size_squares = totals(study, partial(_between, average))
         # The analysis-of-variance estimate, kept from 0 by about its standard error.
@@ -77,6 +76,11 @@ class Means(MeanColumns, Student):
             sd=math.sqrt(within),
             prior_size=within * (size - size_squares / size) / excess,
         )
+        link = self.link or pile_link(study) or proportional_link(study)
+        if isinstance(link, Log):
+            return Gamma(self.overdispersion, prior_size=rough.prior_size).calibrated(study)
+        if isinstance(link, Logit):
+            return Bounded(self.overdispersion, replace(self.scale, link=link)).calibrated(study)
         variances = pool_variances(study, rough._sample, noisy_positions=True)
         if not variances.df and units > 1:
             # One unit alone has a variance, and lends it to the rest.

@@ -56,6 +56,11 @@ class VariancePrior(NamedTuple):
         share = self.df / df
         return share * self.trend(sample.position) + (1 - share) * sample.variance, df
 
+    def towards(self, common: float, sample: Variances) -> Array:
+        """The sample variances, moderated towards this one in place of the trend."""
+        weight = sample.df / (sample.df + self.df) if self.df else np.zeros(len(sample.df))
+        return common + weight * (sample.variance - common)
+
     def unpooled(self, moderated: Variances) -> Array:
         """The sample variances that ``moderate`` would turn into these."""
         change = (moderated.variance - self.trend(moderated.position)) * self.df / moderated.df

@@ -139,7 +139,8 @@ def fit_study(study: Study, settings: Settings) -> Fitted:
     prior = resolve_prior(settings.prior, settings.dependence)
     # A given prior keeps its own link, and an excess is a difference.
     if isinstance(prior, NormalMixture):
-        study = study.held_to(prior.scale.link if prior.scale else Identity())
+        scale = prior.scale
+        study = study.held_to(scale.link if scale and scale.name == "mean" else Identity())
     elif settings.excess:
         study = study.held_to(Identity())
     blocks: Blocks = study

@@ -172,8 +172,8 @@ class PriorLaw:
             )
         if theirs.name == "mean" and theirs.link != (own.link if own else Identity()):
             raise InputError(
-                "The prior and these means differ in whether, or where, the values pile up at a "
-                "bound: fit a prior to data like these."
+                "The prior and these means are on different scales, since the values differ in "
+                "their skew or bounds: fit a prior to data like these."
             )
         if self.covariates is None:
             return self

@@ -11,6 +11,7 @@ from scipy.special import expit, logit, ndtr, softmax
 from ebrank.likelihoods.base import configured
 from ebrank.likelihoods.binomial import Binomial
 from ebrank.likelihoods.checking import check_likelihood
+from ebrank.likelihoods.gamma import Gamma
 from ebrank.likelihoods.kinds import KINDS
 from ebrank.likelihoods.poisson import Poisson
 from ebrank.likelihoods.student import Student, normal_score
@@ -111,6 +112,10 @@ def test_every_likelihood_conforms(kind):
 def test_means_at_a_ceiling_conform():
     columns = [5, 5, 5, 4.5, 2], [np.nan, 0, 0, 0.7, 1.1], [1, 2, 9, 2, 400]
     check_likelihood(configured("means", {}), *columns)
+
+
+def test_means_whose_sd_is_in_proportion_conform():
+    check_likelihood(Gamma(), [3, 50, 900], [np.nan, 40, 1000], [1, 3, 400])
 
 
 def test_the_check_finds_a_posterior_that_is_only_approximate():

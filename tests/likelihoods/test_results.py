@@ -41,6 +41,8 @@ def test_one_perfect_rating_does_not_beat_many_good_ones():
 
 def test_means_whose_sd_grows_with_them_are_not_biased_low():
     data, truth, _ = waiting_times(800, np.random.default_rng(5))
+    # Below 0 they keep the t likelihood.
+    data["mean"], truth = data["mean"] - 20, truth - 20
     error = ebrank.rank(pl.DataFrame(data), prior="gaussian")["posterior_mean"].values - truth
     assert abs(error.mean()) < 0.1 * truth.std()
 
@@ -67,6 +69,16 @@ def test_few_values_piled_at_a_bound_are_not_taken_for_exact(name, covered):
     assert covered < np.mean((low <= truth) & (truth <= high)) < 0.95
     assert np.mean((mean - truth) ** 2) < 0.95 * truth.var()
     assert abs(np.mean(mean - truth)) < 0.1 * truth.std()
+
+
+def test_few_waiting_times_get_the_gamma_posterior():
+    data, _, _ = TRUTHS["1–5 waiting times"](1000, np.random.default_rng(9))
+    wait = np.exp(3 + 0.5 * np.linspace(-6, 6, 241))[:, None]
+    mass = stats.lognorm.pdf(wait, 0.5, scale=np.exp(3)) * wait
+    mass = mass * stats.gamma.pdf(data["mean"], data["n"], scale=wait / data["n"])
+    oracle = (mass * wait).sum(axis=0) / mass.sum(axis=0)
+    found = ebrank.rank(pl.DataFrame(data), prior="gaussian")["posterior_mean"]
+    assert np.sqrt(np.mean(np.log(found.values / oracle) ** 2)) < 0.05
 
 
 def test_a_given_prior_decides_whether_means_are_bounded(tmp_path):
