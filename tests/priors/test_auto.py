@@ -246,6 +246,16 @@ def test_the_draws_carry_the_uncertainty_of_the_centre():
     assert centres.std() == pytest.approx(estimate.std() / 10, rel=0.2)
 
 
+def test_where_a_trend_is_all_the_signal_its_slope_is_not_taken_as_known():
+    rng = np.random.default_rng(0)
+    se = np.exp(rng.uniform(-0.3, 0.3, 3000))
+    prior = ebrank.fit(np.log(se) + se * rng.normal(size=3000), se)
+    ends = prior.components(np.exp([-0.2, 0.2])).moments()[0]
+    slopes = np.diff(ends).ravel() / 0.4
+    assert len(np.unique(slopes)) > 10
+    assert slopes.std() == pytest.approx(1 / (np.log(se).std() * np.sqrt(3000)), rel=0.3)
+
+
 def test_noise_gives_at_most_a_gentle_slope_in_the_scale():
     rng = np.random.default_rng(101)
     se = rng.uniform(0.5, 2, 500)

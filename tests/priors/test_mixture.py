@@ -50,8 +50,9 @@ def test_a_saved_prior_ranks_identically(family, tmp_path):
     )
 
 
-def test_format_version_1_opens():
-    prior = ebrank.load_prior(Path(__file__).with_name("prior_version_1.json"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_priors_of_earlier_versions_open(version):
+    prior = ebrank.load_prior(Path(__file__).with_name(f"prior_version_{version}.json"))
     # Between the limits, se = 2 is the reference: θ = 1 + u in one draw, and 2 + 2u in the other.
     first = 0.9 * norm.pdf(3, 1, 2) + 0.1 * norm.pdf(3, 1.5, np.hypot(2, 2))
     second = 0.8 * norm.pdf(3, 2, 2) + 0.2 * norm.pdf(3, 3, np.hypot(2, 6))

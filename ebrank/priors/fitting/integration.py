@@ -20,8 +20,8 @@ from ebrank.priors.mixture import NormalMixture
 # Draws come in opposite pairs: this many for each effective parameter per unit, within limits.
 # Where fewer would be called for, the parameters are as good as known.
 PAIRS_PER_SHARE, FEWEST_PAIRS, MOST_PAIRS = 600, 4, 12
-# A large study gets no more pairs than this over its size. It gets one pair all the same if it
-# has so many parameters that the centres' variance is this share of the prior's.
+# A large study gets no more pairs than this over its size. If the centres' variance is this
+# share of the prior's, it gets as many as that allows, and at least one.
 PAIRED_UNITS, CROWDED = 60_000, 0.05
 # A component's variance is the mode under a gamma prior with this power, which keeps it from 0.
 WIDENING = 0.75
@@ -180,8 +180,11 @@ def _draws(fit: DesignFit) -> DrawnCurves:
     laplace = fit.laplace
     count = laplace.state.problem.counts.sum()
     share = (laplace.freedom + sum(factor.freedom for factor in fit.intercepts)) / count
-    pairs = int(min(PAIRS_PER_SHARE * share, MOST_PAIRS, PAIRED_UNITS / count))
-    if pairs < FEWEST_PAIRS and share < CROWDED * _signal_share(laplace.state):
+    # The coefficients' errors matter in so far as the units differ by little else.
+    crowded = share >= CROWDED * _signal_share(laplace.state)
+    wanted = MOST_PAIRS if crowded else min(PAIRS_PER_SHARE * share, MOST_PAIRS)
+    pairs = int(min(wanted, PAIRED_UNITS / count))
+    if pairs < FEWEST_PAIRS and not crowded:
         return DrawnCurves(laplace.state.coefficients[None], [f.mean[None] for f in fit.intercepts])
 
     sizes = [len(posterior.live) for posterior in laplace.posteriors]
