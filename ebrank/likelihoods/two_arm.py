@@ -99,14 +99,16 @@ class TwoArm(Integrated, Conditional):
     differences for noise, and make intervals too short.
 
     A unit's ``extra`` holds its four counts, divided by the overdispersion, and then its design se.
+    That uses ``failing``, the whole study's share of failures, since a test's own is its outcome.
     """
 
     scale: Scale = RATIO
+    failing: float = 1.0
 
     def calibrated(self, study: MapColumns) -> Likelihood:
-        tests, error = totals(study, _conditional_error)
+        tests, error, successes, trials = totals(study, _study_terms)
         if tests <= MOST_EXACT or error > TOLERATED_ERROR * tests:
-            return self
+            return replace(self, failing=1 - successes / (trials + 1))
         low, high = value_range(study, _allocation)
         allocation = low if low == high else None
         return Conditional(self.overdispersion, self.scale, self.withheld_below, allocation)
@@ -114,7 +116,9 @@ class TwoArm(Integrated, Conditional):
     def units(self, *columns: Array) -> Units:
         rough = Conditional(self.overdispersion).units(*columns)
         counts = np.divide(columns, self.overdispersion)
-        extra = np.vstack([counts, rough.likelihood.design_se(rough)])
+        share = expit(_allocation(*columns))
+        information = (counts[0] + counts[2] + 2 * HALF) * share * (1 - share) / self.failing
+        extra = np.vstack([counts, information**-0.5])
         return Units(self, rough.estimate, rough.se, extra)
 
     def arms(self, units: Units) -> Array:
@@ -211,10 +215,14 @@ def _cumulants(trials: float, p: float) -> tuple[float, float, float, float, flo
     return even, odd, even * (1 - 6 * v), odd * (1 - 12 * v), even * (1 - 30 * v + 120 * v * v)
 
 
-def _conditional_error(*columns: Array) -> list[Array]:
-    """1, and about how many sds conditioning moves a posterior mean when the prior is 3 se off."""
+def _study_terms(*columns: Array) -> list[Array]:
+    """1, the error of conditioning, and both arms' successes and trials.
+
+    The error is about how many sds a posterior mean moves, when the prior is 3 se from the data.
+    """
     successes, trials = columns[0] + columns[2], columns[1] + columns[3]
-    return [np.ones(len(trials)), np.sqrt(successes / (trials - successes + 1) / trials)]
+    error = np.sqrt(successes / (trials - successes + 1) / trials)
+    return [np.ones(len(trials)), error, successes, trials]
 
 
 def _allocation(*columns: Array) -> Array:

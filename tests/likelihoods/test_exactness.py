@@ -208,7 +208,8 @@ def test_only_a_large_study_with_many_failures_is_conditioned():
         return TwoArm().calibrated(lambda function: iter([function(*columns)]))
 
     assert chosen(10_000, 40, 1000, 25, 1000) == Conditional(allocation=0.0)
-    assert chosen(10_000, 99, 100, 97, 100) == chosen(100, 40, 1000, 25, 1000) == TwoArm()
+    assert isinstance(chosen(10_000, 99, 100, 97, 100), TwoArm)
+    assert isinstance(chosen(100, 40, 1000, 25, 1000), TwoArm)
     check_likelihood(Conditional(), *EXAMPLES["two-arm"])
 
 
