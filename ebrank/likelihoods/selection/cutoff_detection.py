@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
 import scipy
@@ -96,7 +97,8 @@ def find_cutoff(z: Array, *, signed: bool = True) -> float | None:
 def _is_sharp(size: Array, edge: float, blur: float, share: float) -> bool:
     """Whether far fewer lie below edge − blur than noise allows, given the share just past it."""
     # Near 0, |z| has two edges to lose mass over.
-    probit = scipy.special.ndtri(min(share, 0.99)) - 2 * BLUR - blur
-    expected = len(size) * scipy.special.ndtr(probit) / (1 + (edge < 1.5))
+    # Most precise studies get this far, and need not wait for SciPy's special functions to load.
+    probit = NormalDist().inv_cdf(min(max(share, 1e-12), 0.99)) - 2 * BLUR - blur
+    expected = len(size) * NormalDist().cdf(probit) / (1 + (edge < 1.5))
     observed = np.count_nonzero(size < edge - blur)
     return bool(observed <= expected / 10 and scipy.special.pdtr(observed, expected) <= FALSE_ALARM)
