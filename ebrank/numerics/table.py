@@ -31,6 +31,8 @@ CUBIC_ERROR = 3 / 128
 ROUGH_ERROR = 1 / 20
 # A patch's error estimate reaches this many knots away.
 MARGIN = 3
+# Room about the units for a dense patch beside them, its margin, and the neighbours of that.
+BORDER = 1 + 2 * MARGIN
 
 
 class Axes(NamedTuple):
@@ -126,10 +128,10 @@ def tabulate(
     if not near.any():
         return nowhere
     row, column = np.floor(row[near]).astype(int), np.floor(column[near]).astype(int)
-    first_row, first_column = row.min() - 2 * MARGIN, column.min() - 2 * MARGIN
+    first_row, first_column = row.min() - BORDER, column.min() - BORDER
     axes = axes._replace(first_row=first_row, first_column=first_column)
     row, column = row - first_row, column - first_column
-    rows, columns = row.max() + 2 * MARGIN + 1, column.max() + 2 * MARGIN + 1
+    rows, columns = row.max() + BORDER + 1, column.max() + BORDER + 1
     patch = row * columns + column
     units = np.bincount(patch, nodes.weight[near], rows * columns).reshape(rows, columns)
 
