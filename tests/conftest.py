@@ -8,6 +8,8 @@ from benchmarks.studies import real_data
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 os.environ.setdefault("MPLBACKEND", "agg")
+# Lists drop columns to fit the terminal, and the tests are not to depend on its width.
+os.environ["COLUMNS"] = "100"
 
 
 @pytest.fixture(scope="session")
