@@ -20,7 +20,7 @@ from ebrank.data.blocks import collect_units
 from ebrank.data.covariates import with_covariates
 from ebrank.data.stores import Column
 from ebrank.data.study import Study
-from ebrank.genetics.annotations import annotate
+from ebrank.genetics.annotations import annotate, placed
 from ebrank.genetics.clumping import clump
 from ebrank.genetics.cutting import FREE, cut_by_distance, numbered
 from ebrank.genetics.fine_mapping import effect_sizes, find_causal
@@ -34,7 +34,6 @@ from ebrank.genetics.places import (
 from ebrank.likelihoods.base import Units
 from ebrank.likelihoods.selection.rules import Selection
 from ebrank.numerics.mixtures import Mixture
-from ebrank.priors.design.basis import Design
 from ebrank.priors.mixture import NormalMixture
 
 # Without allele frequencies, variants at this quantile of the se are taken to have one of ½.
@@ -226,11 +225,9 @@ def _annotated(
     study: Study, cut: Cut, z: Array, se: Array, covariates: Sequence[str], cutoff: Selection | None
 ) -> tuple[Array, tuple[str, ...]]:
     """Each of the study's variants' prior odds of being causal, and what the covariates do."""
-    held = with_covariates(study, covariates).held()
-    values = np.take(held.units.covariates, cut.rows, axis=1)  # type: ignore[arg-type]
-    design = Design.of(dict(held.covariates), values)
+    design, places = placed(with_covariates(study, covariates), cut.rows)
     variants = Variants.of(z, se, cut.rows, cut.starts, cut.centres)
-    variants, notes = annotate(variants, design, values, cutoff)
+    variants, notes = annotate(variants, design, places, cutoff)
     return cut.by_variant(variants.odds), notes
 
 

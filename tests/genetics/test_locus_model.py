@@ -8,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
+from ebrank.data.covariates import with_covariates
+from ebrank.genetics import annotations
 from ebrank.genetics import panel as panels
 from ebrank.genetics.fine_mapping import effect_sizes, find_causal
 from ebrank.genetics.locus_options import LocusOptions
 from ebrank.genetics.locus_prior import LocusPrior, Variants, fit_locus_prior
+from ebrank.io.coercion import as_study
 from ebrank.likelihoods.selection.rules import Cutoff
 
 
@@ -115,3 +118,11 @@ def test_variants_match_by_place_and_alleles_however_they_are_coded(tmp_path):
     files = LocusOptions(ld=tmp_path / "p.bed").panel_files
     found = panels.Panel.matched(files, [variants.with_columns(chromosome=pl.lit("chrX"))])
     assert found.column.tolist() == [0, 1, 0, -1, 2, -1]
+
+
+def test_a_design_on_quantiles_keeps_the_rarest_annotation(monkeypatch):
+    monkeypatch.setattr(annotations, "DESIGN_VARIANTS", 20)
+    kind = ["intron"] * 500 + ["stop"] + ["utr"] * 500
+    study = as_study(pl.DataFrame({"estimate": 0.1, "se": 1.0, "kind": kind}), keep="kind")
+    design, places = annotations.placed(with_covariates(study, ["kind"]), np.array([500, 0, 1000]))
+    assert design.width == 3 and places.tolist() == [[1, 0, 2]]

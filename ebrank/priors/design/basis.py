@@ -39,12 +39,19 @@ class Points:
         """For text, each unit's place in a table."""
         return np.where(np.isnan(values), len(self) - 1, values).astype(np.intp)
 
+    def places(self, values: Array) -> Array:
+        """Each unit's place in a table, which for a number may be between two entries."""
+        if self.knots is None:
+            return self.entries(values)
+        place = np.interp(values, self.knots, np.arange(len(self.knots)))
+        place[~np.isfinite(values)] = len(self) - 1
+        return place
+
     def look_up(self, table: Array, values: Array) -> Array:
         """Each row of a table at these values of the covariate: rows × units."""
         if self.knots is None:
             return table[:, self.entries(values)]
-        place = np.interp(values, self.knots, np.arange(len(self.knots)))
-        place[~np.isfinite(values)] = len(self) - 1
+        place = self.places(values)
         left = place.astype(np.intp)
         return table.take(left, axis=1) + np.diff(table, append=0).take(left, axis=1) * (
             place - left
