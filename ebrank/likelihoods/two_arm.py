@@ -22,9 +22,10 @@ from ebrank.likelihoods.integrated import Integrated
 from ebrank.likelihoods.scales import RATIO, Scale
 from ebrank.numerics.mixtures import LOG_ROOT_TWO_PI
 
-# The exact likelihood has too many coordinates to be compressed. So a study of more tests than this
-# uses the conditional one, if that is off by no more than this many posterior sds on average.
-MOST_EXACT, TOLERATED_ERROR = 5000, 0.02
+# The exact likelihood is slow, and has too many coordinates to be compressed. So the conditional
+# one is used if no test's posterior mean is off by more than the first number of sds; or, with more
+# than MOST_EXACT tests, if they are off by no more than the second on average.
+NEGLIGIBLE_ERROR, TOLERATED_ERROR, MOST_EXACT = 0.003, 0.1, 5000
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,11 @@ class TwoArm(Integrated, Conditional):
 
     def calibrated(self, study: MapColumns) -> Likelihood:
         tests, error, successes, trials = totals(study, _study_terms)
-        if tests <= MOST_EXACT or error > TOLERATED_ERROR * tests:
+        if tests <= MOST_EXACT:
+            exact = value_range(study, _conditioning_error)[1] > NEGLIGIBLE_ERROR
+        else:
+            exact = error > TOLERATED_ERROR * tests
+        if exact:
             return replace(self, failing=1 - successes / (trials + 1))
         low, high = value_range(study, _allocation)
         allocation = low if low == high else None
@@ -215,14 +220,16 @@ def _cumulants(trials: float, p: float) -> tuple[float, float, float, float, flo
     return even, odd, even * (1 - 6 * v), odd * (1 - 12 * v), even * (1 - 30 * v + 120 * v * v)
 
 
-def _study_terms(*columns: Array) -> list[Array]:
-    """1, the error of conditioning, and both arms' successes and trials.
-
-    The error is about how many sds a posterior mean moves, when the prior is 3 se from the data.
-    """
+def _conditioning_error(*columns: Array) -> Array:
+    """About how many sds conditioning moves a posterior mean, for a prior 3 se from the data."""
     successes, trials = columns[0] + columns[2], columns[1] + columns[3]
-    error = np.sqrt(successes / (trials - successes + 1) / trials)
-    return [np.ones(len(trials)), error, successes, trials]
+    return np.sqrt(successes / (trials - successes + 1) / trials)
+
+
+def _study_terms(*columns: Array) -> list[Array]:
+    """1, the error of conditioning, and both arms' successes and trials."""
+    error = _conditioning_error(*columns)
+    return [np.ones(len(error)), error, columns[0] + columns[2], columns[1] + columns[3]]
 
 
 def _allocation(*columns: Array) -> Array:

@@ -202,7 +202,7 @@ def test_conditioning_is_about_as_far_off_as_large_studies_expect(row):
     assert two_arm_errors(Conditional(), row, 2, 1)[0] < expected
 
 
-def test_only_a_large_study_with_many_failures_is_conditioned():
+def test_a_study_is_conditioned_only_where_that_costs_little():
     def chosen(tests, *row):
         columns = np.tile(np.array(row, float)[:, None], tests)
         return TwoArm().calibrated(lambda function: iter([function(*columns)]))
@@ -210,6 +210,7 @@ def test_only_a_large_study_with_many_failures_is_conditioned():
     assert chosen(10_000, 40, 1000, 25, 1000) == Conditional(allocation=0.0)
     assert isinstance(chosen(10_000, 99, 100, 97, 100), TwoArm)
     assert isinstance(chosen(100, 40, 1000, 25, 1000), TwoArm)
+    assert chosen(100, 40, 5000, 25, 5000) == Conditional(allocation=0.0)
     check_likelihood(Conditional(), *EXAMPLES["two-arm"])
 
 
