@@ -19,6 +19,8 @@ from ebrank.likelihoods.variances import Variances, pool_variances
 
 # The shift for a trend in the variance is a first-order one, so it levels off at this many se.
 LARGEST_SHIFT = 2.0
+# A quasi-likelihood takes the study's dispersion as known, which needs this many df within units.
+QUASI_DF = 30
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ class Means(MeanColumns, Student):
             sd=math.sqrt(within),
             prior_size=within * (size - size_squares / size) / excess,
         )
-        link = self.link or pile_link(study) or proportional_link(study)
+        link = self.link
+        if link is None and df >= QUASI_DF:
+            link = pile_link(study) or proportional_link(study)
         if isinstance(link, Log):
             return Gamma(self.overdispersion, prior_size=rough.prior_size).calibrated(study)
         if isinstance(link, Logit):

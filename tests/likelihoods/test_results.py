@@ -71,6 +71,12 @@ def test_few_values_piled_at_a_bound_are_not_taken_for_exact(name, covered):
     assert abs(np.mean(mean - truth)) < 0.1 * truth.std()
 
 
+def test_one_pair_among_single_ratings_does_not_settle_their_noise():
+    stars = np.random.default_rng(0).integers(1, 6, 39)
+    ratings = pl.DataFrame({"film": [*range(39), 39, 39], "stars": [*stars, 3, 4]})
+    assert (ebrank.rank(ratings, unit="film", outcome="stars").verdict == "unclear").all()
+
+
 def test_few_waiting_times_get_the_gamma_posterior():
     data, _, _ = TRUTHS["1–5 waiting times"](1000, np.random.default_rng(9))
     wait = np.exp(3 + 0.5 * np.linspace(-6, 6, 241))[:, None]
