@@ -89,9 +89,10 @@ class Table:
         """Quantities × units, and the units that were left unfilled: those on no trusted patch."""
         return _gather(self.values, self.places, self.trusted, *self.axes.locate(estimate, se))
 
-    def distrusting(self, knots: Array) -> Self:
+    def distrusting(self, knots: Array | np.bool) -> Self:
         """The table, but evaluating directly on every patch that has one of these at a corner."""
-        return replace(self, trusted=self.trusted & (_box_sum(knots[self.places], 0, 1) == 0))
+        marked = np.take(knots, self.places)
+        return replace(self, trusted=self.trusted & (_box_sum(marked, 0, 1) == 0))
 
 
 def leading_bar(values: Array, weight: Array, count: float) -> float:

@@ -74,7 +74,7 @@ def _row_bytes(people: int) -> int:
 def _read(file: BufferedReader, start: int, packed: Array) -> None:
     """Fill SNPs × bytes with the packed genotypes, from this SNP on."""
     file.seek(len(MAGIC) + start * packed.shape[1])
-    if file.readinto(packed) < packed.size:
+    if file.readinto(packed.data) < packed.size:
         raise InputError(f"{file.name} changed while it was read. Run the command again.")
 
 

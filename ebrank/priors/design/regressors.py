@@ -92,7 +92,7 @@ class Regressors:
         hurdle, most_sd = np.reshape([group[1:] for group in groups], (-1, 2)).T
         hurdle = hurdle + FEW_UNITS_HURDLE / count + HURDLE_PER_UNIT * count
         members = membership(indices, POLYNOMIAL + self.design.width)
-        used = members.any(axis=0)
+        used = members.sum(axis=0) > 0
         used[0] = curve in (CENTRE, LOG_SCALE)
         return Penalties(np.flatnonzero(used), members[:, used], hurdle, most_sd**2)
 
