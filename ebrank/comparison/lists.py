@@ -13,6 +13,7 @@ from ebrank.data.compression import Compressed
 from ebrank.likelihoods.base import Units
 from ebrank.posterior.independent import Independent
 from ebrank.priors.mixture import NormalMixture
+from ebrank.ranking.groups import grouped_positions
 from ebrank.ranking.tails import tail_table
 from ebrank.ranking.top_lists import TopList, list_maker, top_list
 
@@ -44,8 +45,7 @@ class Lists:
             assert units.units.covariates is not None
             column = [covariate.name for covariate in units.covariates].index(aim.within)
             group = np.nan_to_num(units.units.covariates[column], nan=-1)
-            order = np.argsort(group, kind="stable")
-            self._groups = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+            _, self._groups = grouped_positions(group)
         counts = [len(rows) for rows in self._groups] or [units.count]
         self.sizes = [min(aim.top or round(math.sqrt(count)), count) for count in counts]
 

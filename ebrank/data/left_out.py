@@ -32,7 +32,7 @@ def find_selection(blocks: Blocks, cutoff: float | None, *, signed: bool) -> Sel
         from ebrank.likelihoods.selection.hidden_counts import find_hidden_counts
 
         return find_hidden_counts(blocks.likelihood, blocks.map_units)
-    suspected = could_be_cut(sum(blocks.map(_count_near_zero)), blocks.count)
+    suspected = cutoff is None and could_be_cut(sum(blocks.map(_count_near_zero)), blocks.count)
     z = partial(collect_units, blocks, _tested)
     cutoff = settle_cutoff(cutoff, z, suspected=suspected, signed=signed)
     return None if cutoff == 1 else Cutoff(z_cutoff(cutoff))

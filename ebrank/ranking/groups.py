@@ -63,8 +63,9 @@ def rank_groups(
             yield [column.read(start, start + BLOCK) for column in ranking.columns.values()]
 
     def in_study_order(column: Column) -> Column:
-        values = column.copy()
-        values[order] = column.read()
+        by_group = column.read()
+        values = np.empty_like(by_group)
+        values[order] = by_group
         return store.keep(values)
 
     blocks = chain.from_iterable(map(stretches, posterior.split(members)))
@@ -92,14 +93,18 @@ def rank_groups(
     )
 
 
+def grouped_positions(group: Array) -> tuple[Array, list[Array]]:
+    """The units' positions in order of their groups' numbers, and each group's part of those."""
+    order = np.argsort(group, kind="stable").astype(np.int32)
+    return order, np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+
+
 def _members(groups: pl.Series) -> tuple[tuple[str, ...], Array, list[Array]]:
     """The groups' names, the units' positions in order of their groups, and each group's part."""
     names, group = levels_of(groups)
     if np.isnan(group).any():
         names, group = (*names, NO_GROUP), np.nan_to_num(group, nan=len(names))
-    group = group.astype(np.min_scalar_type(len(names)))
-    order = np.argsort(group, kind="stable").astype(np.int32)
-    return names, order, np.split(order, np.cumsum(np.bincount(group))[:-1])
+    return names, *grouped_positions(group.astype(np.min_scalar_type(len(names))))
 
 
 def _note_small_groups(names: list[str]) -> None:

@@ -25,7 +25,7 @@ def with_cutoff(given: PValues, cutoff: float | None) -> PValues:
     cutoff = settle_cutoff(
         stated,
         lambda: tests.z[given.usable],
-        suspected=could_be_cut(_count_near_zero(given), given.count),
+        suspected=stated is None and could_be_cut(_count_near_zero(given), given.count),
         signed=not given.symmetric and not bare,
     )
     if cutoff == 1:

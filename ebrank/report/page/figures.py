@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from ebrank.data.blocks import collect_units
 from ebrank.discovery.inputs.conversion import pvalues
 from ebrank.discovery.signal.renyi_plot import renyi
-from ebrank.likelihoods.counted import Counted
 from ebrank.priors.description import profiles
 from ebrank.report import style
 from ebrank.report.analysis import Analysis
@@ -200,7 +199,7 @@ def prior_pictures(analysis: Analysis) -> Iterator[Picture]:
         )
     blocks = analysis.result.posterior.blocks
     # The p-values of small counts are not uniform, so they would leave the rails without cause.
-    if blocks.count >= 3 and not isinstance(blocks.likelihood, Counted):
+    if blocks.count >= 3 and not blocks.likelihood.counted:
         null = 0.0 if analysis.tested_against_zero else pooled_mean(blocks)
         z = collect_units(blocks, partial(z_from, null))
         yield picture(
